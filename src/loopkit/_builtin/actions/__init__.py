@@ -1,0 +1,1 @@
+"""Actions that do one piece of work."""

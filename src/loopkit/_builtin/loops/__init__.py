@@ -1,0 +1,1 @@
+"""Actions that say what the iterations of a loop are."""

@@ -1,0 +1,1 @@
+"""The `loopkit` command. It reads journals and listens to events."""

@@ -1,0 +1,1 @@
+"""Plans to work: the scheduler runs steps, and the executor runs iterations."""

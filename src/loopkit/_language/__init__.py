@@ -1,0 +1,1 @@
+"""Files to plans: YAML with positions, checks, expressions and conditions. No async."""

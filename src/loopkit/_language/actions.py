@@ -1,0 +1,145 @@
+"""How a plugin declares its actions, and what a loop action gives to the executor."""
+
+from collections.abc import AsyncIterable, Callable, Collection, Iterable, Mapping
+from typing import Any, TypeVar
+
+import attrs
+
+from loopkit._language.table import Table
+
+_Function = TypeVar("_Function", bound=Callable[..., Any])
+
+
+@attrs.define
+class Iteration:
+    """What a loop action yields where an item is not enough.
+
+    `vars` become variables, as a row's columns do. `pipeline` names this item's child. `skip`
+    makes the row `skipped`; as text, it is also the reason in the row's `error`.
+    """
+
+    item: Any
+    vars: Mapping[str, Any] | None = None
+    pipeline: str | None = None
+    skip: bool | str = False
+
+
+@attrs.frozen
+class Source:
+    """What a loop action returns where an iterable is not enough.
+
+    `total` is the number of items, if `items` has no `len()`. `guarded` is how many of them count
+    towards `max_iterations`, if not all. `defaults` replace the action's for this one loop.
+    `counter` names a variable that numbers the items that run, from 1. With `isolated`, a child
+    receives only `var_set` and `set`.
+    """
+
+    items: Iterable[Any] | AsyncIterable[Any]
+    total: int | None = attrs.field(default=None, kw_only=True)
+    guarded: int | None = attrs.field(default=None, kw_only=True)
+    defaults: Mapping[str, Any] = attrs.field(factory=dict, kw_only=True)
+    counter: str | None = attrs.field(default=None, kw_only=True)
+    isolated: bool = attrs.field(default=False, kw_only=True)
+
+
+@attrs.frozen
+class StepCheck:
+    """What an action's `check` function can know about a step before anything runs.
+
+    `params` holds the params that were written. `...` stands for each value that only an
+    expression can give, at any depth and inside templates too. `variables` maps each variable
+    that is known here to its type's name, or to None. `item_name` is the step's `as`, if it loops.
+    `steps` and `databases` are the names that the step can use.
+    """
+
+    params: Mapping[str, Any]
+    variables: Mapping[str, str | None]
+    item_name: str | None
+    steps: Collection[str]
+    databases: Collection[str]
+    _refuse: Callable[[str, str | None], None]
+
+    def refuse(self, message: str, param: str | None = None) -> None:
+        """Report a problem at `param`, or at the step. The pipeline will not run."""
+        self._refuse(message, param)
+
+
+@attrs.frozen
+class Action:
+    """A function, and all that its decorator said about it."""
+
+    name: str
+    function: Callable[..., Any]
+    is_loop: bool = False
+    read_only: bool = False
+    reread: bool = False
+    runs_child: bool = False
+    check: Callable[[StepCheck], None] | None = None
+    defaults: Mapping[str, Any] = attrs.field(factory=dict)
+    body_param: str | None = None
+    reshape: Callable[[Any, Table, int], Table] | None = None
+
+
+def action_of(candidate: object) -> Action | None:
+    """Give the action that a decorator made of `candidate`, if one did."""
+    found = getattr(candidate, "__loopkit_action__", None) if callable(candidate) else None
+    if not isinstance(found, Action):
+        return None
+    # `functools.wraps` copies the mark, and then the wrapper is the one to call.
+    return attrs.evolve(found, function=candidate)  # type: ignore[arg-type]
+
+
+def _mark(name: str, **traits: Any) -> Callable[[_Function], _Function]:
+    if not isinstance(name, str):
+        raise TypeError('an action needs a name: write @loopkit.action("group.name")')
+
+    def decorate(function: _Function) -> _Function:
+        function.__loopkit_action__ = Action(name, function, **traits)  # type: ignore[attr-defined]
+        return function
+
+    return decorate
+
+
+def action(
+    name: str,
+    *,
+    read_only: bool = False,
+    reread: bool = False,
+    runs_child: bool = False,
+    check: Callable[[StepCheck], None] | None = None,
+) -> Callable[[_Function], _Function]:
+    """Make a function an action. Its signature is its schema, and its result is the step's data.
+
+    A coroutine function runs on the event loop, and a plain one on a thread. A `read_only` action
+    also runs in a dry run. `reread` is the default of that step key. With `runs_child` the step
+    also takes `pipeline`, `set`, `var_set` and `clear_vars`, the action may call `ctx.run_child()`,
+    and it holds no `max_parallel` slot. `check` looks at each step before anything runs.
+    """
+    return _mark(name, read_only=read_only, reread=reread, runs_child=runs_child, check=check)
+
+
+def loop_action(
+    name: str,
+    *,
+    defaults: Mapping[str, Any] | None = None,
+    read_only: bool = True,
+    check: Callable[[StepCheck], None] | None = None,
+    body_param: str | None = None,
+    reshape: Callable[[Any, Table, int], Table] | None = None,
+) -> Callable[[_Function], _Function]:
+    """Make a function a loop. It returns or yields the items, and the executor runs them.
+
+    `defaults` are for the executor's keys, such as `as` and `on_error`. Say `read_only=False` if
+    drawing the items changes something, so that a dry run leaves them. `body_param` names a param
+    that gives each `Iteration` its own child, so that the step needs no other body.
+    `reshape(ctx, results, total)` makes the step's data from the result table.
+    """
+    return _mark(
+        name,
+        is_loop=True,
+        defaults=dict(defaults or {}),
+        read_only=read_only,
+        check=check,
+        body_param=body_param,
+        reshape=reshape,
+    )

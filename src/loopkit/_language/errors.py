@@ -1,0 +1,67 @@
+"""The errors that users see, and the pieces that their messages are made of."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+
+class ActionError(Exception):
+    """Fail the current attempt with a message for the user.
+
+    With `retry=False` the step's `retries` are not used. `retry_after` is the wait in seconds
+    before the next attempt, in place of the step's `retry_delay`.
+    """
+
+    def __init__(self, message: str, retry: bool = True, retry_after: float | None = None) -> None:
+        super().__init__(message)
+        self.retry = retry
+        self.retry_after = retry_after
+
+
+class PipelineError(Exception):
+    """A run was refused before anything ran. `problems` holds one message for each cause."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n".join(self.problems)
+
+
+class RunFailed(Exception):
+    """The loop of a `Runtime.map` failed."""
+
+
+class Fault(ActionError):
+    """A mistake in the pipeline or in a value, which another attempt would only repeat."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(message, retry=False)
+
+
+class Place(NamedTuple):
+    """A position in a pipeline file. A pipeline that was given as a mapping has no lines."""
+
+    file: str
+    line: int = 0
+    column: int = 0
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}" if self.line else self.file
+
+
+def nearest(name: object, known: Iterable[object]) -> str | None:
+    """Find the known name that `name` is most likely a misspelling of."""
+    import difflib
+
+    by_lower = {str(candidate).lower(): str(candidate) for candidate in known}
+    close = difflib.get_close_matches(str(name).lower()[:200], by_lower, n=1)
+    return by_lower[close[0]] if close else None
+
+
+def suggest(name: object, known: Iterable[object]) -> str:
+    """Give a sentence, with a leading space, that leads from an unknown name to a known one."""
+    names = sorted(map(str, known))
+    if close := nearest(name, names):
+        return f" Did you mean '{close}'?"
+    return f" Choose from: {', '.join(names)}." if 0 < len(names) <= 30 else ""

@@ -1,0 +1,160 @@
+"""What a value means as text, as a truth, as a column's name and as plain data."""
+
+import dataclasses
+import json
+import re
+from collections.abc import Iterable, Iterator, KeysView, Mapping, ValuesView
+from datetime import date, datetime, time
+from decimal import Decimal
+from enum import Enum
+from functools import lru_cache
+from typing import Any
+
+import attrs
+
+from loopkit._language.errors import Fault
+from loopkit._language.table import Table
+
+SCALARS = frozenset({str, int, float, bool, type(None), date, datetime, Decimal, bytes})
+FALSE_WORDS = frozenset({"", "false", "f", "no", "n", "off", "null", "none"})
+_ZERO = re.compile(r"[+-]?(0+([.,]0*)?|[.,]0+)(e[+-]?\d+)?")
+_SPACING = re.compile(r"[\s_-]+")
+
+
+def as_text(value: Any) -> str:
+    """Spell a value as it appears inside longer text.
+
+    Null is empty, booleans are `true` and `false`, dates are ISO 8601, and lists, tables and
+    mappings are JSON.
+    """
+    if isinstance(value, str):
+        return value
+    if value is None:
+        return ""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    if isinstance(value, int | float):
+        return str(value)
+    if isinstance(value, date | time):
+        return value.isoformat()
+    if isinstance(value, Decimal):
+        return format(value, "f")
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, Iterable):
+        return json.dumps(jsonable(value), ensure_ascii=False)
+    return str(value)
+
+
+def jsonable(value: Any) -> Any:
+    """Reduce a value to JSON's types, for people and other programs to read."""
+    if value is None or isinstance(value, str | int):
+        return value
+    if isinstance(value, float):
+        return value if value - value == 0 else None  # JSON has no NaN or infinity.
+    if isinstance(value, Mapping):
+        return {as_text(key): jsonable(cell) for key, cell in value.items()}
+    if isinstance(value, Decimal) and value.is_finite():
+        number = int(value) if value == value.to_integral_value() else float(value)
+        return number if Decimal(str(number)) == value else as_text(value)
+    if isinstance(value, Iterable) and not isinstance(value, bytes):
+        return [jsonable(cell) for cell in value]
+    return as_text(value)
+
+
+def brief(value: Any, width: int = 200) -> str:
+    """Show a value in a message. Text is quoted, and what is long is cut."""
+    if isinstance(value, str):
+        text = f"'{value}'"
+    else:
+        text = repr(value) if isinstance(value, Table) else as_text(value) or "null"
+    # A cut could leave half of a secret, which masking would not recognise; so long text goes whole.
+    return text if len(text) <= width else f"{kind_of(value)} ({len(text):,} characters)"
+
+
+def kind_of(value: Any) -> str:
+    """Name a value's type in the words of the manual."""
+    names = {
+        bool: "a boolean",
+        str: "text",
+        int | float | Decimal: "a number",
+        date: "a date",
+        Table: "a table",
+        Mapping: "a mapping",
+        list | tuple: "a list",
+        type(None): "null",
+    }
+    known = (name for kind, name in names.items() if isinstance(value, kind))  # type: ignore[arg-type]
+    return next(known, f"a {type(value).__name__}")
+
+
+def is_true(value: Any) -> bool:
+    """Read a value as a condition.
+
+    Text is false when, trimmed and in any letter case, it is empty, a zero, `false`, `f`, `no`,
+    `n`, `off`, `null` or `none`.
+    """
+    if isinstance(value, str):
+        word = value.strip().lower()
+        return word not in FALSE_WORDS and not _ZERO.fullmatch(word)
+    if isinstance(value, Iterator):
+        return any(True for _ in value)
+    return bool(value)
+
+
+@lru_cache(maxsize=4096)
+def loose(name: object) -> str:
+    """Reduce a name to what is left without letter case, spaces, hyphens and underscores."""
+    return _SPACING.sub("", str(name)).casefold()
+
+
+def find_column(name: str, columns: Iterable[str]) -> str | None:
+    """Find the column that `name` means.
+
+    It matches exactly, else ignoring letter case, spaces, hyphens and underscores. Raises
+    `ActionError` if that leaves more than one.
+    """
+    alike = [column for column in columns if loose(column) == loose(name)]
+    if name in alike:
+        return name
+    if len(alike) > 1:
+        raise Fault(
+            f"'{name}' could be the column '{alike[0]}' or '{alike[1]}'. "
+            "Write one of them exactly, or rename the other."
+        )
+    return alike[0] if alike else None
+
+
+def plain(value: Any) -> Any:
+    """Turn a result into data that the journal can give back unchanged, or raise `Fault`."""
+    if type(value) in SCALARS or isinstance(value, Table):
+        return value
+    if isinstance(value, Mapping):
+        return {_plain_key(key): plain(cell) for key, cell in value.items()}
+    if isinstance(value, list | tuple | range | KeysView | ValuesView):
+        return [plain(cell) for cell in value]
+    if isinstance(value, Enum):
+        return plain(value.value)
+    for kind in (str, int, float, bytes):
+        if isinstance(value, kind):
+            return kind(value)
+    if isinstance(value, date | Decimal):
+        return value
+    if not isinstance(value, type):
+        if dataclasses.is_dataclass(value):
+            return {f.name: plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        if attrs.has(type(value)):
+            return plain(attrs.asdict(value, recurse=False))
+        if callable(getattr(value, "model_dump", None)):
+            return plain(value.model_dump())
+    raise Fault(
+        f"a value of type {type(value).__name__} is not plain data, so it cannot be kept. Give "
+        "text, numbers, booleans, dates, decimals, bytes, lists, mappings or dataclasses."
+    )
+
+
+def _plain_key(key: Any) -> Any:
+    key = plain(key)
+    if isinstance(key, list | dict):
+        raise Fault(f"{kind_of(key)} cannot be a key in plain data. Use text for the keys.")
+    return key

@@ -1,0 +1,1 @@
+"""The front door for applications and for the command line."""
