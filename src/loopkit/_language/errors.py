@@ -50,12 +50,12 @@ class Place(NamedTuple):
         return f"{self.file}:{self.line}:{self.column}" if self.line else self.file
 
 
-def nearest(name: object, known: Iterable[object]) -> str | None:
+def nearest(name: object, known: Iterable[object], cutoff: float = 0.6) -> str | None:
     """Find the known name that `name` is most likely a misspelling of."""
     import difflib
 
     by_lower = {str(candidate).lower(): str(candidate) for candidate in known}
-    close = difflib.get_close_matches(str(name).lower()[:200], by_lower, n=1)
+    close = difflib.get_close_matches(str(name).lower()[:200], by_lower, n=1, cutoff=cutoff)
     return by_lower[close[0]] if close else None
 
 

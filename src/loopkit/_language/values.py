@@ -158,3 +158,14 @@ def _plain_key(key: Any) -> Any:
     if isinstance(key, list | dict):
         raise Fault(f"{kind_of(key)} cannot be a key in plain data. Use text for the keys.")
     return key
+
+
+class PositionalRow(dict[str, Any]):
+    """A row whose columns also answer to `column1`, `column2`…, and a lone one to `value`."""
+
+    def aliases(self) -> dict[str, Any]:
+        names = {f"column{number}": cell for number, cell in enumerate(self.values(), 1)}
+        return names | {"value": names["column1"]} if len(self) == 1 else names
+
+    def __missing__(self, name: str) -> Any:
+        return self.aliases()[name]

@@ -1,0 +1,103 @@
+"""Conditions: a boolean, an expression in either language, bare Jinja, or a no-code rule."""
+
+import operator
+import re
+from collections.abc import Callable, Sized
+from contextlib import suppress
+from datetime import date
+from typing import Any
+
+import attrs
+
+from loopkit._language.document import Node
+from loopkit._language.reading import Reader, choice
+from loopkit._language.sandbox import Names
+from loopkit._language.spelling import to_bool, to_datetime, to_decimal, to_text
+from loopkit._language.values import as_text, is_true
+
+Condition = Callable[[Names], bool]
+
+COMPARATORS = {
+    "less_than": operator.lt,
+    "less_or_equal": operator.le,
+    "equal": operator.eq,
+    "greater_or_equal": operator.ge,
+    "greater_than": operator.gt,
+}
+_BOOLEAN_WORDS = frozenset({"true", "false", "yes", "no", "on", "off", ""})
+_OPERATOR = re.compile(r"[=!]=|[<>]|\b(and|or|not)\b")
+_STRING = re.compile(r"""'[^']*'|"[^"]*\"""")
+_PATH = re.compile(r"\w+([.\[].*)?")
+
+
+def compile_condition(reader: Reader, node: Node) -> Condition:
+    written = node.value
+    if type(written) is dict:
+        return _rule(reader, node)
+    if type(written) is list:
+        reader.problems.add(node.place, "a list of conditions needs any: or all: above it.")
+    elif isinstance(written, str) and written.strip().lower() not in _BOOLEAN_WORDS:
+        if _is_bare(written):
+            node = attrs.evolve(node, value=f"{{{{ {written} }}}}")
+        elif (text := reader.text(written, node.place)) and "{%" not in written:
+            outside = " ".join(part for part in text.skeleton.parts if isinstance(part, str))
+            if _OPERATOR.search(outside):
+                cause = "this makes text, which is always true."
+                reader.problems.add(node.place, f"{cause} Put all of it inside one {{{{ }}}}.")
+    evaluate = reader.value(node).evaluate
+    return lambda names: is_true(evaluate(names))
+
+
+def _is_bare(text: str) -> bool:
+    return not re.search(r"\{\{|\{%|\$\{", _STRING.sub("", text)) and text.strip()[0] not in "{$"
+
+
+def _rule(reader: Reader, node: Node) -> Condition:
+    for word, combine in (("any", any), ("all", all)):
+        if word in node.value:
+            members = reader.problems.mapping(node, "a rule", [word])[word]
+            if type(members.value) is not list or not members.value:
+                reader.problems.add(members.place, f"{word} takes a list of one or more rules.")
+                return lambda _: False
+            return _combined(combine, [compile_condition(reader, one) for one in members.value])
+    return _comparison(reader, node)
+
+
+def _combined(combine: Callable[[Any], bool], conditions: list[Condition]) -> Condition:
+    return lambda names: combine(condition(names) for condition in conditions)
+
+
+def _comparison(reader: Reader, node: Node) -> Condition:
+    known = ("variable", "qualifier", "comparator", "value", "any", "all")
+    keys = reader.problems.mapping(node, "a rule", known)
+    name = reader.constant(keys.get("variable"), to_text, "variable")
+    word = reader.constant(keys.get("comparator"), choice(*COMPARATORS, "blank"), "comparator")
+    wanted = reader.constant(keys.get("qualifier"), choice("is", "not"), "qualifier") != "not"
+    for key in ["variable", "comparator", *(["value"] if word in COMPARATORS else [])]:
+        if key not in keys or (key != "value" and keys[key].value is None):
+            reader.problems.add(node.place, f"this rule needs the key '{key}'.")
+    if not name or not word:
+        return lambda _: False
+    path = name if _PATH.fullmatch(name) else f"vars[{name!r}]"
+    left = reader.value(attrs.evolve(keys["variable"], value=f"{{{{ {path} }}}}")).evaluate
+    if word == "blank" or "value" not in keys:
+        return lambda names: _is_blank(left(names)) == wanted
+    right, compare = reader.value(keys["value"]).evaluate, COMPARATORS[word]
+    return lambda names: _compare(compare, left(names), right(names)) == wanted
+
+
+def _is_blank(value: Any) -> bool:
+    value = value.strip() if isinstance(value, str) else value
+    return value is None or (isinstance(value, Sized) and len(value) == 0)
+
+
+def _compare(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> bool:
+    readings: list[Callable[[Any], Any]] = [to_decimal]
+    if isinstance(left, date) or isinstance(right, date):
+        readings.append(to_datetime)
+    if isinstance(left, bool) or isinstance(right, bool):
+        readings.append(to_bool)
+    for read in readings:
+        with suppress(ValueError, TypeError, ArithmeticError):
+            return bool(compare(read(left), read(right)))
+    return bool(compare(as_text(left), as_text(right)))

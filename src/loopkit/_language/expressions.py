@@ -1,0 +1,235 @@
+"""Strings with Jinja or JavaScript in them, compiled once to functions of a scope."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import lru_cache
+from typing import Any
+
+import attrs
+import jinja2
+from jinja2 import nodes
+from jinja2.visitor import NodeTransformer
+
+from loopkit._language import javascript
+from loopkit._language.errors import ActionError, Fault, Place, suggest
+from loopkit._language.filters import Marked
+from loopkit._language.sandbox import MISSING, Literal, Names, Sandbox, Unknowable, fail_undefined
+from loopkit._language.splitting import Piece, split
+from loopkit._language.template import Template
+from loopkit._language.values import SCALARS, as_text
+
+Evaluate = Callable[[Names], Any]
+
+ANY_STEP = "*"
+"""Among the steps that an expression reads, this stands for a name that only a run can tell."""
+
+_NEEDS_FILES = (nodes.Extends, nodes.Include, nodes.Import, nodes.FromImport, nodes.Block)
+
+
+@attrs.frozen
+class Text:
+    """One compiled string, and what can be known of it without a run."""
+
+    render: Callable[[Names], Iterator[Any]]
+    sole: nodes.Node | None
+    skeleton: Template
+    names: frozenset[str]
+    steps: frozenset[str]
+
+    def as_value(self, place: Place, lazy: bool = False) -> Evaluate:
+        """One expression keeps its value's type, and anything longer is text.
+
+        With `lazy`, what a lazy filter gives is left to stream.
+        """
+        render, sole = self.render, self.sole
+        name = sole.name if isinstance(sole, nodes.Name) else None
+        is_path = sole is not None and _is_path(sole)
+
+        def evaluate(names: Names) -> Any:
+            try:
+                if sole is None:
+                    return "".join([as_text(part) for part in render(names)])
+                value = names.lookup(name) if name else MISSING
+                if value is MISSING:
+                    [value] = render(names)
+                # What a path leads to is already settled, and may be large.
+                if type(value) in SCALARS or (is_path and not isinstance(value, jinja2.Undefined)):
+                    return value
+                if lazy and isinstance(value, Iterator):
+                    return _stream(value, place)
+                return _settled(value)
+            except Exception as error:
+                raise _explained(error, place) from None
+
+        return evaluate
+
+    def as_template(self, place: Place) -> Evaluate:
+        """Keep literal text and values apart."""
+
+        def evaluate(names: Names) -> Any:
+            try:
+                parts = list(self.render(names))
+                # A trusted list is an argument list, where the param takes one.
+                if self.sole and isinstance(parts[0], Marked) and type(parts[0].value) is list:
+                    return _settled(parts[0])
+                return _template(parts)
+            except Exception as error:
+                raise _explained(error, place) from None
+
+        return evaluate
+
+
+def _is_path(node: nodes.Node) -> bool:
+    while isinstance(node, nodes.Getattr | nodes.Getitem):
+        node = node.node
+    return isinstance(node, nodes.Name)
+
+
+def _settled(value: Any) -> Any:
+    """Leave nothing of Jinja in a value: no unknown name, lazy filter or mark."""
+    if type(value) in SCALARS:
+        return value
+    if isinstance(value, jinja2.Undefined):
+        fail_undefined(value)
+    if isinstance(value, Marked):
+        return str(value) if value.is_identifier else _settled(value.value)
+    if type(value) is dict:
+        return {_settled(key): _settled(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple | Iterator | type({}.items())):
+        return [_settled(entry) for entry in value]
+    return str(value) if isinstance(value, str) else value
+
+
+def _stream(values: Iterator[Any], place: Place) -> Iterator[Any]:
+    try:
+        for value in values:
+            yield _settled(value)
+    except Exception as error:
+        raise _explained(error, place) from None
+
+
+def _template(yielded: list[Any]) -> Template:
+    parts: list[str | Template.Value] = []
+    for part in yielded:
+        if isinstance(part, Marked) and part.is_identifier:
+            parts.append(Template.Value(_settled(part.value), identifier=True))
+        elif not isinstance(part, Literal | Marked):
+            parts.append(Template.Value(_settled(part)))
+        elif parts and isinstance(parts[-1], str):
+            parts[-1] += str(part)
+        elif text := str(part):
+            parts.append(text)
+    return Template(tuple(parts))
+
+
+def _explained(error: Exception, place: Place) -> Exception:
+    if isinstance(error, Unknowable):
+        return error
+    speaks_plainly = isinstance(error, jinja2.TemplateError | ActionError | ValueError)
+    cause = str(error) if speaks_plainly else f"{type(error).__name__}: {error}"
+    return Fault(f"{place}: {cause}")
+
+
+class Compiler:
+    """Compiles strings with one set of filters."""
+
+    def __init__(self, filters: Mapping[str, Callable[..., Any]]) -> None:
+        self._sandbox = Sandbox({**filters, "_javascript": _run_script})
+        self.compile = lru_cache(maxsize=4096)(self._compile)
+
+    def _compile(self, text: str, allow_javascript: bool) -> Text:
+        """Parse a string and evaluate none of it. Raises `ValueError` for one that is wrong."""
+        source, pieces = split(text, allow_javascript)
+        try:
+            tree = self._sandbox.parse(source)
+            self._check(tree)
+            steps = _steps_read(tree)
+            tree = _PieceFiller(pieces).visit(tree)
+            for piece in pieces.values():
+                if piece.is_script:
+                    steps |= {name or ANY_STEP for name in javascript.steps_in(piece.text)}
+            return Text(
+                sole=_sole_expression(tree),
+                skeleton=_template(list(_skeleton(tree))),
+                names=frozenset(name.name for name in tree.find_all(nodes.Name)),
+                steps=frozenset(steps),
+                render=self._sandbox.renderer(tree),
+            )
+        except jinja2.TemplateSyntaxError as error:
+            raise ValueError(f"syntax error in an expression: {error.message}") from None
+        except (RecursionError, SyntaxError, MemoryError):
+            raise ValueError("this expression is too deep or too long. Split it up.") from None
+
+    def _check(self, tree: nodes.Template) -> None:
+        if tree.find(_NEEDS_FILES):
+            raise ValueError("an expression cannot include, import or extend. Use file.read.")
+        for use in tree.find_all((nodes.Filter, nodes.Test)):
+            is_filter = isinstance(use, nodes.Filter)
+            known = self._sandbox.filters if is_filter else self._sandbox.tests
+            if use.name not in known or use.name.startswith("_"):
+                kind = "filter" if is_filter else "test"
+                raise ValueError(f"unknown {kind} '{use.name}'.{suggest(use.name, known)}")
+
+
+class _PieceFiller(NodeTransformer):
+    """Puts each piece in the place of the name that stood for it."""
+
+    def __init__(self, pieces: dict[str, Piece]) -> None:
+        self._pieces = pieces
+
+    def visit_Name(self, node: nodes.Name) -> nodes.Node:  # noqa: N802
+        if node.name not in self._pieces:
+            return node
+        code, is_script = self._pieces[node.name]
+        if not is_script:
+            return nodes.TemplateData(code, lineno=1)
+        if javascript.is_bare_name(code):
+            return nodes.Name(code, "load", lineno=1)
+        javascript.check(code)
+        # Jinja looks the names up, so a script also sees those that `for` and `set` bind.
+        names = sorted(javascript.names_in(code) - {"self", "loop", "caller"})
+        values = nodes.Dict([nodes.Pair(nodes.Const(n), nodes.Name(n, "load")) for n in names])
+        return nodes.Filter(values, "_javascript", [nodes.Const(code)], [], None, None).set_lineno(1)
+
+
+def _run_script(values: dict[str, Any], code: str) -> Any:
+    # Jinja's unknown names and its functions are both callable, and neither is data.
+    given = {name: value for name, value in values.items() if not callable(value)}
+    if "steps" in given and None not in (wanted := javascript.steps_in(code)):
+        given["steps"] = {name: step for name, step in given["steps"].items() if name in wanted}
+    return javascript.evaluate(given, code)
+
+
+def _sole_expression(tree: nodes.Template) -> nodes.Node | None:
+    match tree.body:
+        case [nodes.Output(nodes=[only])] if not isinstance(only, nodes.TemplateData):
+            return only
+    return None
+
+
+def _skeleton(node: nodes.Node) -> Iterator[Any]:
+    """Yield what a render would, with all branches end to end and `...` for each value."""
+    if isinstance(node, nodes.Output):
+        for child in node.nodes:
+            mark = child.name if isinstance(child, nodes.Filter) else None
+            if isinstance(child, nodes.TemplateData):
+                yield Literal(child.data)
+            elif mark == "trusted":
+                yield Literal("trusted")
+            else:
+                yield Marked(..., is_identifier=True) if mark == "identifier" else ...
+    elif not isinstance(node, nodes.AssignBlock | nodes.Macro):
+        for inner in node.iter_child_nodes():
+            yield from _skeleton(inner)
+
+
+def _steps_read(node: nodes.Node) -> set[str]:
+    match node:
+        case nodes.Getattr(node=nodes.Name(name="steps"), attr=name):
+            return {name}
+        case nodes.Getitem(node=nodes.Name(name="steps"), arg=nodes.Const(value=name)):
+            return {str(name)}
+        case nodes.Call(node=nodes.Getattr(node=nodes.Name(name="steps"))):
+            return {ANY_STEP}
+        case nodes.Name(name="steps"):
+            return {ANY_STEP}
+    return set().union(*map(_steps_read, node.iter_child_nodes()))

@@ -1,0 +1,122 @@
+"""Finds pipeline files, and plans each once for a run."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from loopkit._language.document import MAX_BYTES, Node, Problems, read_mapping, read_yaml
+from loopkit._language.errors import Fault, PipelineError, Place, nearest
+from loopkit._language.plan import Pipeline
+from loopkit._language.planner import Planner
+from loopkit._language.project import shown_path
+from loopkit._language.toolbox import Toolbox
+
+SUFFIXES = (".yaml", ".yml")
+_REMEMBERED_NAMES = 10_000
+
+
+class Library:
+    """The pipelines of one run. A child is never taken from outside the project, or from `state`.
+
+    `on_load` hears of each pipeline that is planned after it is set.
+    """
+
+    def __init__(self, toolbox: Toolbox, state: Path | None) -> None:
+        self.toolbox = toolbox
+        self.pipelines: dict[Path, Pipeline] = {}
+        self.on_load: Callable[[Pipeline], None] = lambda _: None
+        self._root = toolbox.project.root
+        self._state = state.resolve() if state else None
+        self._found: dict[tuple[Path, str], Pipeline | str] = {}
+        self._pinned: dict[str, Pipeline] = {}
+
+    def load(self, source: Path | Mapping[str, Any], name: str = "pipeline") -> Pipeline:
+        """Check a pipeline and each child that it names by a literal. Raises `PipelineError`."""
+        problems, planned = Problems(), dict[Path | None, Pipeline | None]()
+        waiting = [source]
+        for next_source in waiting:
+            file = next_source if isinstance(next_source, Path) else None
+            if file in planned or file in self.pipelines:
+                continue
+            node = _read(file, problems) if file else read_mapping(source, f"<{name}>", problems)
+            planned[file] = None
+            if node is None:
+                continue
+            planner = Planner(self.toolbox, problems)
+            pipeline = planned[file] = planner.pipeline(node, file.stem if file else name, file)
+            for child, place in planner.children:
+                try:
+                    if child not in self._pinned:
+                        waiting.append(self.locate(child, pipeline.folder))
+                except Fault as error:
+                    problems.add(place, str(error))
+        problems.raise_any()
+        for file, found in planned.items():
+            if file and found:
+                self.pipelines[file] = found
+                self.on_load(found)
+        return self.pipelines[source] if isinstance(source, Path) else planned[None]  # type: ignore[return-value]
+
+    def pin(self, pipeline: Pipeline) -> str:
+        """Give a name that leads to exactly this pipeline, wherever it came from."""
+        self._pinned["/pinned"] = pipeline
+        return "/pinned"
+
+    def child(self, name: str, caller: Pipeline) -> Pipeline:
+        """Raises `Fault` for a child that is missing or invalid."""
+        found = self._pinned.get(name) or self._found.get((caller.folder, name))
+        if found is None:
+            try:
+                found = self.load(self.locate(name, caller.folder))
+            except (Fault, PipelineError) as error:
+                found = str(error)
+            if len(self._found) < _REMEMBERED_NAMES:
+                self._found[caller.folder, name] = found
+        if isinstance(found, str):
+            raise Fault(found)
+        return found
+
+    def locate(self, name: str, caller_folder: Path) -> Path:
+        folders = [self._root / folder for folder in self.toolbox.project.pipeline_path]
+        folders = [*dict.fromkeys([*folders, *[self._root] * ("/" in name), caller_folder])]
+        endings = ("",) if name.endswith(SUFFIXES) else SUFFIXES
+        for folder in folders:
+            for ending in endings:
+                if self._may_use(file := folder / f"{name}{ending}"):
+                    return file.parent.resolve() / file.name
+        places = ", ".join(f"{shown_path(folder)}/" for folder in folders)
+        close = nearest(name.removesuffix(".yaml").removesuffix(".yml"), self._names(folders))
+        hint = f"Did you mean '{close}'?" if close else "A child must lie inside the project."
+        raise Fault(f"Pipeline not found: '{name}'. Searched in {places}. {hint}")
+
+    def _may_use(self, file: Path) -> bool:
+        # Unlike `Path.is_file`, this is false for a name that is too long or holds a null.
+        if not os.path.isfile(file):  # noqa: PTH113
+            return False
+        real = file.resolve()
+        in_state = self._state is not None and real.is_relative_to(self._state)
+        return real.is_relative_to(self._root) and not in_state
+
+    def _names(self, folders: list[Path]) -> Iterator[str]:
+        for folder in folders:
+            for file in (*folder.glob("*.y*ml"), *folder.glob("*/*.y*ml")):
+                if file.suffix in SUFFIXES and self._may_use(file):
+                    yield str(file.relative_to(folder).with_suffix(""))
+
+
+def _read(file: Path, problems: Problems) -> Node | None:
+    shown = shown_path(file)
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(MAX_BYTES + 1)
+        if len(content) <= MAX_BYTES:
+            return read_yaml(content.decode("utf-8-sig"), shown, problems)
+        cause = f"this file passes the limit of {MAX_BYTES >> 20} MB."
+        problems.add(Place(shown), f"{cause} Keep large data in a file, and read it with a step.")
+    except OSError as error:
+        problems.add(Place(shown), f"this file cannot be read: {error.strerror}.")
+    except UnicodeDecodeError as error:
+        line = content[: error.start].count(b"\n") + 1
+        problems.add(Place(shown, line, 1), "this is not UTF-8 text. Save the file as UTF-8.")
+    return None

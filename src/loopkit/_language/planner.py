@@ -1,0 +1,376 @@
+"""Checks one pipeline file and compiles it to a plan."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from loopkit._language import staging
+from loopkit._language.actions import Action, StepCheck
+from loopkit._language.conditions import Condition, compile_condition
+from loopkit._language.document import Node, Problems, read_mapping
+from loopkit._language.errors import ActionError, Fault, Place
+from loopkit._language.params import CHILD_PARAMS, compile_call, compile_child
+from loopkit._language.plan import Body, Call, Child, Loop, Pipeline, Step
+from loopkit._language.policy import (
+    CONVERTERS,
+    ITEM_CONDITIONS,
+    LOOP_KEYS,
+    PLAIN_STEP_KEYS,
+    converter_for,
+    to_count,
+)
+from loopkit._language.project import SETTINGS_FILE, shown_path
+from loopkit._language.reading import Expr, Reader, choice, literal
+from loopkit._language.rules import loop_problems, to_items
+from loopkit._language.sandbox import MISSING, Names
+from loopkit._language.spelling import to_bool, to_text
+from loopkit._language.splitting import has_expression
+from loopkit._language.staging import Draft
+from loopkit._language.toolbox import Toolbox
+from loopkit._language.variables import read_variables, to_name
+
+PIPELINE_KEYS = ("description", "vars", "loops", "max_operations", "steps", "output")
+STEP_KEYS = (
+    "name", "notes", "action", "params", "steps", "output", "condition", "run_on", "fail_when",
+    "reread", "rerun", "level", "loop", "loop__ref", "in_loop", *LOOP_KEYS,
+)  # fmt: skip
+DEFAULT_ACTION = "echo"
+QUERY_ACTION = "sql.query"
+DEFAULT_MAX_OPERATIONS = 99
+
+# Changing these must not make an unnamed step a new one, and so lose its finished items.
+_TUNING_KEYS = {"notes", "level", *CONVERTERS} - {"record_values"}
+_SAFE_TOKEN = re.compile(r"[A-Za-z]\w{0,39}", re.ASCII)
+
+
+def digest_of(value: Any) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:10]
+
+
+class Planner:
+    """Plans one pipeline. `children` then lists the children that it names by a literal."""
+
+    def __init__(self, toolbox: Toolbox, problems: Problems) -> None:
+        self.children: list[tuple[str, Place]] = []
+        self._toolbox = toolbox
+        self._problems = problems
+        self._reader = Reader(toolbox.compiler, problems)
+        self._named: dict[str, Place] = {}
+        self._numbers = count(1)
+        self._types: dict[str, str | None] = {}
+
+    def pipeline(self, root: Node, name: str, file: Path | None) -> Pipeline:
+        reader, project = self._reader, self._toolbox.project
+        keys = self._problems.mapping(root, "a pipeline", PIPELINE_KEYS)
+        if root.value is None or (type(root.value) is dict and not keys.keys() & {"steps", "output"}):
+            self._problems.add(root.place, "a pipeline needs steps: a list of what to do.")
+        reader.all_steps.update(_written_names(root))
+        settings = read_mapping(project.vars, shown_path(project.root / SETTINGS_FILE), self._problems)
+        self._variables = read_variables(reader, settings, from_project=True)
+        self._variables |= read_variables(reader, keys.get("vars"), from_project=False)
+        self._types = {name: variable.type_name for name, variable in self._variables.items()}
+        self._loops = staging.read_named_loops(reader, keys.get("loops"))
+        reader.all_steps.update(self._loops)
+        max_operations = DEFAULT_MAX_OPERATIONS
+        if "max_operations" in keys:
+            max_operations = reader.constant(keys["max_operations"], to_count, "max_operations")
+        body = self._body(self._stages(keys.get("steps")), keys.get("output"), Counter())
+        folder = file.parent if file else project.root
+        return Pipeline(
+            name, file, folder, digest_of(root.data()),
+            self._variables, body, max_operations, frozenset(reader.names),
+        )  # fmt: skip
+
+    def _stages(self, node: Node | None) -> list[list[Draft]]:
+        if node is None or node.value is None:
+            return []
+        if type(node.value) is not list:
+            self._problems.add(node.place, "steps must be a list. Start each step with '- '.")
+            return []
+        drafts = []
+        for entry in node.value:
+            keys = self._reader.without_refs(self._problems.mapping(entry, "a step", STEP_KEYS))
+            if entry.value is None or entry.value == {}:
+                self._problems.add(entry.place, "this step is empty. Give it an action or params.")
+            elif keys:
+                drafts.append(Draft(keys, entry, next(self._numbers)))
+        return staging.arrange(self._reader, drafts, self._loops)
+
+    def _body(self, stages: list[list[Draft]], output: Node | None, tokens: Counter[str]) -> Body:
+        """`tokens` counts those taken in this frame of the journal, which groups share."""
+        reader, planned = self._reader, []
+        for stage in stages:
+            # The steps of one stage cannot read each other's results.
+            before, steps = reader.finished, []
+            for draft in stage:
+                reader.finished = set(before) if len(stage) > 1 else before
+                steps.append(self._step(draft, tokens))
+            reader.finished = before
+            before.update(known.name for step in steps for known in (step, *step.members()))
+            planned.append(tuple(steps))
+        outer, reader.reads = reader.reads, set()
+        evaluate = reader.value(output).evaluate if output else None
+        body = Body(tuple(planned), evaluate, frozenset(reader.reads))
+        reader.reads |= outer
+        return body
+
+    def _step(self, draft: Draft, tokens: Counter[str]) -> Step:
+        reader, keys = self._reader, draft.keys
+        outer_reads, reader.reads = reader.reads, set()
+        outer_types, self._types = self._types, dict(self._types)
+        name, token = self._identify(draft, tokens)
+        policy = {key: self._policy_key(key, keys[key]) for key in CONVERTERS if key in keys}
+        condition = self._condition(keys, "condition")
+        own_reads = frozenset(reader.reads)
+        if draft.passes is not None:
+            loop, work = self._named_loop(draft, draft.passes)
+        else:
+            loop, work = self._loop_and_work(draft, tokens)
+        if loop is None:
+            for key in keys.keys() & LOOP_KEYS - {*PLAIN_STEP_KEYS}:
+                self._problems.add(keys[key].key_place, f"{key} needs a loop, and this step has none.")
+        else:
+            condition = condition and _pointing_to_where(condition, loop.item_name.known)
+            for key, message in loop_problems(loop, work, policy, self._variables):
+                self._problems.add(keys[key].key_place if key in keys else draft.node.place, message)
+        fail_when = self._condition(keys, "fail_when")
+        # A group's members answer for their own reads, as each may be finished by itself.
+        is_bare_group = loop is None and isinstance(work, Body) and not fail_when
+        reread = reader.constant(keys.get("reread"), to_bool, "reread")
+        if reread is None:
+            reread = loop is None and isinstance(work, Call) and work.action.reread
+        run_on = reader.constant(keys.get("run_on"), choice("success", "failure", "always"), "run_on")
+        step = Step(
+            name=name,
+            token=token,
+            digest=digest_of(draft.node.data()),
+            place=draft.node.place,
+            order=draft.number,
+            rank=draft.rank,
+            work=work,
+            loop=loop,
+            policy=policy,
+            condition=condition,
+            fail_when=fail_when,
+            run_on=run_on or "success",
+            reread=reread,
+            rerun=bool(reader.constant(keys.get("rerun"), to_bool, "rerun")),
+            reads=own_reads if is_bare_group else frozenset(reader.reads),
+        )
+        reader.reads |= outer_reads
+        self._types = outer_types
+        return step
+
+    def _identify(self, draft: Draft, tokens: Counter[str]) -> tuple[str, str]:
+        """Give a step's name, and the token that the journal knows it by."""
+        node = draft.keys.get("name")
+        name = draft.loop_name if draft.passes else self._reader.constant(node, to_text, "name")
+        if node and name:
+            if name in self._loops:
+                self._problems.add(node.place, f"'{name}' names a loop. Rename this step.")
+            elif name in self._named:
+                cause = f"duplicate step name '{name}', first on line {self._named[name].line}."
+                self._problems.add(node.place, f"{cause} Rename one.")
+            self._named.setdefault(name, node.place)
+        if name:
+            readable = re.sub(r"\W", "_", name[:24], flags=re.ASCII)
+            token = name if _SAFE_TOKEN.fullmatch(name) else f"_{readable}_{digest_of(name)}"
+        else:
+            token, name = f"_{digest_of(_identity(draft.node))}", f"step_{draft.number}"
+            while name in self._reader.all_steps:
+                name += "_"
+        tokens[token] += 1
+        return name, token if tokens[token] == 1 else f"{token}@{tokens[token]}"
+
+    def _policy_key(self, key: str, node: Node) -> Expr:
+        convert = self._toolbox.backend if key == "backend" else converter_for(key)
+        return self._reader.converted(self._reader.value(node), convert, key, node.place)
+
+    def _condition(self, keys: dict[str, Node], key: str) -> Condition | None:
+        node = keys.get(key)
+        return None if node is None or node.value is None else compile_condition(self._reader, node)
+
+    def _loop_and_work(self, draft: Draft, tokens: Counter[str]) -> tuple[Loop | None, Any]:
+        keys, reader, add = draft.keys, self._reader, self._problems.add
+        is_inline = "steps" in keys
+        action = self._action(draft) if "action" in keys or not is_inline else None
+        params = reader.without_refs(self._problems.mapping(keys.get("params"), "params"))
+        if "output" in keys and not is_inline:
+            cause = "output is the value of steps, and this step has none."
+            add(keys["output"].key_place, f"{cause} To print it, put it under params.")
+        if action and action.is_loop:
+            return self._loop_action(draft, action, params)
+        if is_inline and (action or params):
+            add(keys["steps"].key_place, "a step has steps, or an action and params, not both.")
+        loop = None
+        if "loop" in keys:
+            items = reader.value(keys["loop"], lazy=True)
+            source = reader.converted(items, to_items, "loop", keys["loop"].place).evaluate
+            is_paced = "parallel" in keys or "rate" in keys
+            loop = self._loop(keys, source, {} if is_paced else {"pause": 1})
+        elif action is None and not is_inline:
+            # The action is unknown, and may be a loop; so its keys draw no further complaint.
+            loop = self._loop(keys, lambda _: (), {})
+        if action is None:
+            return loop, self._inline(keys, tokens if loop is None else None)
+        return loop, self._call(draft, action, params, loop)
+
+    def _loop_action(self, draft: Draft, action: Action, params: dict[Any, Node]) -> tuple[Loop, Any]:
+        keys, add = draft.keys, self._problems.add
+        if "loop" in keys:
+            cause = f"{action.name} is a loop already."
+            add(keys["loop"].key_place, f"{cause} To nest it, put it in the steps of another.")
+        loop = self._loop(keys, lambda _: (), action.defaults, enter=False)
+        call = self._call(draft, action, params, loop)
+        self._enter(loop)
+        loop = attrs.evolve(loop, source=call)
+        names_child = [key for key in ("pipeline", action.body_param) if key in params]
+        if len(names_child) + ("steps" in keys) != 1:
+            options = " or ".join(filter(None, ["pipeline", action.body_param]))
+            add(draft.node.place, f"{action.name} needs one body: steps, or the param {options}.")
+        if "steps" not in keys:
+            return loop, self._child(params)
+        for key in params.keys() & CHILD_PARAMS - {"pipeline", *call.signature.params}:
+            add(params[key].key_place, f"{key} is for a child pipeline, and this loop has steps.")
+        return loop, self._inline(keys, None)
+
+    def _named_loop(self, draft: Draft, passes: list[list[Draft]]) -> tuple[Loop, Body]:
+        keys = draft.keys
+        loop = self._loop(keys, lambda _: (), staging.NAMED_LOOP_DEFAULTS, enter=False)
+        params = {key: keys[key] for key in ("query", "database") if key in keys}
+        action = self._action(attrs.evolve(draft, keys={}), QUERY_ACTION)
+        if action and "query" in params:
+            loop = attrs.evolve(loop, source=self._call(draft, action, params, None))
+        self._enter(loop)
+        description = self._reader.constant(
+            keys.get("description"), staging.to_description, "description"
+        )
+        loop = attrs.evolve(
+            loop,
+            adapt=staging.positional_rows,
+            operations=len(passes) if draft.level is None else 0,
+            description=description,
+        )
+        return loop, self._iteration_body(passes, None)
+
+    def _loop(self, keys: dict[str, Node], source: Any, defaults: Any, enter: bool = True) -> Loop:
+        item_name = literal(defaults.get("as", "item"))
+        if "as" in keys:
+            written = self._reader.value(keys["as"])
+            item_name = self._reader.converted(written, to_name, "as", keys["as"].place)
+        if "condition" in keys and keys["condition"].value is True:
+            defaults = {**defaults, "on_error": "ignore"}
+        key = self._reader.value(_as_expression(keys["key"])).evaluate if "key" in keys else None
+        conditions = {key: self._condition(keys, key) for key in ITEM_CONDITIONS}
+        loop = Loop(source, item_name, defaults, key, **conditions)  # type: ignore[arg-type]
+        if enter:
+            self._enter(loop)
+        return loop
+
+    def _enter(self, loop: Loop) -> None:
+        if loop.item_name.is_literal:
+            self._types.setdefault(loop.item_name.known, None)
+
+    def _inline(self, keys: dict[str, Node], group_tokens: Counter[str] | None) -> Body:
+        stages = self._stages(keys.get("steps"))
+        if group_tokens is None:
+            return self._iteration_body(stages, keys.get("output"))
+        return self._body(stages, keys.get("output"), group_tokens)
+
+    def _iteration_body(self, stages: list[list[Draft]], output: Node | None) -> Body:
+        outside, self._reader.finished = self._reader.finished, set(self._reader.finished)
+        body = self._body(stages, output, Counter())
+        self._reader.finished = outside
+        return body
+
+    def _action(self, draft: Draft, default: str = DEFAULT_ACTION) -> Action | None:
+        node = draft.keys.get("action", attrs.evolve(draft.node, value=default))
+        try:
+            is_given = isinstance(node.value, Action)
+            action = node.value if is_given else self._toolbox.action(str(node.data()))
+            self._toolbox.signature(action)
+        except ValueError as error:
+            self._problems.add(node.place, str(error))
+            return None
+        return action  # type: ignore[no-any-return]
+
+    def _call(self, draft: Draft, action: Action, params: dict[Any, Node], loop: Loop | None) -> Call:
+        signature, place = self._toolbox.signature(action), draft.node.place
+        before = len(self._problems)
+        call, known = compile_call(self._reader, action, signature, params, place)
+        if action.runs_child:
+            if "pipeline" not in params:
+                self._problems.add(place, f"{action.name} needs the param 'pipeline'.")
+            call = attrs.evolve(call, child=self._child(params))
+        if action.check and len(self._problems) == before:
+            name = loop.item_name.known if loop and loop.item_name.is_literal else None
+            refuse = self._refusal(params, place)
+            steps, databases = frozenset(self._reader.finished), self._toolbox.project.databases
+            try:
+                action.check(StepCheck(known, self._types, name, steps, databases.keys(), refuse))
+            except Exception as error:
+                cause = "" if isinstance(error, ActionError) else f"the check of {action.name} broke: "
+                refuse(f"{cause}{error}", None)
+        return call
+
+    def _refusal(self, params: dict[Any, Node], at: Place) -> Callable[[str, str | None], None]:
+        return lambda text, name: self._problems.add(params[name].place if name in params else at, text)
+
+    def _child(self, params: dict[Any, Node]) -> Child:
+        node = params.get("pipeline")
+        if node and node.value is None:
+            self._problems.add(node.key_place, "pipeline is empty. Name a child pipeline.")
+        elif node and isinstance(node.value, str | int) and not has_expression(str(node.value)):
+            self.children.append((str(node.value), node.place))
+        return compile_child(self._reader, self._toolbox.project, params)
+
+
+def _written_names(node: Node) -> Iterator[str]:
+    steps = node.value.get("steps") if type(node.value) is dict else None
+    for step in steps.value if steps and type(steps.value) is list else ():
+        if type(step.value) is dict and "name" in step.value:
+            yield str(step.value["name"].data())
+        yield from _written_names(step)
+
+
+def _identity(step: Node) -> Any:
+    """Give what makes an unnamed step the same step in an edited file."""
+    if type(step.value) is not dict:
+        return step.data()
+    return sorted(
+        (str(key), [*map(_identity, node.value)] if _is_steps(key, node) else node.data())
+        for key, node in step.value.items()
+        if key in STEP_KEYS and key not in _TUNING_KEYS
+    )
+
+
+def _is_steps(key: Any, node: Node) -> bool:
+    return key == "steps" and type(node.value) is list
+
+
+def _as_expression(node: Node) -> Node:
+    """Read `key: item.id` as an expression, since one literal key for all items names none."""
+    is_bare = isinstance(node.value, str) and not has_expression(node.value)
+    return attrs.evolve(node, value=f"{{{{ {node.value} }}}}") if is_bare else node
+
+
+def _pointing_to_where(condition: Condition, item_name: Any) -> Condition:
+    def check(names: Names) -> bool:
+        try:
+            return condition(names)
+        except Fault as error:
+            if f"unknown name '{item_name}'" in str(error) and names.lookup(item_name) is MISSING:
+                cause = str(error).partition(f"'{item_name}'")[0]
+                raise Fault(
+                    f"{cause}'{item_name}'. A condition is checked once, before any item. "
+                    "To choose among items, use where."
+                ) from None
+            raise
+
+    return check

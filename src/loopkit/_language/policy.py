@@ -1,0 +1,139 @@
+"""The executor's keys: what each accepts, and what they come to for one loop or step."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Callable, Mapping
+from fractions import Fraction
+from operator import attrgetter
+from typing import Any
+
+import attrs
+
+from loopkit._language.errors import Fault, suggest
+from loopkit._language.reading import Expr, choice, misfit
+from loopkit._language.sandbox import Names
+from loopkit._language.spelling import to_bool, to_decimal, to_float, to_int, to_text
+
+_RATE = re.compile(r"(.+?)\s*/\s*(s|sec|second|m|min|minute|h|hour)")
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
+
+
+def to_count(value: Any) -> int:
+    if (number := to_int(value)) < 0:
+        raise ValueError("is less than 0")
+    return number
+
+
+def _seconds(value: Any) -> float:
+    if not 0 <= (seconds := to_float(value)) < math.inf:
+        raise ValueError("is not a number of seconds, 0 or more")
+    return seconds
+
+
+def _timeout(value: Any) -> float:
+    if not (seconds := _seconds(value)):
+        raise ValueError("leaves no time. For no timeout, write null")
+    return seconds
+
+
+def _interval(value: Any) -> float:
+    """Give the seconds between two attempts at a rate."""
+    rate = _RATE.fullmatch(value.strip().lower()) if isinstance(value, str) else None
+    if rate is None or (count := to_float(rate[1])) <= 0:
+        raise ValueError("is not a rate, such as 5/s, 100/m or 1000/h")
+    return _SECONDS_IN[rate[2][0]] / count
+
+
+def _tolerance(value: Any) -> int | Fraction:
+    if not isinstance(value, str) or not value.strip().endswith("%"):
+        try:
+            return to_count(value)
+        except ValueError:
+            raise ValueError("is not a count, such as 3, or a share, such as 2%") from None
+    if not 0 <= (share := Fraction(to_decimal(value.strip()[:-1])) / 100) <= 1:
+        raise ValueError("is not between 0% and 100%")
+    return share
+
+
+def _parallel(value: Any) -> int:
+    if value == "auto":
+        return 2 * (os.cpu_count() or 1)
+    try:
+        if (workers := to_int(value)) >= 1:
+            return workers
+    except ValueError:
+        pass
+    raise ValueError("is not auto or a whole number, 1 or more")
+
+
+CONVERTERS: dict[str, Callable[[Any], Any]] = {
+    "retries": to_count,
+    "retry_delay": _seconds,
+    "timeout": _timeout,
+    "rate": _interval,
+    "on_error": choice("stop", "finish", "ignore"),
+    "tolerate": _tolerance,
+    "parallel": _parallel,
+    "pause": _seconds,
+    "max_iterations": to_count,
+    "record_values": to_bool,
+    "verbosity": choice("silent", "normal", "children"),
+    "silent": to_bool,
+    "backend": to_text,
+}
+PLAIN_STEP_KEYS = ("retries", "retry_delay", "timeout", "rate", "on_error")
+PER_ITEM_KEYS = frozenset({"retries", "retry_delay", "timeout", "pause", "silent"})
+ITEM_CONDITIONS = ("where", "stop_when", "until")
+LOOP_KEYS = (*CONVERTERS, *ITEM_CONDITIONS, "as", "key")
+
+
+@attrs.define
+class Policy:
+    """`rate` is the seconds between attempts. A `tolerate` that is a `Fraction` is a share."""
+
+    retries: int = 0
+    retry_delay: float = 1
+    timeout: float | None = None
+    rate: float | None = None
+    on_error: str = "stop"
+    tolerate: int | Fraction = 0
+    parallel: int = 1
+    pause: float = 0
+    max_iterations: int | None = None
+    record_values: bool = True
+    verbosity: str | None = None
+    silent: bool = False
+    backend: str | None = None
+
+    def overlaid(self, keys: Mapping[str, Expr], names: Names) -> Policy:
+        """Evaluate some keys over this policy. Null leaves a key as it is, but lifts the guard."""
+        policy = Policy(*_fields(self))
+        for key, expr in keys.items():
+            value = expr.evaluate(names)
+            if value is not None or key == "max_iterations":
+                setattr(policy, key, value)
+        return policy
+
+
+_fields = attrgetter(*attrs.fields_dict(Policy))
+
+
+def converter_for(key: str) -> Callable[[Any], Any]:
+    return lambda value: None if value is None else CONVERTERS[key](value)
+
+
+def default_policy(defaults: Mapping[str, Any]) -> Policy:
+    """Make a policy from a loop action's defaults, which are spelt as in a pipeline."""
+    policy = Policy()
+    for key, value in defaults.items():
+        if key not in CONVERTERS and key != "as":
+            raise Fault(f"a loop cannot have a default for '{key}'.{suggest(key, CONVERTERS)}")
+        try:
+            if key != "as" and value is not None:
+                setattr(policy, key, CONVERTERS[key](value))
+        except ValueError as error:
+            raise misfit(f"the loop's default for {key}", value, error) from None
+    return policy

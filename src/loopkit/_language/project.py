@@ -1,0 +1,94 @@
+"""A project: its folder, and the settings in its `loopkit.toml`."""
+
+import os
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from loopkit._language.errors import PipelineError, suggest
+from loopkit._language.values import brief
+
+SETTINGS_FILE = "loopkit.toml"
+DEEPEST = 100
+
+
+@attrs.frozen(eq=False)
+class Project:
+    root: Path
+    pipeline_path: list[str] = attrs.Factory(list)
+    plugins: list[str] = attrs.Factory(list)
+    vars: dict[str, Any] = attrs.Factory(dict)
+    var_sets: dict[str, dict[str, Any]] = attrs.Factory(dict)
+    databases: dict[str, str | dict[str, str]] = attrs.Factory(dict)
+    plugin: dict[str, dict[str, Any]] = attrs.Factory(dict)
+    max_parallel: int | None = None
+    max_depth: int = 50
+
+    def var_set(self, name: Any) -> dict[str, Any]:
+        """Give a named set of variables. Raises `ValueError`, as a converter does."""
+        if isinstance(name, str) and name in self.var_sets:
+            return self.var_sets[name]
+        hint = suggest(name, self.var_sets) or f" Add [var_sets.{name}] to it."
+        raise ValueError(f"is not a set of variables in {SETTINGS_FILE}.{hint}")
+
+
+def find_root(folder: Path) -> Path:
+    """Give the nearest folder at or above this one that holds `loopkit.toml`, else this one."""
+    folder = folder.resolve()
+    return next((f for f in (folder, *folder.parents) if (f / SETTINGS_FILE).is_file()), folder)
+
+
+def shown_path(path: Path) -> str:
+    """Spell a path for a message, from the working directory where that is shorter."""
+    return min(str(path), os.path.relpath(path), key=len)
+
+
+def _each(kind: type, fits: Callable[[Any], bool]) -> Callable[[Any], bool]:
+    return lambda all_: type(all_) is kind and all(map(fits, all_.values() if kind is dict else all_))
+
+
+def _is_database(entry: Any) -> bool:
+    is_env = isinstance(entry, dict) and list(entry) == ["env"]
+    return isinstance(entry["env"] if is_env else entry, str)
+
+
+_TEXTS = _each(list, lambda entry: isinstance(entry, str))
+_TABLES = _each(dict, lambda entry: isinstance(entry, dict))
+_SETTINGS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "pipeline_path": (_TEXTS, 'a list of folders, such as ["drafts", "published"]'),
+    "plugins": (_TEXTS, 'a list of files or modules, such as ["actions.py"]'),
+    "vars": (lambda value: isinstance(value, dict), "a table: [vars]"),
+    "var_sets": (_TABLES, "tables: [var_sets.NAME]"),
+    "databases": (_each(dict, _is_database), 'a table of NAME = "URL" or NAME = {env = "NAME"}'),
+    "plugin": (_TABLES, "tables: [plugin.NAME]"),
+    "max_parallel": (lambda n: type(n) is int and n >= 1, "a whole number, 1 or more"),
+    "max_depth": (lambda n: type(n) is int and 1 <= n <= DEEPEST, f"from 1 to {DEEPEST}"),
+}
+
+
+def load_project(root: Path) -> Project:
+    """Read a project's settings, if it has any. Raises `PipelineError`."""
+    file = root / SETTINGS_FILE
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+        settings = tomllib.loads(text)
+    except FileNotFoundError:
+        return Project(root)
+    except (OSError, ValueError, RecursionError) as error:
+        raise PipelineError(f"{shown_path(file)}: this is not readable TOML: {error}") from None
+    problems = []
+    for key, value in settings.items():
+        lines = enumerate(text.split("\n"), 1)
+        line = next((number for number, line in lines if line.lstrip("[ ").startswith(key)), 1)
+        place = f"{shown_path(file)}:{line}:1"
+        if key not in _SETTINGS:
+            problems.append(f"{place}: unknown key '{key}'.{suggest(key, _SETTINGS)}")
+        elif not _SETTINGS[key][0](value):
+            found = "" if isinstance(value, dict) or key == "databases" else f", not {brief(value)}"
+            problems.append(f"{place}: {key} must be {_SETTINGS[key][1]}{found}.")
+    if problems:
+        raise PipelineError(*problems)
+    return Project(root, **settings)

@@ -1,0 +1,163 @@
+"""Turns the nodes of a file into values that a run can evaluate, and notes what they use."""
+
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+
+from loopkit._language.document import Node, Problems
+from loopkit._language.errors import Fault, Place, nearest, suggest
+from loopkit._language.expressions import ANY_STEP, Compiler, Evaluate, Text
+from loopkit._language.sandbox import Names
+from loopkit._language.splitting import has_expression
+from loopkit._language.template import Template
+from loopkit._language.values import as_text, brief
+
+REF = "__ref"
+
+
+@attrs.frozen
+class Expr:
+    """A value as written. `known` is the value itself if it is literal, else has `...` in it."""
+
+    evaluate: Evaluate
+    known: Any = ...
+    is_literal: bool = False
+
+
+def literal(value: Any) -> Expr:
+    return Expr(lambda _: value, value, is_literal=True)
+
+
+@attrs.define
+class Reader:
+    """Compiles the values of one file, in the order in which its steps run.
+
+    `finished` holds the steps whose results an expression may read at this point, and `all_steps`
+    every step of the file. `reads` and `names` collect the steps and the names that were used.
+    """
+
+    compiler: Compiler
+    problems: Problems
+    all_steps: set[str] = attrs.Factory(set)
+    finished: set[str] = attrs.Factory(set)
+    reads: set[str] = attrs.Factory(set)
+    names: set[str] = attrs.Factory(set)
+
+    def text(self, source: str, place: Place, javascript: bool = True) -> Text | None:
+        try:
+            text = self.compiler.compile(source, javascript)
+        except ValueError as error:
+            self.problems.add(place, str(error))
+            return None
+        self.names |= text.names
+        self.reads |= text.steps
+        for name in text.steps - self.finished - {ANY_STEP}:
+            if name in self.all_steps:
+                cause = "has no result here. It must finish earlier, and outside any other loop."
+                self.problems.add(place, f"the step '{name}' {cause}")
+            else:
+                self.problems.add(place, f"unknown step '{name}'.{suggest(name, self.all_steps)}")
+        return text
+
+    def value(self, node: Node, *, lazy: bool = False, javascript: bool = True) -> Expr:
+        """Compile a scalar, list or mapping, with expressions at any depth."""
+        written = node.value
+        if type(written) is list:
+            items = [self.value(item, javascript=javascript) for item in written]
+            known: Any = [item.known for item in items]
+            if all(item.is_literal for item in items):
+                return literal(known)
+            return Expr(lambda names: [item.evaluate(names) for item in items], known)
+        if type(written) is dict:
+            pairs = [
+                (self.value(Node(key, entry.key_place, entry.key_place)), self.value(entry))
+                for key, entry in written.items()
+            ]
+            known = {key.known: entry.known for key, entry in pairs}
+            if all(key.is_literal and entry.is_literal for key, entry in pairs):
+                return literal(known)
+            return Expr(lambda n: {_key(k.evaluate(n)): v.evaluate(n) for k, v in pairs}, known)
+        if not isinstance(written, str) or not has_expression(written):
+            return literal(written)
+        text = self.text(written, node.place, javascript)
+        if text is None:
+            return Expr(lambda _: None)
+        return Expr(text.as_value(node.place, lazy))
+
+    def template(self, node: Node, *, javascript: bool = True) -> Expr:
+        """Compile a string to a `Template`."""
+        if not has_expression(node.value):
+            return literal(Template((node.value,) if node.value else ()))
+        text = self.text(node.value, node.place, javascript)
+        return Expr(text.as_template(node.place), text.skeleton) if text else Expr(lambda _: None)
+
+    def converted(self, expr: Expr, convert: Callable[[Any], Any], what: str, at: Place) -> Expr:
+        """Pass a value through `convert`: now if it is literal, else at each evaluation."""
+
+        def fit(value: Any) -> Any:
+            try:
+                return convert(value)
+            except ValueError as error:
+                raise misfit(what, value, error) from None
+
+        if expr.is_literal:
+            try:
+                return literal(fit(expr.known))
+            except Fault as error:
+                self.problems.add(at, str(error))
+                return Expr(expr.evaluate)
+
+        def evaluate(names: Names) -> Any:
+            value = expr.evaluate(names)
+            try:
+                return fit(value)
+            except Fault as error:
+                raise Fault(f"{at}: {error}") from None
+
+        return Expr(evaluate, expr.known)
+
+    def constant(self, node: Node | None, convert: Callable[[Any], Any], what: str) -> Any:
+        """Read a key that takes no expression. Gives None if it is absent, null or wrong."""
+        if node is None or node.value is None:
+            return None
+        expr = self.converted(literal(node.data()), convert, what, node.place)
+        return expr.known if expr.is_literal else None
+
+    def without_refs(self, entries: dict[Any, Node]) -> dict[Any, Node]:
+        """Rewrite each `KEY__ref: expr` as `KEY: "{{ expr }}"`."""
+        rewritten = {}
+        for key, node in entries.items():
+            if isinstance(key, str) and key.endswith(REF):
+                key = key.removesuffix(REF)
+                if key in entries:
+                    self.problems.add(node.key_place, f"give {key} or {key}{REF}, not both.")
+                if not isinstance(node.value, str) or node.value.lstrip().startswith(("{{", "${")):
+                    cause = f"{key}{REF} takes a bare expression, such as steps.NAME.data."
+                    self.problems.add(node.place, f"{cause} For anything else, write {key}.")
+                    node = attrs.evolve(node, value="none")
+                node = attrs.evolve(node, value=f"{{{{ {node.value} }}}}")
+            rewritten[key] = node
+        return rewritten
+
+
+def misfit(what: str, value: Any, cause: ValueError) -> Fault:
+    """Make the error for a value that a converter refused."""
+    return Fault(f"{what}: {brief(value)} {cause}{'' if str(cause).endswith(('.', '?')) else '.'}")
+
+
+def _key(value: Any) -> Any:
+    return as_text(value) if isinstance(value, list | dict) else value
+
+
+def choice(*words: str) -> Callable[[Any], str]:
+    """Make a converter that accepts one of some words."""
+
+    def convert(value: Any) -> str:
+        if isinstance(value, str) and value in words:
+            return value
+        close = nearest(value, words)
+        hint = f". Did you mean '{close}'?" if close else ""
+        raise ValueError(f"is not one of {', '.join(words)}{hint}")
+
+    return convert

@@ -1,0 +1,149 @@
+"""Jinja, bent to loopkit's rules: values keep their types, and keys come before attributes."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NoReturn, Protocol
+
+import jinja2
+from jinja2 import nodes
+from jinja2.compiler import CodeGenerator, Frame
+from jinja2.runtime import Context
+from jinja2.sandbox import MAX_RANGE, ImmutableSandboxedEnvironment
+
+from loopkit._language.errors import suggest
+from loopkit._language.values import as_text, brief, find_column, jsonable
+
+MISSING: Any = object()
+
+
+class Names(Protocol):
+    """Where an expression finds its names."""
+
+    def lookup(self, name: str) -> Any:
+        """Give the value of a name, or `MISSING`."""
+
+    def known_names(self) -> Iterable[str]: ...
+
+    def read_secret(self, name: str) -> str: ...
+
+
+class Unknowable(jinja2.TemplateRuntimeError):
+    """An expression needs the data of a step that a dry run left out."""
+
+
+UNKNOWN: Any = jinja2.StrictUndefined(hint="it is not known in a dry run", exc=Unknowable)
+
+
+class Literal(str):
+    """Text that the author wrote. All else that a template yields is a value."""
+
+
+class _Undefined(jinja2.StrictUndefined):
+    __slots__ = ()
+
+    @property
+    def _undefined_message(self) -> str:
+        holder, name = self._undefined_obj, self._undefined_name
+        if self._undefined_hint or holder is jinja2.utils.missing:
+            return super()._undefined_message
+        if isinstance(holder, _Context):
+            return f"unknown name '{name}'.{suggest(name, holder.names.known_names())}"
+        if isinstance(holder, Mapping):
+            return f"there is no key or column '{name}'.{suggest(name, holder)}"
+        return f"{brief(holder, 40)} has no {brief(name)}."
+
+
+def fail_undefined(value: jinja2.Undefined) -> NoReturn:
+    value._fail_with_undefined_error()
+
+
+def _range(*bounds: int) -> range:
+    numbers = range(*bounds)
+    if numbers[MAX_RANGE:]:
+        raise ValueError(f"range() is limited to {MAX_RANGE:,} numbers. Use loop.range for more.")
+    return numbers
+
+
+class _Generator(CodeGenerator):
+    """Makes a template yield its literal text and its values one by one, and never as text."""
+
+    def visit_Output(self, node: nodes.Output, frame: Frame) -> None:  # noqa: N802
+        for child in node.nodes:
+            if frame.buffer is not None:
+                self.writeline(f"{frame.buffer}.append(as_text(", child)
+            elif isinstance(child, nodes.TemplateData):
+                self.writeline("yield (Literal(", child)
+            else:
+                self.writeline("yield ((", child)
+            self.visit(child, frame)
+            self.write("))")
+
+    def visit_CondExpr(self, node: nodes.CondExpr, frame: Frame) -> None:  # noqa: N802
+        node.expr2 = node.expr2 or nodes.Const(None)
+        super().visit_CondExpr(node, frame)
+
+    def visit_Call(self, node: nodes.Call, frame: Frame, **options: Any) -> None:  # noqa: N802
+        # `row.items` is a column, and `row.items()` is the method.
+        if isinstance(callee := node.node, nodes.Getattr):
+            method = nodes.EnvironmentAttribute("method")
+            arguments = [callee.node, nodes.Const(callee.attr)]
+            node.node = nodes.Filter(method, "_apply", arguments, [], None, None)
+        super().visit_Call(node, frame, **options)
+
+
+class Sandbox(ImmutableSandboxedEnvironment):
+    code_generator_class = _Generator
+
+    def __init__(self, filters: Mapping[str, Callable[..., Any]]) -> None:
+        # Without the optimiser, a check evaluates nothing.
+        super().__init__(undefined=_Undefined, keep_trailing_newline=True, optimized=False)
+        self.filters.update(filters, _apply=lambda function, *values: function(*values))
+        self.globals["range"] = _range
+        self.policies["json.dumps_function"] = lambda value, **options: json.dumps(
+            jsonable(value), **options
+        )
+        self.eval_context = nodes.EvalContext(self)
+
+    def getitem(self, obj: Any, argument: Any) -> Any:
+        if type(obj) is not dict and not isinstance(obj, Mapping):
+            return super().getitem(obj, argument)
+        try:
+            return obj[argument]
+        except KeyError:
+            column = find_column(argument, obj) if isinstance(argument, str) else None
+        return self.undefined(obj=obj, name=argument) if column is None else obj[column]
+
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        if type(obj) is dict or isinstance(obj, Mapping):
+            return self.getitem(obj, attribute)
+        return super().getattr(obj, attribute)
+
+    def method(self, obj: Any, name: str) -> Any:
+        return super().getattr(obj, name)
+
+    def renderer(self, tree: nodes.Template) -> Callable[[Names], Iterator[Any]]:
+        """Compile a parsed template to a function that yields `Literal`s and values."""
+        namespace: dict[str, Any] = {"environment": self, "Literal": Literal, "as_text": as_text}
+        exec(self.compile(tree.set_environment(self)), namespace)  # type: ignore[arg-type]
+        namespace["str_join"] = lambda values: "".join(map(as_text, values))
+        root = namespace["root"]
+        return lambda names: root(_Context(self, names))
+
+
+class _Context(Context):
+    """Takes a tenth of the time that Jinja's own takes to make, as it copies no variables."""
+
+    def __init__(self, sandbox: Sandbox, names: Names) -> None:
+        self.environment = sandbox
+        self.eval_ctx = sandbox.eval_context
+        self.names = names
+        self.vars = {}
+        self.exported_vars = set()
+
+    def resolve_or_missing(self, key: str) -> Any:
+        value = self.names.lookup(key)
+        if value is not MISSING:
+            return value
+        if key == "secret":
+            return self.names.read_secret
+        return self.environment.globals.get(key) or _Undefined(obj=self, name=key)

@@ -1,0 +1,290 @@
+"""An action's signature as its schema: which params it takes, and how each is converted."""
+
+import dataclasses
+import inspect
+import typing
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
+from datetime import date, datetime
+from decimal import Decimal
+from enum import Enum
+from pathlib import Path, PurePath
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
+
+import attrs
+import cattrs
+
+from loopkit._language import spelling
+from loopkit._language.errors import suggest
+from loopkit._language.reading import choice
+from loopkit._language.table import Table
+from loopkit._language.template import Template
+from loopkit._language.values import as_text, brief
+
+REQUIRED = inspect.Parameter.empty
+
+
+@attrs.frozen
+class Param:
+    """`name` is as pipelines write it, and `keyword` as the function takes it."""
+
+    name: str
+    keyword: str
+    annotation: Any
+    default: Any
+    convert: Callable[[Any], Any]
+
+    def accepts(self, kind: Any) -> bool:
+        return kind in [get_origin(member) or member for member in members(self.annotation)]
+
+    @property
+    def allows_javascript(self) -> bool:
+        marks = [getattr(m, "__metadata__", ()) for m in (self.annotation, *get_args(self.annotation))]
+        return not any(Template.JINJA_ONLY in mark for mark in marks)
+
+
+@attrs.frozen
+class Signature:
+    """`context` is the keyword that takes the `Context`, and `others` stands for `**kwargs`."""
+
+    params: dict[str, Param]
+    context: str | None
+    others: Param | None
+    is_async: bool
+
+
+def members(annotation: Any) -> list[Any]:
+    """Give the types in a union, or the one type of anything else."""
+    origin = get_origin(annotation)
+    if origin is Annotated:
+        return members(get_args(annotation)[0])
+    if origin in (Union, UnionType):
+        return [inner for member in get_args(annotation) for inner in members(member)]
+    return [annotation]
+
+
+def read_signature(function: Callable[..., Any], converter: cattrs.Converter) -> Signature:
+    """Raises `ValueError` if an annotation cannot be used."""
+    params, context, others = {}, None, None
+    namespace = getattr(inspect.unwrap(function), "__globals__", {})
+    for keyword, parameter in inspect.signature(function).parameters.items():
+        if keyword == "ctx" or str(parameter.annotation).rstrip("'>").endswith("Context"):
+            context = keyword
+        elif parameter.kind is not parameter.VAR_POSITIONAL:
+            try:
+                annotation = _resolved(parameter.annotation, namespace)
+                convert = _hook(converter, annotation)
+            except Exception as error:
+                raise ValueError(f"the annotation of '{keyword}' is unusable: {error}") from None
+            if parameter.default is None:
+                convert = _or_null(convert)
+            param = Param(keyword.removesuffix("_"), keyword, annotation, parameter.default, convert)
+            if parameter.kind is parameter.VAR_KEYWORD:
+                others = param
+            else:
+                params[param.name] = param
+    is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
+    return Signature(params, context, others, is_async)
+
+
+def _resolved(annotation: Any, namespace: dict[str, Any]) -> Any:
+    if annotation is inspect.Parameter.empty:
+        return Any
+    # One at a time, so that a return type imported only for type checkers does no harm.
+    holder = type("Holder", (), {"__annotations__": {"it": annotation}})
+    return typing.get_type_hints(holder, namespace, namespace, include_extras=True)["it"]
+
+
+def _or_null(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    return lambda value: None if value is None else convert(value)
+
+
+def _hook(converter: cattrs.Converter, annotation: Any) -> Callable[[Any], Any]:
+    structure = converter.get_structure_hook(annotation)
+
+    def convert(value: Any) -> Any:
+        try:
+            return structure(value, annotation)
+        except cattrs.ForbiddenExtraKeysError as error:
+            key = min(error.extra_fields)
+            fields = typing.get_type_hints(error.cl)
+            raise ValueError(f"has the unknown key '{key}'.{suggest(key, fields)}") from None
+        except KeyError as error:
+            raise ValueError(f"needs the key {error}") from None
+        except (TypeError, AttributeError, OverflowError) as error:
+            raise ValueError(f"does not fit: {error}") from None
+
+    return convert
+
+
+def strict_converter(project: Path) -> cattrs.Converter:
+    """Make a converter that reads what a value spells, and coerces nothing else."""
+    converter = cattrs.Converter(
+        detailed_validation=False,
+        forbid_extra_keys=True,
+        structure_fallback_factory=lambda kind: _instance_hook,
+    )
+    scalars: dict[Any, Callable[[Any], Any]] = {
+        str: spelling.to_text,
+        int: spelling.to_int,
+        float: spelling.to_float,
+        bool: spelling.to_bool,
+        Decimal: spelling.to_decimal,
+        date: spelling.to_date,
+        datetime: spelling.to_datetime,
+        bytes: lambda value: value if isinstance(value, bytes) else spelling.to_text(value).encode(),
+        Path: lambda value: project / (value if isinstance(value, PurePath) else _path(value)),
+        Table: _to_table,
+        Template: _to_template,
+        NoneType: lambda value: _instance_hook(value, NoneType),
+    }
+    for kind, convert in scalars.items():
+        converter.register_structure_hook(kind, lambda value, _, convert=convert: convert(value))
+    factories: list[tuple[Callable[[Any], bool], Callable[..., Any]]] = [
+        (_is_record, _record_hook),
+        (lambda kind: (get_origin(kind) or kind) in _COLLECTIONS, _collection_hook),
+        (lambda kind: (get_origin(kind) or kind) in (dict, Mapping), _mapping_hook),
+        (lambda kind: get_origin(kind) is Literal or _is_a(kind, Enum), _choice_hook),
+        (lambda kind: len(members(kind)) > 1, _union_hook),
+    ]
+    for applies, factory in factories:
+        converter.register_structure_hook_factory(applies, factory)
+    return converter
+
+
+_Hook = Callable[[Any, Any], Any]
+_COLLECTIONS: dict[Any, Any] = {
+    list: list, Sequence: list, Collection: list, tuple: tuple,
+    set: set, Set: set, frozenset: frozenset, Iterable: None, Iterator: iter,
+}  # fmt: skip
+
+
+def _is_a(kind: Any, base: type) -> bool:
+    return isinstance(kind, type) and issubclass(kind, base)
+
+
+def _is_record(kind: Any) -> bool:
+    is_class = dataclasses.is_dataclass(kind) or attrs.has(kind) or typing.is_typeddict(kind)
+    return is_class and kind is not Template
+
+
+def _path(value: Any) -> str:
+    if not (text := spelling.to_text(value)):
+        raise ValueError("is not a path")
+    return text
+
+
+def _listed(value: Any) -> Iterable[Any]:
+    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
+        raise ValueError("is not a list or a table")
+    return value
+
+
+def _to_table(value: Any) -> Table:
+    if isinstance(value, Table):
+        return value
+    rows = list(_listed(value))
+    return Table(lambda: rows, length=len(rows))
+
+
+def _to_template(value: Any) -> Template:
+    if isinstance(value, Template):
+        return value
+    return Template((str(value) if isinstance(value, PurePath) else spelling.to_text(value),))
+
+
+def _instance_hook(value: Any, kind: Any) -> Any:
+    """Any other class takes an instance, or what it makes of a mapping or of text itself."""
+    if not isinstance(kind, type) or isinstance(value, kind):
+        return value
+    if hasattr(kind, "model_validate"):
+        return kind.model_validate(value)
+    if isinstance(value, str) and kind is not NoneType:
+        return getattr(kind, "fromisoformat", kind)(value)
+    raise ValueError("is not null" if kind is NoneType else f"is not a {kind.__name__}")
+
+
+def _within(convert: Callable[[Any], Any], value: Any) -> Any:
+    try:
+        return convert(value)
+    except ValueError as error:
+        raise ValueError(f"holds {brief(value)}, which {error}") from None
+
+
+def _record_hook(kind: Any, converter: cattrs.Converter) -> _Hook:
+    is_dict = typing.is_typeddict(kind)
+    make = converter.gen_structure_typeddict if is_dict else converter.gen_structure_attrs_fromdict
+    structure = make(kind)
+
+    def hook(value: Any, _: Any) -> Any:
+        if not is_dict and isinstance(value, kind):
+            return value
+        if not isinstance(value, Mapping):
+            raise ValueError("is not a mapping")
+        try:
+            return structure(dict(value), kind)
+        except ValueError as error:
+            raise ValueError(f"holds a value that {error}") from None
+
+    return hook
+
+
+def _collection_hook(kind: Any, converter: cattrs.Converter) -> _Hook:
+    build, arguments = _COLLECTIONS[get_origin(kind) or kind], get_args(kind) or (Any, ...)
+    converts = [_hook(converter, argument) for argument in arguments if argument is not ...]
+    is_fixed = build is tuple and ... not in arguments
+
+    def hook(value: Any, _: Any) -> Any:
+        entries = _listed(value)
+        if is_fixed:
+            if len(entries := list(entries)) != len(converts):
+                raise ValueError(f"is not a list of {len(converts)}")
+            return tuple(map(_within, converts, entries))
+        if arguments[0] is Any:
+            return build(entries) if build else entries
+        return (build or list)([_within(converts[0], entry) for entry in entries])
+
+    return hook
+
+
+def _mapping_hook(kind: Any, converter: cattrs.Converter) -> _Hook:
+    to_key, to_entry = (_hook(converter, argument) for argument in get_args(kind) or (Any, Any))
+
+    def hook(value: Any, _: Any) -> Any:
+        if not isinstance(value, Mapping):
+            raise ValueError("is not a mapping")
+        return {_within(to_key, key): _within(to_entry, entry) for key, entry in value.items()}
+
+    return hook
+
+
+def _choice_hook(kind: Any) -> _Hook:
+    options = {
+        as_text(option.value if isinstance(option, Enum) else option): option
+        for option in get_args(kind) or kind
+    }
+    names = {option.name: option for option in options.values() if isinstance(option, Enum)}
+    choose = choice(*options)
+
+    def hook(value: Any, _: Any) -> Any:
+        word = as_text(value.value if isinstance(value, Enum) else value)
+        return names[word] if word in names and word not in options else options[choose(word)]
+
+    return hook
+
+
+def _union_hook(kind: Any, converter: cattrs.Converter) -> _Hook:
+    converts = {member: _hook(converter, member) for member in members(kind)}
+
+    def hook(value: Any, _: Any) -> Any:
+        if type(value) in converts:
+            return converts[type(value)](value)
+        causes = []
+        for member, convert in converts.items():
+            try:
+                return convert(value)
+            except ValueError as error:
+                causes += [] if member is NoneType else [str(error)]
+        raise ValueError(", and ".join(dict.fromkeys(causes)))
+
+    return hook

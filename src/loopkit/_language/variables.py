@@ -1,0 +1,153 @@
+"""Declared variables: their defaults and types, and the columns that feed them."""
+
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+from typing import Any
+
+import attrs
+
+from loopkit._language.document import Node
+from loopkit._language.errors import Fault, Place, nearest
+from loopkit._language.reading import Expr, Reader, choice, literal, misfit
+from loopkit._language.spelling import TYPES, to_bool, to_number, to_text
+from loopkit._language.values import find_column, loose
+
+RESERVED = frozenset({"vars", "steps", "iteration", "run"})
+VARIABLE_KEYS = (
+    "default", "type", "format", "required", "env", "secret", "shared", "description",
+)  # fmt: skip
+
+
+@attrs.frozen(eq=False)
+class Variable:
+    name: str
+    place: Place
+    default: Expr
+    type: str | None = None
+    required: bool = False
+    env: str | None = None
+    secret: bool = False
+    shared: bool = False
+    from_project: bool = False
+    _convert: Callable[[Any], Any] | None = None
+
+    @property
+    def is_protected(self) -> bool:
+        """Whether a column must leave it alone."""
+        return self.secret or self.shared or self.env is not None
+
+    @property
+    def type_name(self) -> str | None:
+        """The declared type, else that of a literal default."""
+        kind = type(self.default.known).__name__
+        return self.type or (kind if kind in TYPES else None)
+
+    def fit(self, value: Any) -> Any:
+        """Convert a supplied value, or raise `Fault`."""
+        is_text = isinstance(value, str)
+        if self._convert is None or value is None or not (self.type or is_text):
+            return value
+        if is_text and self.type != "str" and not value.strip():
+            return None
+        try:
+            return self._convert(value)
+        except ValueError as error:
+            if self.secret:
+                cause = f"the secret '{self.name}' is not of type {self.type_name}."
+                raise Fault(f"{self.place}: {cause}") from None
+            raise misfit(f"{self.place}: the variable '{self.name}'", value, error) from None
+
+
+def to_name(value: Any) -> str:
+    """Accept a name that a variable can have."""
+    if not isinstance(value, str) or not value.strip():
+        raise ValueError("is not a name")
+    if value in RESERVED:
+        raise ValueError("is a reserved name. Choose another")
+    return value
+
+
+def read_variables(reader: Reader, node: Node | None, from_project: bool) -> dict[str, Variable]:
+    return {
+        name: _variable(reader, name, entry, from_project)
+        for name, entry in reader.problems.mapping(node, "vars").items()
+        if reader.constant(Node(name or "", entry.key_place, entry.key_place), to_name, "vars")
+    }
+
+
+def _variable(reader: Reader, name: str, node: Node, from_project: bool) -> Variable:
+    written = node.value if type(node.value) is dict else {}
+    # A mapping with no key of a declaration is a default, unless it looks like a slip.
+    if any(nearest(key, VARIABLE_KEYS, cutoff=0.85) for key in written):
+        keys = reader.problems.mapping(node, name, VARIABLE_KEYS)
+    else:
+        keys = {"default": node}
+    kind = reader.constant(keys.get("type"), choice(*TYPES), "type")
+    flags = {
+        key: bool(reader.constant(keys.get(key), to_bool, key))
+        for key in ("required", "secret", "shared")
+    }
+    convert = TYPES.get(kind)
+    if format := reader.constant(keys.get("format"), to_text, "format"):
+        if kind not in ("date", "datetime"):
+            reader.problems.add(keys["format"].key_place, "format needs type: date or datetime.")
+        else:
+            convert = partial(TYPES[kind], format=format)
+    default = reader.value(keys["default"]) if "default" in keys else literal(None)
+    if convert and default.is_literal and default.known is not None:
+        default = reader.converted(default, convert, f"the default of '{name}'", node.place)
+    elif not convert and type(default.known) in (bool, int, float):
+        convert = to_bool if type(default.known) is bool else to_number
+    env = reader.constant(keys.get("env"), to_text, "env")
+    return Variable(
+        name, node.key_place, default, kind,
+        env=env, from_project=from_project, convert=convert, **flags,
+    )  # fmt: skip
+
+
+@attrs.frozen
+class Feed:
+    """Which column gives each variable its value, in rows that have some set of columns.
+
+    `near_misses` pairs each declared variable that gets no column with an unused, similar one.
+    """
+
+    sources: tuple[tuple[str, str, Variable | None], ...]
+    near_misses: tuple[tuple[str, str], ...]
+
+    def values(self, row: Mapping[str, Any]) -> dict[str, Any]:
+        return {
+            name: variable.fit(row[column]) if variable else row[column]
+            for name, column, variable in self.sources
+        }
+
+
+def plan_feed(
+    columns: Collection[str],
+    declared: Mapping[str, Variable],
+    used: Collection[str],
+    protected: Collection[str],
+) -> Feed:
+    """Match columns to variables. A column also answers to a name that is used in its stead."""
+    columns = [column for column in columns if isinstance(column, str)]
+    sources = {column: column for column in columns}
+    spellings = [loose(column) for column in columns]
+    for name in [*declared, *used]:
+        is_clear = name in declared or spellings.count(loose(name)) == 1
+        if is_clear and name not in protected and (column := find_column(name, columns)):
+            sources[name] = column
+    taken = {column for name, column in sources.items() if name in declared or name in used}
+    unused = {loose(column): column for column in columns if column not in taken}
+    return Feed(
+        tuple(
+            (name, column, declared.get(name))
+            for name, column in sources.items()
+            if name not in RESERVED and name not in protected
+        ),
+        tuple(
+            (name, unused[close])
+            for name in declared
+            if name not in sources and name not in protected
+            if (close := nearest(loose(name), unused, cutoff=0.75))
+        ),
+    )
