@@ -1,0 +1,160 @@
+"""The actions that read, write and list files."""
+
+import glob
+import stat
+from collections.abc import Iterator
+from datetime import UTC, date, datetime
+from os import stat_result
+from pathlib import Path
+from typing import Any, Literal
+
+import loopkit
+from loopkit import ActionError, Table, Template
+from loopkit._builtin.tables.output import open_text
+from loopkit._builtin.tables.text_file import TextFile, reading
+
+_Unit = Literal["day", "week", "month"]
+
+_COUNT_OR_SINCE = "give exactly one of count and since, to say how far back the dates go."
+
+
+@loopkit.action("file.read", read_only=True, reread=True)
+def file_read(ctx: loopkit.Context, filename: Template) -> str:
+    """Read a UTF-8 file as text, with its line ends as they are."""
+    return TextFile(ctx.path(filename), str(filename)).text()
+
+
+@loopkit.action("file.write", check=loopkit.OutputFile.check)
+def file_write(
+    ctx: loopkit.Context,
+    text: Any,
+    record: Template | None = None,
+    filename: Template | None = None,
+) -> dict[str, str]:
+    """Write `text` as UTF-8, to `record` or `filename`.
+
+    Nothing is added, not even a last newline. Bytes are written as they are, and a list or a
+    mapping as JSON. The data is `path`.
+    """
+    output = ctx.output_file(record, filename)
+    with open_text(output) as stream:
+        if isinstance(text, bytes):
+            stream.buffer.write(text)
+        else:
+            stream.write(loopkit.as_text(text))
+    return {"path": output.name}
+
+
+@loopkit.action("files.list", read_only=True)
+def files_list(ctx: loopkit.Context, pattern: Template) -> Table:
+    """List the files that match a glob `pattern`, sorted by path.
+
+    `**` stands for any depth of folders. Each row has `file` (the path), `name`, `size` in bytes
+    and `modified` (in UTC).
+    """
+    ctx.path(pattern)  # Refuses a value that leads out of its folder.
+    rows = (
+        {
+            "file": file,
+            "name": Path(file).name,
+            "size": status.st_size,
+            "modified": datetime.fromtimestamp(status.st_mtime, UTC),
+        }
+        for file, status in matching_files(ctx.project, pattern)
+    )
+    return ctx.table(rows, ["file", "name", "size", "modified"])
+
+
+def matching_files(folder: Path, pattern: Template) -> Iterator[tuple[str, stat_result]]:
+    """Give the path from `folder`, and the status, of each file that a glob matches, in order."""
+    text = _pattern_text(pattern, codes="*?[", literal=("[", "[[]"))
+    # Two `**` can reach one file in two ways.
+    for file in sorted(set(glob.iglob(text, root_dir=folder, recursive=True))):  # noqa: PTH207
+        with reading(file):
+            try:
+                status = (folder / file).stat()
+            except FileNotFoundError:  # A link to nothing, or a file that has just been moved.
+                continue
+        if stat.S_ISREG(status.st_mode):
+            yield file, status
+
+
+def _pattern_text(pattern: Template, codes: str, literal: tuple[str, str]) -> str:
+    """Join a pattern. Where its author wrote the codes, its values are names and not patterns."""
+    written = "".join(part for part in pattern.parts if isinstance(part, str))
+    if not any(code in written for code in codes):
+        return str(pattern)
+    return "".join(
+        part if isinstance(part, str) else loopkit.as_text(part.value).replace(*literal)
+        for part in pattern.parts
+    )
+
+
+def _check_by_date(step: loopkit.StepCheck) -> None:
+    given = [value for name in ("count", "since") if (value := step.params.get(name)) is not None]
+    if not given or (len(given) == 2 and ... not in given):
+        step.refuse(_COUNT_OR_SINCE)
+
+
+@loopkit.action("files.by_date", read_only=True, check=_check_by_date)
+def files_by_date(
+    ctx: loopkit.Context,
+    pattern: Template,
+    count: int | None = None,
+    since: date | None = None,
+    unit: _Unit = "day",
+    until: date | None = None,
+    only: Literal["all", "missing", "present"] = "all",
+) -> Table:
+    """List one file for each day, week or month, oldest first, and say whether it exists.
+
+    `pattern` is the file's path with strftime codes. The list ends with the period that holds
+    `until` (default: today), and has `count` periods or starts with the one that holds `since`.
+    `only` then keeps the missing or the present files. Each row has `date` (the first day of the
+    period; Monday for a week), `file` and `exists`.
+    """
+    ctx.path(pattern)  # Refuses a value that leads out of its folder.
+    text = _pattern_text(pattern, codes="%", literal=("%", "%%"))
+    periods = _periods(unit, count, since, until or ctx.today)
+    if "%V" in text and "%Y" in text:
+        ctx.warn_once(
+            "the pattern has the ISO week %V with the calendar year %Y, which gives wrong names "
+            "around New Year. Write %G for the year of the week."
+        )
+
+    def rows() -> Iterator[dict[str, Any]]:
+        for period in periods:
+            day = _first_day(unit, period)
+            file = day.strftime(text)
+            with reading(file):
+                exists = (ctx.project / file).exists()
+            if only == "all" or exists == (only == "present"):
+                yield {"date": day, "file": file, "exists": exists}
+
+    return ctx.table(rows(), ["date", "file", "exists"])
+
+
+def _periods(unit: _Unit, count: int | None, since: date | None, until: date) -> range:
+    last = _period(unit, until)
+    if since is not None and count is None:
+        if since > until:
+            raise ActionError(f"since ({since}) is after until ({until}).", retry=False)
+        return range(_period(unit, since), last + 1)
+    if count is None or since is not None:
+        raise ActionError(_COUNT_OR_SINCE, retry=False)
+    if not 0 <= count <= last + 1:
+        raise ActionError(f"count must be from 0 to {last + 1:,}, not {count}.", retry=False)
+    return range(last + 1 - count, last + 1)
+
+
+def _period(unit: _Unit, day: date) -> int:
+    """Number the days, weeks or months from 1 January of the year 1, which was a Monday."""
+    if unit == "month":
+        return (day.year - 1) * 12 + day.month - 1
+    return (day.toordinal() - 1) // (7 if unit == "week" else 1)
+
+
+def _first_day(unit: _Unit, period: int) -> date:
+    if unit == "month":
+        return date(period // 12 + 1, period % 12 + 1, 1)
+    return date.fromordinal(period * (7 if unit == "week" else 1) + 1)

@@ -1,0 +1,163 @@
+"""The actions that list and join what a run and its children recorded."""
+
+import codecs
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path, PurePath
+from typing import Any
+
+import loopkit
+from loopkit import ActionError, Table, Template
+from loopkit._builtin.actions.files import matching_files
+from loopkit._builtin.tables.csv_reader import read_csv
+from loopkit._builtin.tables.output import save_csv
+from loopkit._builtin.tables.text_file import TextFile
+
+_BLOCK = 2**16
+_MOST_WARNINGS = 20
+_EVERYTHING = Template(("**",))
+
+
+@loopkit.action("records.list", read_only=True)
+def records_list(ctx: loopkit.Context, pattern: Template = _EVERYTHING) -> Table:
+    """List the records of this run and its children that match a glob `pattern`.
+
+    A child's records are under `CHILD/*/`. Each row has `path`, which any reading action takes,
+    `size` in bytes, and the `run_id` of the run that wrote it.
+    """
+    _refuse_outside("pattern", str(pattern))
+    folder = ctx.records_of(ctx.run_id)
+    rows = (
+        {
+            "path": _name_of(ctx, folder / file),
+            "size": status.st_size,
+            "run_id": ctx.owner_of(folder / file),
+        }
+        for file, status in matching_files(folder, pattern)
+    )
+    return ctx.table(rows, ["path", "size", "run_id"])
+
+
+def _check_merge(step: loopkit.StepCheck) -> None:
+    loopkit.OutputFile.check(step)
+    name = step.params.get("step")
+    if isinstance(name, str) and name not in step.steps:
+        known = f" Choose from: {', '.join(sorted(step.steps))}." if step.steps else ""
+        step.refuse(f"there is no step '{name}' whose records could be merged.{known}", "step")
+
+
+@loopkit.action("records.merge", check=_check_merge)
+def records_merge(
+    ctx: loopkit.Context,
+    step: str,
+    name: str,
+    record: Template | None = None,
+    filename: Template | None = None,
+    escape_formulas: bool = True,
+) -> dict[str, Any]:
+    """Join the record `name` of each successful child of the loop `step`, in input order.
+
+    The result goes to `record` or `filename`. Files that end in `.csv` or `.tsv` are joined by
+    column name, and guarded as csv.write guards them; others are joined line by line. The data is
+    `path` and the number of `files` joined.
+    """
+    _refuse_outside("name", name)
+    output = ctx.output_file(record, filename)
+    parts = _parts(ctx, step, name)
+    if PurePath(name).suffix.lower() in (".csv", ".tsv"):
+        files = _join_tables(ctx, parts, output, escape_formulas)
+    else:
+        files = _join_lines(parts, output)
+    return {"path": output.name, "files": files}
+
+
+def _refuse_outside(param: str, path: str) -> None:
+    if PurePath(path).is_absolute() or ".." in PurePath(path).parts:
+        raise ActionError(
+            f"{param} '{path}' leads out of the records folder. Write it from that folder, "
+            "without '..'.",
+            retry=False,
+        )
+
+
+def _name_of(ctx: loopkit.Context, path: Path) -> str:
+    return str(path).removeprefix(f"{ctx.project}/")
+
+
+def _parts(ctx: loopkit.Context, step: str, name: str) -> Iterator[Path]:
+    """Give the record of each successful child that has it."""
+    children = without = 0
+    for row in ctx.iterations(step):
+        if row["status"] != "success":
+            continue
+        if row["run_id"] is None:
+            raise ActionError(
+                f"the loop '{step}' runs no child pipeline, so its items have no records of "
+                "their own. Move its body into a pipeline, and name that with `pipeline`.",
+                retry=False,
+            )
+        children += 1
+        if (path := ctx.records_of(row["run_id"]) / name).is_file():
+            yield path
+        else:
+            without += 1
+    if without:
+        ctx.warn_once(
+            f"{without:,} of the {children:,} successful children of '{step}' wrote no record "
+            f"'{name}', and add nothing."
+        )
+
+
+def _join_lines(parts: Iterable[Path], output: loopkit.OutputFile) -> int:
+    files = 0
+    with output as temporary, temporary.open("wb") as joined:
+        for part in parts:
+            files += 1
+            with part.open("rb") as stream:
+                block, last = stream.read(_BLOCK).removeprefix(codecs.BOM_UTF8), b"\n"
+                while block:
+                    joined.write(block)
+                    block, last = stream.read(_BLOCK), block
+            if not last.endswith(b"\n"):
+                joined.write(b"\n")
+    return files
+
+
+def _join_tables(
+    ctx: loopkit.Context, parts: Iterable[Path], output: loopkit.OutputFile, escape_formulas: bool
+) -> int:
+    import tempfile
+
+    files = 0
+    columns: list[str] = []
+    warnings: list[str] = []
+    # The header is known only after the last part, so the rows wait on disk.
+    with tempfile.TemporaryFile("w+", encoding="utf-8", dir=ctx.records) as waiting:
+        for part in parts:
+            files += 1
+            table = read_csv(TextFile(part, _name_of(ctx, part)), warnings.append, trim=False)
+            names = _merged_names(table.columns, columns)
+            waiting.writelines(
+                json.dumps(dict(zip(names, row.values(), strict=True))) + "\n" for row in table
+            )
+            del warnings[_MOST_WARNINGS:]
+        waiting.seek(0)
+        save_csv(ctx, output, map(json.loads, waiting), columns, escape_formulas)
+    for warning in warnings:
+        ctx.warn_once(warning)
+    return files
+
+
+def _merged_names(own: Sequence[str], merged: list[str]) -> list[str]:
+    """Give the merged column for each of a part's own, and add those that are new to `merged`."""
+    taken, known = set(own), set(merged)
+    names = []
+    for column in own:
+        name: str | None = column
+        if column not in known:
+            name = loopkit.find_column(column, known - taken)
+        if name is None:
+            merged.append(name := column)
+        taken.add(name)
+        names.append(name)
+    return names

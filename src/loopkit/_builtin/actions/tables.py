@@ -1,0 +1,162 @@
+"""The actions that read and write tables: CSV, workbooks and JSON."""
+
+import io
+from typing import Any
+
+import loopkit
+from loopkit import ActionError, Table, Template
+from loopkit._builtin.tables.csv_reader import read_csv
+from loopkit._builtin.tables.csv_writer import columns_of
+from loopkit._builtin.tables.json_reader import LINES_SUFFIXES, read_json, read_json_lines
+from loopkit._builtin.tables.output import open_text, save_csv
+from loopkit._builtin.tables.text_file import TextFile, reading
+
+_TAB_SPELLINGS = ("tab", r"\t")
+
+
+def _delimiter_problem(delimiter: str) -> str | None:
+    if delimiter in _TAB_SPELLINGS or (len(delimiter) == 1 and delimiter not in '"\r\n\0'):
+        return None
+    return f"delimiter {delimiter!r} cannot separate cells. Give one character, or the word tab."
+
+
+def _encoding_problem(encoding: str) -> str | None:
+    try:
+        io.TextIOWrapper(io.BytesIO(), encoding)
+    except (LookupError, ValueError):
+        return f"unknown encoding '{encoding}'. Usual ones are utf-8, utf-16, cp1252 and latin-1."
+    return None
+
+
+def _columns_problem(columns: list[Any]) -> str | None:
+    names = [name for name in columns if isinstance(name, str)]
+    if columns and "" not in names and len(set(names)) == len(names):
+        return None
+    return "columns must give each column a name of its own."
+
+
+def _skip_rows_problem(skip_rows: int) -> str | None:
+    return None if 0 <= skip_rows < 2**31 else f"skip_rows must be a count, not {skip_rows}."
+
+
+def _csv_problems(params: dict[str, Any]) -> dict[str, str]:
+    """Give what is wrong with each param whose value is known."""
+    rules: dict[str, tuple[type, Any]] = {
+        "delimiter": (str, _delimiter_problem),
+        "encoding": (str, _encoding_problem),
+        "columns": (list, _columns_problem),
+        "skip_rows": (int, _skip_rows_problem),
+    }
+    return {
+        name: problem
+        for name, (kind, rule) in rules.items()
+        if isinstance(params.get(name), kind) and (problem := rule(params[name]))
+    }
+
+
+def _check_csv_read(step: loopkit.StepCheck) -> None:
+    for param, problem in _csv_problems(dict(step.params)).items():
+        step.refuse(problem, param)
+
+
+@loopkit.action("csv.read", read_only=True, reread=True, check=_check_csv_read)
+def csv_read(
+    ctx: loopkit.Context,
+    filename: Template,
+    delimiter: str | None = None,
+    encoding: str = "utf-8",
+    columns: list[str] | None = None,
+    skip_rows: int = 0,
+    trim: bool = True,
+) -> Table:
+    """Read a CSV file as a table of text.
+
+    The whole file is checked first, and its rows are then streamed. The separator (comma,
+    semicolon, tab or bar) and the header are found unless you give `delimiter`, or `columns` for
+    a file that has no header. `skip_rows` leaves out that many lines at the top, and
+    `trim: false` keeps the spaces round each cell.
+    """
+    if problems := _csv_problems(
+        {"delimiter": delimiter, "encoding": encoding, "columns": columns, "skip_rows": skip_rows}
+    ):
+        raise ActionError(" ".join(problems.values()), retry=False)
+    table = read_csv(
+        TextFile(ctx.path(filename), str(filename), encoding),
+        ctx.warn_once,
+        delimiter="\t" if delimiter in _TAB_SPELLINGS else delimiter,
+        columns=columns,
+        skip_rows=skip_rows,
+        trim=trim,
+    )
+    if not table.columns:
+        ctx.warn_once(f"{filename}: the file is empty, without even a header.")
+    return table
+
+
+@loopkit.action("xlsx.read", read_only=True, reread=True)
+def xlsx_read(ctx: loopkit.Context, filename: Template, sheet: str | int | None = None) -> Table:
+    """Read one sheet of a workbook as a table.
+
+    `sheet` is a name, or a position from 1; the default is the first visible sheet that is not
+    empty. Numbers, dates and booleans keep their types. A cell that holds an error fails the step.
+    """
+    from loopkit._builtin.tables.workbook import read_workbook
+
+    with reading(str(filename)):
+        content = ctx.path(filename).read_bytes()
+    return read_workbook(content, str(filename), sheet, ctx.warn_once)
+
+
+@loopkit.action("json.read", read_only=True, reread=True)
+def json_read(ctx: loopkit.Context, filename: Template) -> Any:
+    """Read a JSON file as a value, or a JSON Lines file as a table.
+
+    A name that ends in `.jsonl` or `.ndjson` means one row on each line. Every line is checked
+    first, and the rows are then streamed.
+    """
+    path = ctx.path(filename)
+    file = TextFile(path, str(filename))
+    return read_json_lines(file) if path.suffix.lower() in LINES_SUFFIXES else read_json(file)
+
+
+@loopkit.action("csv.write", check=loopkit.OutputFile.check)
+def csv_write(
+    ctx: loopkit.Context,
+    rows: Table,
+    record: Template | None = None,
+    filename: Template | None = None,
+    escape_formulas: bool = True,
+) -> dict[str, Any]:
+    """Write rows as a CSV file, to `record` or `filename`.
+
+    The header has every column that any row has. Text that a spreadsheet would run gets a `'` in
+    front, unless `escape_formulas` is false. The data is `path` and the number of `rows`.
+    """
+    output = ctx.output_file(record, filename)
+    count = save_csv(ctx, output, rows, columns_of(rows), escape_formulas)
+    return {"path": output.name, "rows": count}
+
+
+@loopkit.action("json.write", check=loopkit.OutputFile.check)
+def json_write(
+    ctx: loopkit.Context,
+    rows: Table,
+    record: Template | None = None,
+    filename: Template | None = None,
+) -> dict[str, Any]:
+    """Write rows as a JSON array, to `record` or `filename`.
+
+    A name that ends in `.jsonl` or `.ndjson` gets one row on each line instead. The data is `path`
+    and the number of `rows`.
+    """
+    output = ctx.output_file(record, filename)
+    as_lines = output.path.suffix.lower() in LINES_SUFFIXES
+    count = 0
+    with open_text(output) as stream:
+        for count, row in enumerate(rows, 1):
+            # On its own, a row that is text or null would not be spelt as JSON.
+            text = loopkit.as_text([row])[1:-1]
+            stream.write(f"{text}\n" if as_lines else f"{',' if count > 1 else '['}\n  {text}")
+        if not as_lines:
+            stream.write("\n]\n" if count else "[]\n")
+    return {"path": output.name, "rows": count}

@@ -1,0 +1,118 @@
+"""Looks in a sheet's own XML for what calamine would misread without a word.
+
+It gives an error cell, and a formula that was never calculated, as empty. It gives every number
+as a float, without the zeros that its format puts in front. And it sets memory aside for the whole
+rectangle round the cells, so that one far cell can end the process.
+"""
+
+import posixpath
+import re
+from collections.abc import Callable, Iterator
+from xml.etree.ElementTree import Element, fromstring, iterparse
+from zipfile import ZipFile
+
+from loopkit._builtin.tables.text_file import broken
+
+Corrections = dict[int, list[tuple[int, str | int]]]
+"""For a line, the positions of the cells to replace, each with its true value."""
+
+_FLOAT_DIGITS = 15
+_SMALL_AREA = 4_000_000
+_MOST_AREA_PER_CELL = 50
+_CODE_FORMAT = re.compile(r"0{2,}")
+
+
+def audit_sheet(archive: ZipFile, title: str, place: Callable[[int], str]) -> Corrections:
+    """Refuse a sheet that cannot be read truly, and give the values that need correcting."""
+    code_widths = _code_widths(archive)
+    corrections: Corrections = {}
+    filled = height = width = 0
+    for line, position, cell in _cells(archive, title):
+        content = {_local(child.tag): child.text or "" for child in cell}
+        kind, value = cell.get("t", "n"), content.get("v", "")
+        if kind == "e":
+            raise broken(
+                place(line),
+                f"the cell {_address(line, position)} holds the error {value}. "
+                "Mend its formula, or clear it.",
+            )
+        if "f" in content and not value and kind not in ("str", "inlineStr"):
+            raise broken(
+                place(line),
+                f"the formula in {_address(line, position)} was never calculated. "
+                "Open the workbook in a spreadsheet, and save it again.",
+            )
+        if kind == "n" and value.isdecimal():
+            if digits := code_widths.get(cell.get("s", "0")):
+                corrections.setdefault(line, []).append((position, value.zfill(digits)))
+            elif len(value) > _FLOAT_DIGITS:
+                corrections.setdefault(line, []).append((position, int(value)))
+        filled, height, width = filled + 1, max(height, line), max(width, position + 1)
+    if height * width > max(_SMALL_AREA, filled * _MOST_AREA_PER_CELL):
+        raise broken(
+            place(height),
+            f"the sheet reaches to {_address(height, width - 1)}, but is nearly empty. "
+            "Delete the stray cells far from the table.",
+        )
+    return corrections
+
+
+def _cells(archive: ZipFile, title: str) -> Iterator[tuple[int, int, Element]]:
+    """Give the line, position and element of each cell that has content."""
+    line = 0
+    with archive.open(_sheet_path(archive, title)) as stream:
+        for _, row in iterparse(stream):
+            if _local(row.tag) != "row":
+                continue
+            line, position = int(row.get("r", line + 1)), -1
+            for cell in row:
+                address = cell.get("r")
+                position = _position(address.rstrip("0123456789")) if address else position + 1
+                if len(cell):
+                    yield line, position, cell
+            row.clear()
+
+
+def _sheet_path(archive: ZipFile, title: str) -> str:
+    sheets = fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
+    sheet = {sheet.get("name"): sheet for sheet in sheets}[title]
+    relation = {_local(key): value for key, value in sheet.attrib.items()}["id"]
+    relations = fromstring(archive.read("xl/_rels/workbook.xml.rels"))
+    target = {link.get("Id"): link.attrib["Target"] for link in relations}[relation]
+    return posixpath.normpath(posixpath.join("/xl", target)).lstrip("/")
+
+
+def _code_widths(archive: ZipFile) -> dict[str, int]:
+    """Give the number of digits for each style whose format is all zeros, such as `00000`."""
+    if "xl/styles.xml" not in archive.namelist():
+        return {}
+    styles = fromstring(archive.read("xl/styles.xml"))
+    widths = {
+        entry.get("numFmtId"): len(code)
+        for entry in styles.iterfind("{*}numFmts/{*}numFmt")
+        if _CODE_FORMAT.fullmatch(code := entry.get("formatCode", ""))
+    }
+    return {
+        str(n): widths[style.get("numFmtId")]
+        for n, style in enumerate(styles.iterfind("{*}cellXfs/{*}xf"))
+        if style.get("numFmtId") in widths
+    }
+
+
+def _local(tag: str) -> str:
+    return tag.rpartition("}")[2]
+
+
+def _position(letters: str) -> int:
+    number = 0
+    for letter in letters.upper():
+        number = number * 26 + ord(letter) - ord("A") + 1
+    return number - 1
+
+
+def _address(line: int, position: int) -> str:
+    letters = ""
+    while position >= 0:
+        position, letter = position // 26 - 1, position % 26
+        letters = chr(ord("A") + letter) + letters
+    return f"{letters}{line}"

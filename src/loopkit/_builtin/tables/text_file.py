@@ -1,0 +1,122 @@
+"""A text file that is read many times over, and must be the same each time."""
+
+import codecs
+import io
+import stat
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from loopkit import ActionError
+
+CELL_LIMIT = 16 * 2**20
+CELL_TOO_LONG = "a cell is larger than the limit of 16 MB. Keep such content in a file of its own."
+_LINE_LIMIT = 4 * CELL_LIMIT
+
+
+def broken(place: str, message: str) -> ActionError:
+    """Make the error for content that a person has to mend."""
+    return ActionError(f"{place}: {message}", retry=False)
+
+
+@contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Report the system's refusals by the name that the user gave the file."""
+    try:
+        yield
+    except FileNotFoundError:
+        raise ActionError(
+            f"{name}: no such file. Check the name; a relative one starts from the project."
+        ) from None
+    except OSError as error:
+        raise ActionError(f"{name}: cannot be read: {error.strerror or error}.") from None
+
+
+class TextFile:
+    """The file as it is now. A later pass over it fails as soon as the file is seen to differ."""
+
+    def __init__(self, path: Path, name: str, encoding: str = "utf-8") -> None:
+        self.name = name
+        self._path = path
+        self._encoding = encoding
+        with reading(name):
+            if not stat.S_ISREG(path.stat().st_mode):
+                raise broken(name, "this is a folder, a pipe or a device. Name an ordinary file.")
+        self._version = self._current_version()
+
+    def text(self) -> str:
+        """Give the whole text, with its line ends as they are and without a byte-order mark."""
+        with reading(self.name):
+            content = self._path.read_bytes()
+        try:
+            return content.decode(self._encoding).removeprefix("\ufeff")
+        except UnicodeError as error:
+            raise self._misencoded(error, 1) from None
+
+    def lines(self) -> Iterator[str]:
+        """Stream the lines of `text`."""
+        number = 0
+        with reading(self.name):
+            raw = io.BufferedReader(_WatchedFile(self._path, self._refuse_if_changed))
+            with io.TextIOWrapper(raw, self._encoding, newline="") as stream:
+                try:
+                    while line := stream.readline(_LINE_LIMIT):
+                        number += 1
+                        if len(line) == _LINE_LIMIT:
+                            raise broken(
+                                f"{self.name}:{number}",
+                                "the line is longer than 64 MB, and the limit for a cell is "
+                                "16 MB. Keep such content in a file of its own.",
+                            )
+                        yield line if number > 1 else self._first(line)
+                except UnicodeError as error:
+                    raise self._misencoded(error, number + 1) from None
+        self._refuse_if_changed()
+
+    def _first(self, line: str) -> str:
+        # UTF-16 without its mark can be valid UTF-8, with a NUL beside every letter.
+        if "\0" in line:
+            raise self._misencoded(UnicodeError(), 1)
+        return line.removeprefix("\ufeff")
+
+    def _current_version(self) -> tuple[int, int, int] | None:
+        try:
+            status = self._path.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_size, status.st_mtime_ns
+
+    def _refuse_if_changed(self) -> None:
+        if self._current_version() != self._version:
+            raise ActionError(
+                f"{self.name}: the file changed while its rows were being read. "
+                "Leave it alone until they are done, or read a copy."
+            )
+
+    def _misencoded(self, error: UnicodeError, line: int) -> ActionError:
+        likely = "utf-16"
+        if isinstance(error, UnicodeDecodeError):
+            # Text is decoded a block at a time, so the bad byte can lie some lines ahead.
+            line += len(error.object[: error.start + 1].splitlines()) - 1
+            if not error.object.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+                likely = "cp1252"
+        return broken(
+            f"{self.name}:{line}",
+            f"this is not text in the encoding {self._encoding}. Save the file as UTF-8; "
+            f"or, for csv.read, name its encoding, such as `encoding: {likely}`.",
+        )
+
+
+class _WatchedFile(io.FileIO):
+    """Calls `check` after each block is read, before any of it can be used."""
+
+    def __init__(self, path: Path, check: Callable[[], None]) -> None:
+        check()
+        super().__init__(path)
+        self._check = check
+
+    def readinto(self, buffer: Any, /) -> int | None:  # type: ignore[override]
+        size = super().readinto(buffer)
+        self._check()
+        return size
