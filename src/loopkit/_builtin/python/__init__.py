@@ -1,0 +1,1 @@
+"""`python.call`: the action, the function that it finds, and its pool of worker processes."""

@@ -1,0 +1,340 @@
+"""Finds where each value stands in a shell command, and so how to refer to it there.
+
+No value ever enters a script's text: its place is taken by a reference to a shell variable. The
+lexer only chooses the quotes that keep the reference in one piece, and refuses the places where
+the shell would ignore it or evaluate what it holds. It reads POSIX sh, and knows where bash, which
+is the `sh` of macOS, evaluates more.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import attrs
+
+import loopkit
+
+VALUE = "\0"  # Marks a value's place. No command can hold this character.
+
+BARE, IN_DOUBLE_QUOTES, IN_SINGLE_QUOTES, UNUSED = '"${@}"', "${@}", "'\"${@}\"'", ""
+
+_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
+_BLANKS = re.compile(r"(?:[ \t]|\\\n)*")
+_OPERATOR = re.compile(r";;&?|;&|&&|\|\||[\n;&|()]")
+_REDIRECTION = re.compile(r"[0-9]*(<<<|<<-?|[<>]&|>>|<>|>\||[<>])")
+_ORDINARY = re.compile(r"[^\0\\$`'\" \t\n;&|<>()\[\]}]+|.", re.DOTALL)
+_REST_OF_LINE = re.compile(r"[^\n]*")
+_LINE = re.compile(r"[^\n]*\n?")
+_CONTINUED_LINE = re.compile(r"(?:[^\\\n]|\\.?)*\n?", re.DOTALL)
+_SINGLE_QUOTED = re.compile(r"([^']*)'?")
+_DOLLAR_QUOTED = re.compile(r"'((?:[^'\\]|\\.)*)'?", re.DOTALL)
+_BACKQUOTED = re.compile(r"((?:[^`\\]|\\.)*)`?", re.DOTALL)
+_QUOTING = re.compile(r"""\\(.)|'([^']*)'|"([^"]*)\"""", re.DOTALL)
+_PARAMETER = re.compile(rf"({_NAME})|[0-9@*#?$!-]")
+_BRACED = re.compile(rf"\{{#?({_NAME})|\{{(?:[0-9]+|[@*#?$!-])?")
+_MODIFIER = re.compile(r":?[-=?+]|##?|%%?")
+_ASSIGNMENT = re.compile(rf"({_NAME})(\[.*?\])?\+?=", re.DOTALL)
+_SHELL = re.compile(r"(?:.*/)?(?:ba|da|k|z)?sh")
+_COMMAND_OPTION = re.compile(r"-[a-z]*c[a-z]*")
+
+_WORD_ENDS = " \t\n;&|<>()"
+_OPENERS = {"!", "{", "if", "then", "elif", "else", "while", "until", "do", "time"}
+_WRAPPERS = {"command", "builtin"}
+_SETTERS = {"read", "getopts", "export", "readonly", "local", "declare", "typeset"}
+_COMPARISONS = {"-eq", "-ne", "-lt", "-le", "-gt", "-ge"}
+
+_IN_ARITHMETIC = (
+    "in shell arithmetic, which would evaluate it. Calculate inside the braces, as in "
+    "{{ n + 1 }}, or write {{ n | int | trusted }}"
+)
+
+
+@attrs.define
+class Findings:
+    """What a command's text says about its values and variables.
+
+    `references` holds the text for each value's place, with `@` for a variable's name. The rest
+    are the names that it reads as `${name}`, reads as `$name`, and sets.
+    """
+
+    references: list[str] = attrs.Factory(list)
+    braced: set[str] = attrs.Factory(set)
+    unbraced: set[str] = attrs.Factory(set)
+    assigned: set[str] = attrs.Factory(set)
+
+
+def lex(text: str) -> Findings:
+    """Read a command with `VALUE` for each value. Raise `ActionError` if one cannot stand there.
+
+    Broken syntax is left for the shell to report.
+    """
+    found = Findings()
+    try:
+        _Lexer(text, found).commands()
+    except RecursionError:
+        raise loopkit.ActionError(
+            "the command is nested too deeply. Move it into a script file.", retry=False
+        ) from None
+    return found
+
+
+def _refusal(where: str) -> loopkit.ActionError:
+    return loopkit.ActionError(f"a value cannot stand {where}.", retry=False)
+
+
+def _unquote(word: str) -> str:
+    return _QUOTING.sub(lambda quoted: "".join(quoted.groups("")), word)
+
+
+class _Word(NamedTuple):
+    text: str
+    has_value: bool  # Of its own: a value in a nested command does not count.
+
+
+class _HereDocument(NamedTuple):
+    delimiter: str
+    quoted: bool
+    indented: bool
+
+
+class _Lexer:
+    """Each method reads one construct, from just after its opening to just after its end."""
+
+    def __init__(self, text: str, found: Findings) -> None:
+        self._text = text
+        self._at = 0
+        self._found = found
+
+    def commands(self, *, nested: bool = False) -> None:
+        """Read to the end of the text, or to the `)` that closes a `nested` list of commands."""
+        words: list[_Word] = []
+        unclosed: list[str] = []  # Each is "(", "[[", or a case's "pattern" or "branch".
+        for token in self._tokens():
+            inside = unclosed[-1] if unclosed else None
+            if inside == "pattern":  # Its `)` closes nothing, and its words are no command.
+                if token == ")":
+                    unclosed[-1] = "branch"
+                elif token == _Word("esac", False):
+                    unclosed.pop()
+            elif isinstance(token, _Word):
+                if words or token.text not in _OPENERS:
+                    words.append(token)
+                if len(words) == 3 and (words[0].text, token.text) == ("case", "in"):
+                    unclosed.append("pattern")
+                    words = []
+                elif len(words) == 1 and token.text == "[[":
+                    unclosed.append("[[")
+                elif (inside, token.text) == ("[[", "]]") or (
+                    (inside, token.text, len(words)) == ("branch", "esac", 1)
+                ):
+                    unclosed.pop()
+            elif inside != "[[":
+                self._judge(words)
+                words = []
+                if token == "(":
+                    unclosed.append("(")
+                elif token == ")" and inside == "(":
+                    unclosed.pop()
+                elif token == ")" and nested:
+                    return
+                elif token.startswith((";;", ";&")) and inside == "branch":
+                    unclosed[-1] = "pattern"
+        self._judge(words)
+
+    def _tokens(self) -> Iterator[_Word | str]:
+        """Give words and operators. Comments, redirections and here-documents are settled here."""
+        documents: list[_HereDocument] = []
+        while self._take(_BLANKS) and self._at < len(self._text):
+            if self._skip("#"):
+                self._place(UNUSED, self._take_text(_REST_OF_LINE))
+            elif self._skip("(("):
+                self._arithmetic("(", ")", depth=2)
+            elif redirection := self._take(_REDIRECTION):
+                documents += self._redirection(redirection[1])
+            elif operator := self._take(_OPERATOR):
+                if operator[0] == "\n":
+                    for document in documents:
+                        self._here_document(document)
+                    documents.clear()
+                yield operator[0]
+            else:
+                yield self._word()
+
+    def _judge(self, words: list[_Word]) -> None:
+        """Note the variables that a simple command sets, and refuse one that would run a value."""
+        start = 0
+        for word in words:
+            if assignment := _ASSIGNMENT.match(word.text):
+                self._found.assigned.add(assignment[1])
+                if VALUE in (assignment[2] or ""):
+                    raise _refusal(_IN_ARITHMETIC)
+            elif word.text not in _WRAPPERS:
+                break
+            start += 1
+        if words := words[start:]:
+            names = [_unquote(word.text) for word in words]
+            if names[0] == "for":
+                self._found.assigned.update(names[1:2])
+            elif names[0] in _SETTERS:
+                self._found.assigned.update(name.split("=")[0] for name in names[1:])
+            _refuse_values_as_code(names, [n for n, word in enumerate(words) if word.has_value])
+
+    def _redirection(self, operator: str) -> list[_HereDocument]:
+        self._take(_BLANKS)
+        target = self._word()
+        if operator.endswith("&") and target.has_value:  # bash expands this word twice.
+            raise _refusal(f"after {operator}. For a file, write > {{{{ file }}}} 2>&1")
+        if operator not in ("<<", "<<-"):
+            return []
+        if VALUE in target.text:
+            raise _refusal("as the delimiter of a here-document. Write a fixed word, as in <<EOF")
+        delimiter = _unquote(target.text)
+        return [_HereDocument(delimiter, delimiter != target.text, operator == "<<-")]
+
+    def _here_document(self, document: _HereDocument) -> None:
+        lines = []
+        while line := self._take_text(_LINE if document.quoted else _CONTINUED_LINE):
+            if line.lstrip("\t" if document.indented else "").rstrip("\n") == document.delimiter:
+                break
+            lines.append(line)
+        body = "".join(lines)
+        if not document.quoted:
+            _Lexer(body, self._found)._quoted(ends="")
+        elif VALUE in body:
+            raise _refusal(
+                "in a quoted here-document, where the shell fills nothing in. Write "
+                f"<<{document.delimiter} without quotes, or pass the text as 'stdin'"
+            )
+
+    def _word(self, ends: str = _WORD_ENDS) -> _Word:
+        start, has_value = self._at, False
+        while self._before(ends):
+            if self._skip("'"):
+                has_value |= self._place(IN_SINGLE_QUOTES, self._take_text(_SINGLE_QUOTED))
+            elif self._skip('"'):
+                has_value |= self._quoted(ends='"')
+            else:
+                has_value |= self._piece(quoted=False)
+        return _Word(self._text[start : self._at], has_value)
+
+    def _quoted(self, ends: str) -> bool:
+        """Read text in which only `$`, backquotes and backslashes are special."""
+        has_value = False
+        while self._before(ends):
+            if ends == "}" and self._skip('"'):
+                has_value |= self._quoted(ends='"')
+            else:
+                has_value |= self._piece(quoted=True)
+        self._skip(ends)
+        return has_value
+
+    def _piece(self, *, quoted: bool) -> bool:
+        """Read a value, an escape, an expansion or plain text, and say if it holds a value."""
+        if self._skip(VALUE):
+            return self._place(IN_DOUBLE_QUOTES if quoted else BARE, VALUE)
+        if self._skip("$"):
+            return self._expansion(quoted=quoted)
+        if self._skip("\\"):
+            if self._skip(VALUE):
+                raise _refusal("right after a backslash. Write \\\\ for a backslash itself")
+            self._at += 1
+        elif self._skip("`"):
+            escape = r'\\([$`\\"])' if quoted else r"\\([$`\\])"
+            _Lexer(re.sub(escape, r"\1", self._take_text(_BACKQUOTED)), self._found).commands()
+        else:
+            self._take(_ORDINARY)
+        return False
+
+    def _expansion(self, *, quoted: bool) -> bool:
+        while self._skip("\\\n"):
+            pass
+        if self._skip(VALUE):
+            raise _refusal("right after $. Write {{ name }} alone, or \\$ for a dollar sign")
+        if self._skip("(("):
+            self._arithmetic("(", ")", depth=2)
+        elif self._skip("["):
+            self._arithmetic("[", "]", depth=1)
+        elif self._skip("("):
+            self.commands(nested=True)
+        elif braced := self._take(_BRACED):
+            return self._braces(braced[1], quoted=quoted)
+        elif parameter := self._take(_PARAMETER):
+            self._found.unbraced.update(filter(None, [parameter[1]]))
+        elif not quoted:
+            string = self._take_text(_DOLLAR_QUOTED)
+            # Only some shells know $'…', so they disagree on whether \' ends it.
+            if VALUE in string or ("\\'" in string and self._text.find(VALUE, self._at) >= 0):
+                raise _refusal("in or after $'…', which shells read differently. Use printf")
+        return False
+
+    def _braces(self, name: str | None, *, quoted: bool) -> bool:
+        modifier = self._take_text(_MODIFIER)
+        if name:
+            self._found.braced.add(name)
+        if quoted and not modifier.startswith(("#", "%")):
+            has_value = self._quoted(ends="}")
+        else:  # Outer quotes do not reach into a pattern.
+            has_value = self._word(ends="}").has_value
+            self._skip("}")
+        if has_value and not modifier:
+            raise _refusal(
+                "in this part of ${…}. Work on the text inside the double braces, as in "
+                "{{ name[:3] }} or {{ name | replace('a', 'b') }}"
+            )
+        return has_value
+
+    def _arithmetic(self, opening: str, closing: str, depth: int) -> None:
+        while depth and self._at < len(self._text):
+            if self._skip(opening):
+                depth += 1
+            elif self._skip(closing):
+                depth -= 1
+            elif self._piece(quoted=True):
+                raise _refusal(_IN_ARITHMETIC)
+
+    def _place(self, reference: str, text: str) -> bool:
+        self._found.references += [reference] * text.count(VALUE)
+        return VALUE in text
+
+    def _before(self, ends: str) -> bool:
+        return self._at < len(self._text) and self._text[self._at] not in ends
+
+    def _skip(self, expected: str) -> bool:
+        if found := self._text.startswith(expected, self._at):
+            self._at += len(expected)
+        return found
+
+    def _take(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        if match := pattern.match(self._text, self._at):
+            self._at = match.end()
+        return match
+
+    def _take_text(self, pattern: re.Pattern[str]) -> str:
+        """Read past a match, and give its first group, or else all of it."""
+        match = self._take(pattern)
+        return match[pattern.groups] if match else ""
+
+
+def _refuse_values_as_code(words: list[str], with_value: list[int]) -> None:
+    """Refuse a simple command that would have a shell parse one of its values."""
+    if with_value and not "".join(words).strip(VALUE + " \t\n"):
+        raise _refusal(
+            "as the whole command. Write the program's name in the pipeline, or give a list such "
+            'as ["{{ program }}", "{{ file }}"]. If the value is shell code that you trust, write '
+            "{{ code | trusted }}"
+        )
+    shell = next((n for n, word in enumerate(words) if _SHELL.fullmatch(word)), len(words))
+    for n in with_value:
+        if n > shell and _COMMAND_OPTION.fullmatch(words[n - 1]) and words[shell + 1][:1] == "-":
+            raise _refusal(
+                f"in the script of {words[shell]} -c, which would parse it. Pass it after the "
+                """script, as in sh -c 'echo "$1"' sh {{ name }}"""
+            )
+        if words[0] in ("eval", "trap", "alias"):
+            raise _refusal(
+                f"in the code of {words[0]}, which would parse it. Set a variable first, as in "
+                f"""file={{{{ name }}}}, and write "$file" inside single quotes"""
+            )
+        compared = _COMPARISONS.intersection(words[n - 1 : n + 2])
+        if words[0] == "let" or (words[0] == "[[" and compared):
+            raise _refusal(_IN_ARITHMETIC)
