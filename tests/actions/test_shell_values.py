@@ -8,8 +8,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from loopkit import ActionError
-from loopkit._builtin.shell.script import compile_script
+from loopkit import ActionError, Template
+from loopkit._builtin.shell.command import prepare
 
 SHELLS = [path for name in ("dash", "bash") if (path := shutil.which(name))] or ["/bin/sh"]
 AWKWARD = "a  b;touch made 'c' \"d\" $(touch made) `touch made` * \\ $HOME #\nEOF\n) }"
@@ -19,18 +19,18 @@ SEEDED = settings(
 )
 
 
-def script_of(text):
-    """Compile a command in which § stands for a value."""
-    parts = [part for literal in text.split("§") for part in (literal, None)]
-    return compile_script(tuple(parts[:-1]))
+def command_of(text, value=""):
+    """Prepare a command in which § stands for a value."""
+    parts = [part for literal in text.split("§") for part in (literal, Template.Value(value))]
+    return prepare(Template(tuple(filter(None, parts[:-1]))))
 
 
 def run(shell, text, value, folder):
-    script = script_of(text)
+    command = command_of(text, value)
     return subprocess.run(
-        ["sh", "-c", script.text],
+        command.arguments,
         executable=shell,
-        env={"PATH": os.environ["PATH"], **dict.fromkeys(script.carriers, value)},
+        env={"PATH": os.environ["PATH"], **command.carried},
         cwd=folder,
         stdin=subprocess.DEVNULL,
         capture_output=True,
@@ -73,8 +73,9 @@ def shell(request):
         ('for x in § §; do show "$x"; done', "<§><§>"),
         ("show $((1 << (2))) § $(($(printf %.0s1 §) + 1))", "<4><§><2>"),
         ("x=§; trap 'show \"$x\"' EXIT", "<§>"),
+        ('f() { local x=§; show "$x"; }; f', "<§>"),
         ("sh -c 'printf %s \"$1\"' sh §", "§"),
-        ("X=§ printenv X; env | grep -ci loopkit_value", "§\n0\n"),
+        ("X=§ printenv X; env | grep -ci ^_lk", "§\n0\n"),
     ],
 )
 def test_a_value_arrives_whole_wherever_it_stands(shell, tmp_path, text, expected):
@@ -128,6 +129,11 @@ def test_the_shell_reports_the_lines_that_the_author_wrote(shell, tmp_path):
         ("command eval 'echo §'", "eval"),
         ("trap 'rm §' EXIT", "trap"),
         ("ls | xargs /bin/bash -e -c 'echo §'", "after the script"),
+        ("bash -eo pipefail -c -- 'echo §'", "after the script"),
+        ("read §", "fixed name"),
+        ("f() { local §=1; }", "fixed name"),
+        ("printf -v § x", "fixed name"),
+        ("[[ -v § ]]", "fixed name"),
         ("echo " + "$(" * 2000, "nested too deeply"),
         ("echo \0", "NUL"),
     ],
@@ -135,7 +141,7 @@ def test_the_shell_reports_the_lines_that_the_author_wrote(shell, tmp_path):
 )
 def test_a_value_that_cannot_stand_safely_is_refused_with_a_remedy(text, remedy):
     with pytest.raises(ActionError) as refusal:
-        script_of(text)
+        command_of(text)
     assert remedy in str(refusal.value) and not refusal.value.retry
 
 
@@ -150,7 +156,7 @@ def test_a_value_that_cannot_stand_safely_is_refused_with_a_remedy(text, remedy)
     ],
 )
 def test_a_script_tells_the_braced_names_that_it_reads_and_never_sets(text, names):
-    assert script_of(text).braced == list(names)
+    assert command_of(text).braced == list(names)
 
 
 def joined(pieces, before="", after=""):

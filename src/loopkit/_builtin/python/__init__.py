@@ -1,1 +1,1 @@
-"""`python.call`: the action, the function that it finds, and its pool of worker processes."""
+"""`python.call`: functions of the project, on a thread, in a process, or awaited."""

@@ -1,18 +1,19 @@
-"""`python.call`: a user's function, on a thread, in a process, or awaited."""
+"""The action `python.call`."""
 
 import inspect
-from collections.abc import AsyncIterator, Callable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, Literal
 
 import loopkit
-from loopkit._builtin.python import function as python_function
+from loopkit._builtin.processes.supervisor import Supervisor
+from loopkit._builtin.python.function import Function, split_reference
 
 
 def _check(step: loopkit.StepCheck) -> None:
-    if isinstance(reference := step.params.get("function"), str):
+    if isinstance(reference := step.params["function"], str):
         try:
-            python_function.split(reference)
+            split_reference(reference)
         except loopkit.ActionError as error:
             step.refuse(str(error), "function")
 
@@ -34,28 +35,25 @@ async def call(
     """
     keywords = _own_copy(args or {})
     if in_ == "process":
-        from loopkit._builtin.python.pool import open_pool
+        from loopkit._builtin.python.pool import Pool
 
-        pool = await ctx.resource(open_pool, ctx.project)
-        return await pool.call(ctx, function, keywords)
+        pool = await ctx.resource(Pool, await ctx.resource(Supervisor), ctx.project)
+        return await pool.call(function, keywords, ctx.import_module)
 
-    found = await ctx.resource(_functions_found)
-    if function not in found:
-        found[function] = await loopkit.to_thread(
-            python_function.find, function, ctx.import_module, str(ctx.project)
+    known = await ctx.resource(_known_functions)
+    if function not in known:
+        known[function] = await loopkit.to_thread(
+            Function.find, function, ctx.import_module, ctx.project
         )
-    if inspect.iscoroutinefunction(found[function]):
-        result = python_function.call(function, found[function], keywords)
-    else:
-        result = await loopkit.to_thread(python_function.call, function, found[function], keywords)
-    if inspect.isawaitable(result):
-        with python_function.exit_as_failure(function):
-            return await result
-    return result
+    found = known[function]
+    result = (
+        found.call(keywords) if found.is_async else await loopkit.to_thread(found.call, keywords)
+    )
+    return await found.finish(result) if inspect.isawaitable(result) else result
 
 
 @asynccontextmanager
-async def _functions_found() -> AsyncIterator[dict[str, Callable[..., Any]]]:
+async def _known_functions() -> AsyncIterator[dict[str, Function]]:
     yield {}
 
 

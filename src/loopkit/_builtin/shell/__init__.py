@@ -1,1 +1,1 @@
-"""`shell.run`: the action, the script that it gives to `sh`, and the lexer behind that."""
+"""`shell.run`: commands whose values stay values."""

@@ -2,8 +2,7 @@
 
 No value ever enters a script's text: its place is taken by a reference to a shell variable. The
 lexer only chooses the quotes that keep the reference in one piece, and refuses the places where
-the shell would ignore it or evaluate what it holds. It reads POSIX sh, and knows where bash, which
-is the `sh` of macOS, evaluates more.
+the shell would ignore it or evaluate what it holds. It reads POSIX sh, and what bash adds to it.
 """
 
 import re
@@ -13,10 +12,13 @@ from typing import NamedTuple
 import attrs
 
 import loopkit
+from loopkit._builtin.shell.hazards import IN_ARITHMETIC, VALUE, refusal, refuse_values_as_code
 
-VALUE = "\0"  # Marks a value's place. No command can hold this character.
-
-BARE, IN_DOUBLE_QUOTES, IN_SINGLE_QUOTES, UNUSED = '"${@}"', "${@}", "'\"${@}\"'", ""
+# What takes a value's place, with @ for the name of its variable.
+_BARE = '"${@}"'
+_IN_DOUBLE_QUOTES = "${@}"
+_IN_SINGLE_QUOTES = f"'{_BARE}'"
+_IN_COMMENT = ""
 
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*")
@@ -34,19 +36,11 @@ _PARAMETER = re.compile(rf"({_NAME})|[0-9@*#?$!-]")
 _BRACED = re.compile(rf"\{{#?({_NAME})|\{{(?:[0-9]+|[@*#?$!-])?")
 _MODIFIER = re.compile(r":?[-=?+]|##?|%%?")
 _ASSIGNMENT = re.compile(rf"({_NAME})(\[.*?\])?\+?=", re.DOTALL)
-_SHELL = re.compile(r"(?:.*/)?(?:ba|da|k|z)?sh")
-_COMMAND_OPTION = re.compile(r"-[a-z]*c[a-z]*")
 
 _WORD_ENDS = " \t\n;&|<>()"
 _OPENERS = {"!", "{", "if", "then", "elif", "else", "while", "until", "do", "time"}
 _WRAPPERS = {"command", "builtin"}
 _SETTERS = {"read", "getopts", "export", "readonly", "local", "declare", "typeset"}
-_COMPARISONS = {"-eq", "-ne", "-lt", "-le", "-gt", "-ge"}
-
-_IN_ARITHMETIC = (
-    "in shell arithmetic, which would evaluate it. Calculate inside the braces, as in "
-    "{{ n + 1 }}, or write {{ n | int | trusted }}"
-)
 
 
 @attrs.define
@@ -76,10 +70,6 @@ def lex(text: str) -> Findings:
             "the command is nested too deeply. Move it into a script file.", retry=False
         ) from None
     return found
-
-
-def _refusal(where: str) -> loopkit.ActionError:
-    return loopkit.ActionError(f"a value cannot stand {where}.", retry=False)
 
 
 def _unquote(word: str) -> str:
@@ -146,7 +136,7 @@ class _Lexer:
         documents: list[_HereDocument] = []
         while self._take(_BLANKS) and self._at < len(self._text):
             if self._skip("#"):
-                self._place(UNUSED, self._take_text(_REST_OF_LINE))
+                self._place(_IN_COMMENT, self._take_text(_REST_OF_LINE))
             elif self._skip("(("):
                 self._arithmetic("(", ")", depth=2)
             elif redirection := self._take(_REDIRECTION):
@@ -167,7 +157,7 @@ class _Lexer:
             if assignment := _ASSIGNMENT.match(word.text):
                 self._found.assigned.add(assignment[1])
                 if VALUE in (assignment[2] or ""):
-                    raise _refusal(_IN_ARITHMETIC)
+                    raise refusal(IN_ARITHMETIC)
             elif word.text not in _WRAPPERS:
                 break
             start += 1
@@ -177,17 +167,17 @@ class _Lexer:
                 self._found.assigned.update(names[1:2])
             elif names[0] in _SETTERS:
                 self._found.assigned.update(name.split("=")[0] for name in names[1:])
-            _refuse_values_as_code(names, [n for n, word in enumerate(words) if word.has_value])
+            refuse_values_as_code(names, [n for n, word in enumerate(words) if word.has_value])
 
     def _redirection(self, operator: str) -> list[_HereDocument]:
         self._take(_BLANKS)
         target = self._word()
         if operator.endswith("&") and target.has_value:  # bash expands this word twice.
-            raise _refusal(f"after {operator}. For a file, write > {{{{ file }}}} 2>&1")
+            raise refusal(f"after {operator}. For a file, write > {{{{ file }}}} 2>&1")
         if operator not in ("<<", "<<-"):
             return []
         if VALUE in target.text:
-            raise _refusal("as the delimiter of a here-document. Write a fixed word, as in <<EOF")
+            raise refusal("as the delimiter of a here-document. Write a fixed word, as in <<EOF")
         delimiter = _unquote(target.text)
         return [_HereDocument(delimiter, delimiter != target.text, operator == "<<-")]
 
@@ -201,7 +191,7 @@ class _Lexer:
         if not document.quoted:
             _Lexer(body, self._found)._quoted(ends="")
         elif VALUE in body:
-            raise _refusal(
+            raise refusal(
                 "in a quoted here-document, where the shell fills nothing in. Write "
                 f"<<{document.delimiter} without quotes, or pass the text as 'stdin'"
             )
@@ -210,7 +200,7 @@ class _Lexer:
         start, has_value = self._at, False
         while self._before(ends):
             if self._skip("'"):
-                has_value |= self._place(IN_SINGLE_QUOTES, self._take_text(_SINGLE_QUOTED))
+                has_value |= self._place(_IN_SINGLE_QUOTES, self._take_text(_SINGLE_QUOTED))
             elif self._skip('"'):
                 has_value |= self._quoted(ends='"')
             else:
@@ -231,12 +221,12 @@ class _Lexer:
     def _piece(self, *, quoted: bool) -> bool:
         """Read a value, an escape, an expansion or plain text, and say if it holds a value."""
         if self._skip(VALUE):
-            return self._place(IN_DOUBLE_QUOTES if quoted else BARE, VALUE)
+            return self._place(_IN_DOUBLE_QUOTES if quoted else _BARE, VALUE)
         if self._skip("$"):
             return self._expansion(quoted=quoted)
         if self._skip("\\"):
             if self._skip(VALUE):
-                raise _refusal("right after a backslash. Write \\\\ for a backslash itself")
+                raise refusal("right after a backslash. Write \\\\ for a backslash itself")
             self._at += 1
         elif self._skip("`"):
             escape = r'\\([$`\\"])' if quoted else r"\\([$`\\])"
@@ -249,7 +239,7 @@ class _Lexer:
         while self._skip("\\\n"):
             pass
         if self._skip(VALUE):
-            raise _refusal("right after $. Write {{ name }} alone, or \\$ for a dollar sign")
+            raise refusal("right after $. Write {{ name }} alone, or \\$ for a dollar sign")
         if self._skip("(("):
             self._arithmetic("(", ")", depth=2)
         elif self._skip("["):
@@ -264,7 +254,7 @@ class _Lexer:
             string = self._take_text(_DOLLAR_QUOTED)
             # Only some shells know $'…', so they disagree on whether \' ends it.
             if VALUE in string or ("\\'" in string and self._text.find(VALUE, self._at) >= 0):
-                raise _refusal("in or after $'…', which shells read differently. Use printf")
+                raise refusal("in or after $'…', which shells read differently. Use printf")
         return False
 
     def _braces(self, name: str | None, *, quoted: bool) -> bool:
@@ -277,7 +267,7 @@ class _Lexer:
             has_value = self._word(ends="}").has_value
             self._skip("}")
         if has_value and not modifier:
-            raise _refusal(
+            raise refusal(
                 "in this part of ${…}. Work on the text inside the double braces, as in "
                 "{{ name[:3] }} or {{ name | replace('a', 'b') }}"
             )
@@ -290,7 +280,7 @@ class _Lexer:
             elif self._skip(closing):
                 depth -= 1
             elif self._piece(quoted=True):
-                raise _refusal(_IN_ARITHMETIC)
+                raise refusal(IN_ARITHMETIC)
 
     def _place(self, reference: str, text: str) -> bool:
         self._found.references += [reference] * text.count(VALUE)
@@ -313,28 +303,3 @@ class _Lexer:
         """Read past a match, and give its first group, or else all of it."""
         match = self._take(pattern)
         return match[pattern.groups] if match else ""
-
-
-def _refuse_values_as_code(words: list[str], with_value: list[int]) -> None:
-    """Refuse a simple command that would have a shell parse one of its values."""
-    if with_value and not "".join(words).strip(VALUE + " \t\n"):
-        raise _refusal(
-            "as the whole command. Write the program's name in the pipeline, or give a list such "
-            'as ["{{ program }}", "{{ file }}"]. If the value is shell code that you trust, write '
-            "{{ code | trusted }}"
-        )
-    shell = next((n for n, word in enumerate(words) if _SHELL.fullmatch(word)), len(words))
-    for n in with_value:
-        if n > shell and _COMMAND_OPTION.fullmatch(words[n - 1]) and words[shell + 1][:1] == "-":
-            raise _refusal(
-                f"in the script of {words[shell]} -c, which would parse it. Pass it after the "
-                """script, as in sh -c 'echo "$1"' sh {{ name }}"""
-            )
-        if words[0] in ("eval", "trap", "alias"):
-            raise _refusal(
-                f"in the code of {words[0]}, which would parse it. Set a variable first, as in "
-                f"""file={{{{ name }}}}, and write "$file" inside single quotes"""
-            )
-        compared = _COMPARISONS.intersection(words[n - 1 : n + 2])
-        if words[0] == "let" or (words[0] == "[[" and compared):
-            raise _refusal(_IN_ARITHMETIC)

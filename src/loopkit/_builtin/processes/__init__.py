@@ -1,0 +1,1 @@
+"""Child processes, for commands and Python workers alike. None outlives its run."""

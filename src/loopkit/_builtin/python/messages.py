@@ -1,0 +1,80 @@
+"""What a pool and its workers send each other.
+
+A message is a pickle after its length. Pickles only cross this pipe, and are never stored.
+"""
+
+import io
+import pickle
+import struct
+import sys
+import traceback
+from operator import attrgetter
+from typing import Any, NamedTuple, Self
+
+from loopkit import ActionError, Table
+from loopkit._builtin.python.function import Importer
+
+LENGTH = struct.Struct("!Q")
+
+
+class InWorkerProcess(Exception):
+    """Carries a worker's traceback into the log."""
+
+
+class Failure(NamedTuple):
+    """An exception as text, since many cannot be pickled or rebuilt."""
+
+    message: str
+    traceback: str
+    retry: bool = True
+    retry_after: float | None = None
+
+    @classmethod
+    def of(cls, error: BaseException) -> Self:
+        if isinstance(error, ActionError):
+            return cls(str(error), _traceback(error.__cause__), error.retry, error.retry_after)
+        return cls(f"{type(error).__name__}: {error}".removesuffix(": "), _traceback(error))
+
+    def exception(self) -> ActionError:
+        error = ActionError(self.message, self.retry, self.retry_after)
+        error.__cause__ = InWorkerProcess(f"\n{self.traceback}") if self.traceback else None
+        return error
+
+
+def _traceback(error: BaseException | None) -> str:
+    return "".join(traceback.format_exception(error)).rstrip() if error else ""
+
+
+def pack(value: Any, what: str) -> bytes:
+    """Make a message. `what` names the value in the error, if it cannot be pickled."""
+
+    class Pickler(pickle.Pickler):
+        def reducer_override(self, value: Any) -> Any:
+            # A table reads from files and journals that the other process does not have open.
+            return (list, (), None, iter(value)) if isinstance(value, Table) else NotImplemented
+
+    stream = io.BytesIO()
+    try:
+        Pickler(stream, pickle.HIGHEST_PROTOCOL).dump(value)
+    except (pickle.PicklingError, TypeError, AttributeError, RecursionError) as error:
+        raise ActionError(
+            f"{what} cannot cross between processes: {error}. Use plain data, or dataclasses "
+            "from the top level of a module.",
+            retry=False,
+        ) from None
+    return LENGTH.pack(stream.tell()) + stream.getbuffer()
+
+
+def is_whole(received: bytearray) -> bool:
+    size = len(received) - LENGTH.size
+    return size >= 0 and size >= int(LENGTH.unpack_from(received)[0])
+
+
+def unpack(message: bytes, import_module: Importer) -> Any:
+    """Read a message. Its classes are found as functions are: in the project first."""
+
+    class Unpickler(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            return attrgetter(name)(sys.modules.get(module) or import_module(module))
+
+    return Unpickler(io.BytesIO(message[LENGTH.size :])).load()
