@@ -2,7 +2,7 @@
 
 import glob
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from datetime import UTC, date, datetime
 from os import stat_result
 from pathlib import Path
@@ -67,7 +67,7 @@ def files_list(ctx: loopkit.Context, pattern: Template) -> Table:
 
 def matching_files(folder: Path, pattern: Template) -> Iterator[tuple[str, stat_result]]:
     """Give the path from `folder`, and the status, of each file that a glob matches, in order."""
-    text = _pattern_text(pattern, codes="*?[", literal=("[", "[[]"))
+    text = _pattern_text(pattern, "*?[", glob.escape)
     # Two `**` can reach one file in two ways.
     for file in sorted(set(glob.iglob(text, root_dir=folder, recursive=True))):  # noqa: PTH207
         with reading(file):
@@ -79,13 +79,13 @@ def matching_files(folder: Path, pattern: Template) -> Iterator[tuple[str, stat_
             yield file, status
 
 
-def _pattern_text(pattern: Template, codes: str, literal: tuple[str, str]) -> str:
+def _pattern_text(pattern: Template, codes: str, escape: Callable[[str], str]) -> str:
     """Join a pattern. Where its author wrote the codes, its values are names and not patterns."""
     written = "".join(part for part in pattern.parts if isinstance(part, str))
     if not any(code in written for code in codes):
         return str(pattern)
     return "".join(
-        part if isinstance(part, str) else loopkit.as_text(part.value).replace(*literal)
+        part if isinstance(part, str) else escape(loopkit.as_text(part.value))
         for part in pattern.parts
     )
 
@@ -114,7 +114,7 @@ def files_by_date(
     period; Monday for a week), `file` and `exists`.
     """
     ctx.path(pattern)  # Refuses a value that leads out of its folder.
-    text = _pattern_text(pattern, codes="%", literal=("%", "%%"))
+    text = _pattern_text(pattern, "%", lambda value: value.replace("%", "%%"))
     periods = _periods(unit, count, since, until or ctx.today)
     if "%V" in text and "%Y" in text:
         ctx.warn_once(

@@ -1,6 +1,9 @@
 """The actions that read and write tables: CSV, workbooks and JSON."""
 
 import io
+import re
+import sys
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import loopkit
@@ -12,51 +15,36 @@ from loopkit._builtin.tables.output import open_text, save_csv
 from loopkit._builtin.tables.text_file import TextFile, reading
 
 _TAB_SPELLINGS = ("tab", r"\t")
+_DELIMITER = re.compile(r'[^"\r\n\0]|tab|\\t')
 
 
-def _delimiter_problem(delimiter: str) -> str | None:
-    if delimiter in _TAB_SPELLINGS or (len(delimiter) == 1 and delimiter not in '"\r\n\0'):
-        return None
-    return f"delimiter {delimiter!r} cannot separate cells. Give one character, or the word tab."
+def _csv_problems(params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Give each param whose value is known and cannot be used, with the reason."""
+    delimiter, encoding = params.get("delimiter"), params.get("encoding")
+    columns, skip_rows = params.get("columns"), params.get("skip_rows")
+    if isinstance(delimiter, str) and not _DELIMITER.fullmatch(delimiter):
+        yield "delimiter", f"{delimiter!r} cannot separate cells. Give one character, or `tab`."
+    if isinstance(encoding, str) and not _is_encoding(encoding):
+        yield "encoding", f"'{encoding}' is unknown. Usual ones are utf-8, utf-16 and cp1252."
+    if isinstance(columns, list) and ... not in columns:
+        names = set(columns) - {""}
+        if not names or len(names) < len(columns):
+            yield "columns", "must give each column a name of its own."
+    if isinstance(skip_rows, int) and not 0 <= skip_rows <= sys.maxsize:
+        yield "skip_rows", f"must be a number of lines, not {skip_rows}."
 
 
-def _encoding_problem(encoding: str) -> str | None:
+def _is_encoding(name: str) -> bool:
     try:
-        io.TextIOWrapper(io.BytesIO(), encoding)
+        io.TextIOWrapper(io.BytesIO(), name)
     except (LookupError, ValueError):
-        return f"unknown encoding '{encoding}'. Usual ones are utf-8, utf-16, cp1252 and latin-1."
-    return None
-
-
-def _columns_problem(columns: list[Any]) -> str | None:
-    names = [name for name in columns if isinstance(name, str)]
-    if columns and "" not in names and len(set(names)) == len(names):
-        return None
-    return "columns must give each column a name of its own."
-
-
-def _skip_rows_problem(skip_rows: int) -> str | None:
-    return None if 0 <= skip_rows < 2**31 else f"skip_rows must be a count, not {skip_rows}."
-
-
-def _csv_problems(params: dict[str, Any]) -> dict[str, str]:
-    """Give what is wrong with each param whose value is known."""
-    rules: dict[str, tuple[type, Any]] = {
-        "delimiter": (str, _delimiter_problem),
-        "encoding": (str, _encoding_problem),
-        "columns": (list, _columns_problem),
-        "skip_rows": (int, _skip_rows_problem),
-    }
-    return {
-        name: problem
-        for name, (kind, rule) in rules.items()
-        if isinstance(params.get(name), kind) and (problem := rule(params[name]))
-    }
+        return False
+    return True
 
 
 def _check_csv_read(step: loopkit.StepCheck) -> None:
-    for param, problem in _csv_problems(dict(step.params)).items():
-        step.refuse(problem, param)
+    for param, problem in _csv_problems(step.params):
+        step.refuse(f"{param} {problem}", param)
 
 
 @loopkit.action("csv.read", read_only=True, reread=True, check=_check_csv_read)
@@ -76,10 +64,9 @@ def csv_read(
     a file that has no header. `skip_rows` leaves out that many lines at the top, and
     `trim: false` keeps the spaces round each cell.
     """
-    if problems := _csv_problems(
-        {"delimiter": delimiter, "encoding": encoding, "columns": columns, "skip_rows": skip_rows}
-    ):
-        raise ActionError(" ".join(problems.values()), retry=False)
+    given = {"delimiter": delimiter, "encoding": encoding, "columns": columns}
+    for param, problem in _csv_problems(given | {"skip_rows": skip_rows}):
+        raise ActionError(f"{param} {problem}", retry=False)
     table = read_csv(
         TextFile(ctx.path(filename), str(filename), encoding),
         ctx.warn_once,

@@ -2,11 +2,10 @@
 
 import importlib.util
 import re
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from loopkit import ActionError, Table
 from loopkit._builtin.tables.layout import (
@@ -38,12 +37,11 @@ def read_csv(
     trim: bool = True,
 ) -> Table:
     """Check the whole file, and give a table that streams it again on each pass."""
-    sample = _sample(file.lines(), skip_rows)
-    if declared := _SEPARATOR_LINE.fullmatch(sample[0] if sample else ""):
+    if declared := _SEPARATOR_LINE.fullmatch(next(file.lines(), "")):
         delimiter, skip_rows = delimiter or declared[2], max(skip_rows, 1)
-    separator = delimiter or _choose_separator(file.name, sample, skip_rows, columns)
+    separator = delimiter or _choose_separator(file, skip_rows, columns)
     grid = Grid(
-        rows=lambda: _split(file.name, file.lines(), separator, skip_rows, trim),
+        rows=lambda: _split(file, separator, skip_rows, trim),
         place=lambda line: f"{file.name}:{line}",
         advice=f'A cell that holds {separator!r} needs quotes, as in "12{separator}5". '
         "csv.read also takes `delimiter` and `skip_rows`.",
@@ -66,18 +64,24 @@ def _parser() -> Any:
     return module
 
 
-def _split(name: str, lines: Iterable[str], separator: str, skip: int, trim: bool) -> Iterator[Row]:
-    lines = islice(lines, skip, None)
-    if trim:
-        # The strict parser refuses the space in `"a" ,b`, which trimming would remove anyway.
-        padding = re.compile(rf'(?<!")" +(?={re.escape(separator)}|[\r\n]|\Z)')
-        lines = (padding.sub('"', line) if '" ' in line else line for line in lines)
+def _split(file: TextFile, separator: str, skip: int, trim: bool) -> Iterator[Row]:
+    # The strict parser refuses the space in `"a" ,b`, which trimming would remove anyway.
+    padding = re.compile(rf'(?<!")("(?:"")*) +(?={re.escape(separator)}|[\r\n]|\Z)')
+    text = ""
+
+    def unpadded() -> Iterator[str]:
+        nonlocal text
+        for text in islice(file.lines(), skip, None):
+            yield padding.sub(r"\1", text) if trim and '" ' in text else text
+
     # A lenient parser would let one stray quote swallow the rows after it.
-    reader = _parser().reader(lines, delimiter=separator, skipinitialspace=trim, strict=True)
+    reader = _parser().reader(unpadded(), delimiter=separator, skipinitialspace=trim, strict=True)
     line = skip + 1
     try:
         for cells in reader:
-            if trim:
+            if cells == [""] and '"' in text:
+                pass  # An empty value of a lone column, which sets no title apart as a blank does.
+            elif trim:
                 yield line, list(map(str.strip, cells))
             else:
                 yield line, [] if "".join(cells).isspace() else cells
@@ -92,14 +96,13 @@ def _split(name: str, lines: Iterable[str], separator: str, skip: int, trim: boo
             message = f"a quote is not closed, or {CELL_TOO_LONG}"
         else:
             message = CELL_TOO_LONG
-        raise broken(f"{name}:{line}", message) from None
+        raise broken(f"{file.name}:{line}", message) from None
 
 
-def _sample(lines: Iterator[str], skip: int) -> list[str]:
-    """Take the first line, which may declare the separator, and some of those after `skip`."""
-    sample = list(islice(lines, 1))
+def _sample(lines: Iterator[str]) -> list[str]:
+    sample = []
     size = count = 0
-    for line in islice(lines, max(skip - 1, 0), None):
+    for line in lines:
         sample.append(line)
         size, count = size + len(line), count + (not line.isspace())
         if size > _SAMPLE_SIZE or count > _SAMPLE_LINES:
@@ -107,41 +110,53 @@ def _sample(lines: Iterator[str], skip: int) -> list[str]:
     return sample
 
 
-def _choose_separator(
-    name: str, sample: list[str], skip: int, columns: Sequence[str] | None
-) -> str:
-    lines = sample[1:] if skip else sample
-    present = [mark for mark in SEPARATORS if any(mark in line for line in lines)]
+def _choose_separator(file: TextFile, skip: int, columns: Sequence[str] | None) -> str:
+    sample = _sample(islice(file.lines(), skip, None))
+    text = "".join(sample)
+    present = [mark for mark in SEPARATORS if mark in text]
     if present in ([], [","]):
         return ","
-    readings = {mark: _split_sample(lines, mark) for mark in present}
-    fits = {mark: fit for mark, rows in readings.items() if (fit := _fit(rows, columns))}
+    readings = {mark: _try(file, mark, skip, skip + len(sample)) for mark in present}
+    fits = {mark: fit for mark, reading in readings.items() if (fit := _fit(reading, columns))}
     if not fits:
-        return next((mark for mark, rows in readings.items() if _splits_most(rows)), ",")
+        return next((mark for mark, reading in readings.items() if _splits_most(reading)), ",")
+    if "\t" in fits and file.name.lower().endswith(".tsv"):
+        return "\t"
     best, *rivals = (mark for mark, fit in fits.items() if fit == max(fits.values()))
     if rivals:
         raise broken(
-            f"{name}:{skip + 1}",
-            f"the separator could be {best!r} or {rivals[0]!r}. Say which in a first line such "
-            f"as `sep={rivals[0]}`, or with `delimiter`.",
+            f"{file.name}:{skip + 1}",
+            f"the separator could be {best!r} or {rivals[0]!r}. Say which with `delimiter`, "
+            "or in a first line such as `sep=;`.",
         )
     return best
 
 
-def _split_sample(lines: list[str], separator: str) -> list[Row]:
+class _Reading(NamedTuple):
+    """The first rows under one separator. A wrong one often makes nonsense of the quotes."""
+
+    rows: list[Row]
+    broke: bool
+
+
+def _try(file: TextFile, separator: str, skip: int, last_line: int) -> _Reading:
     rows = []
-    # The sample may end inside a quoted cell, and a wrong separator makes nonsense of quotes.
-    with suppress(ActionError):
-        for row in _split("", lines, separator, skip=0, trim=True):
+    try:
+        for row in _split(file, separator, skip, trim=True):
+            if row[0] > last_line:
+                break
             rows.append(row)
-    return rows
+    except ActionError:
+        return _Reading(rows, broke=True)
+    return _Reading(rows, broke=False)
 
 
-def _fit(rows: list[Row], columns: Sequence[str] | None) -> tuple[float, int, int] | None:
-    """Rank a reading: by its share of rows as wide as the header, then by how high that header
-    stands and how wide it is. A reading that finds no second column has no rank.
+def _fit(reading: _Reading, columns: Sequence[str] | None) -> tuple[float, ...] | None:
+    """Rank a reading, first by its share of rows that are as wide as the header.
+
+    A reading that finds no second column has no rank.
     """
-    if not (head := head_of(rows)):
+    if not (head := head_of(reading.rows)):
         return None
     if columns is not None:
         position, width = 0, len(columns)
@@ -149,11 +164,15 @@ def _fit(rows: list[Row], columns: Sequence[str] | None) -> tuple[float, int, in
         position, _ = find_header(head)
         width = head[position].reach
     body = head[position:]
-    share = sum(row.reach <= width <= len(row.cells) for row in body) / len(body)
-    return (share, -body[0].line, width) if share and width > 1 else None
+    share = sum(row.reach <= width <= len(row.cells) for row in body) / (len(body) + reading.broke)
+    if not share or width < 2:
+        return None
+    pads_title = position > 0 and len(head[0].cells) >= width
+    stray_quotes = "".join(body[0].cells).count('"')
+    return share, pads_title, -body[0].line, -stray_quotes, width
 
 
-def _splits_most(rows: list[Row]) -> bool:
+def _splits_most(reading: _Reading) -> bool:
     """Tell a separator below a lone cell from a mark that a few cells of one column hold."""
-    split = [len(cells) > 1 for _, cells in rows if cells]
-    return mostly(split[1:] or split) or split[-2:] == [True, True]
+    split = [len(cells) > 1 for _, cells in reading.rows if cells]
+    return not reading.broke and (mostly(split[1:] or split) or split[-2:] == [True, True])

@@ -21,6 +21,7 @@ Row = tuple[int, list[Any]]
 Warn = Callable[[str], None]
 
 _HEAD_ROWS = 40
+_MOST_TITLE_ROWS = 5
 _TOTAL = re.compile(r"\s*(grand\s+|sub-?)?total[es]?\b", re.IGNORECASE)
 _NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d\s.,:/T-]*")
 _UNLIKE_A_NAME = re.compile(r"[\d@/]")
@@ -39,17 +40,29 @@ class Grid:
 
 
 class HeadRow(NamedTuple):
-    """One of the first rows that are not blank. `filled` holds its cells that are not empty."""
+    """One of the first rows that are not blank.
+
+    `filled` holds its cells that are not empty, and `gap` those of a blank row right above it.
+    """
 
     line: int
     cells: list[Any]
     filled: list[Any]
-    after_blank: bool
+    gap: list[Any] | None
+
+    @property
+    def after_blank(self) -> bool:
+        return self.gap is not None
 
     @property
     def reach(self) -> int:
         """The number of cells, without the empty ones at the end."""
         return next(n for n in range(len(self.cells), 0, -1) if self.cells[n - 1] != "")
+
+    @property
+    def margin(self) -> int:
+        """The number of empty cells at the start."""
+        return self.cells.index(self.filled[0])
 
 
 def read_table(grid: Grid, warn: Warn, columns: Sequence[str] | None = None) -> Table:
@@ -82,11 +95,11 @@ def head_of(rows: Iterable[Row]) -> list[HeadRow]:
     """Take the first rows that are not blank, which are enough to find the header."""
 
     def not_blank() -> Iterator[HeadRow]:
-        after_blank = False
+        gap = None
         for line, cells in rows:
             if filled := [cell for cell in cells if cell != ""]:
-                yield HeadRow(line, cells, filled, after_blank)
-            after_blank = not filled
+                yield HeadRow(line, cells, filled, gap)
+            gap = None if filled else cells
 
     return list(islice(not_blank(), _HEAD_ROWS))
 
@@ -107,9 +120,9 @@ def find_header(head: list[HeadRow]) -> tuple[int, bool]:
             if set_apart and all(len(row.cells) > 1 for row in below):
                 return position, not below and len(titles) == 1
             return _header_of_one_column(head)
-    if _is_title_of_several_cells(header, below):
-        return position + 1, False
-    return position, True
+    if _may_be_title(header, below):
+        return position + _heads_the_rest(below, header), False
+    return position, len(titles) <= _MOST_TITLE_ROWS
 
 
 def mostly(answers: Sequence[bool]) -> bool:
@@ -121,24 +134,36 @@ def _last_block(rows: list[HeadRow]) -> list[HeadRow]:
     return rows[max((n for n, row in enumerate(rows) if row.after_blank), default=0) :]
 
 
-def _is_title_of_several_cells(row: HeadRow, below: list[HeadRow]) -> bool:
-    """Recognise a line such as `Sales, March`, with a blank row and a wider table after it."""
-    return (
-        len(below) > 1
-        and below[0].after_blank
-        and len(below[0].filled) > row.reach
-        and not any(map(_is_value, below[0].filled))
-        and mostly([other.reach > row.reach for other in below[1:]])
-    )
+def _may_be_title(row: HeadRow, below: list[HeadRow]) -> bool:
+    """Recognise a line such as `Sales, March`: it stands apart, and names could follow it."""
+    if len(below) < 2 or not below[0].after_blank or any(map(_is_value, below[0].filled)):
+        return False
+    if len(below[0].filled) < max(other.reach for other in below[1:]) - below[0].margin:
+        return False
+    return len(below[0].filled) > len(row.filled) or not below[1].after_blank
+
+
+def _heads_the_rest(rows: list[HeadRow], title: HeadRow) -> bool:
+    """Say whether the first of these rows makes a better header for them than `title` does."""
+    first, *rest = rows
+    if len(first.filled) > len(title.filled):
+        return mostly([len(row.filled) > len(title.filled) for row in rest])
+    if all(len(row.cells) < title.reach for row in rows):
+        return True
+    if first.gap and len(first.gap) > 1:
+        return False  # Whatever pads a blank row also quotes a title, so that it is one cell.
+    columns = zip(*(row.cells for row in rest), strict=False)
+    are_names = not any(_UNLIKE_A_NAME.search(as_text(cell)) for cell in first.filled)
+    return are_names and any(all(map(_is_value, column)) for column in columns)
 
 
 def _header_of_one_column(head: list[HeadRow]) -> tuple[int, bool]:
     """Decide by the words alone, since a title and a header have the same shape here."""
     if len(head) == 1 or not head[1].after_blank:
         return 0, True
-    if all(row.after_blank for row in head[1:]):
-        return 0, len(head) > 2
     first, second = as_text(head[0].filled[0]), as_text(head[1].filled[0])
+    if all(row.after_blank for row in head[1:]):
+        return 0, len(head) > 2 and " " not in first
     is_title = not first.islower() and not _UNLIKE_A_NAME.search(second)
     return int(is_title), False
 

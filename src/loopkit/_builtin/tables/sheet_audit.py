@@ -1,20 +1,19 @@
 """Looks in a sheet's own XML for what calamine would misread without a word.
 
 It gives an error cell, and a formula that was never calculated, as empty. It gives every number
-as a float, without the zeros that its format puts in front. And it sets memory aside for the whole
-rectangle round the cells, so that one far cell can end the process.
+as a float, without the zeros that its format puts in front, and a date before 1900 as a time of
+day. And it sets memory aside for the whole rectangle round the cells, so that one far cell can end
+the process.
 """
 
 import posixpath
 import re
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 from xml.etree.ElementTree import Element, fromstring, iterparse
 from zipfile import ZipFile
 
 from loopkit._builtin.tables.text_file import broken
-
-Corrections = dict[int, list[tuple[int, str | int]]]
-"""For a line, the positions of the cells to replace, each with its true value."""
 
 _FLOAT_DIGITS = 15
 _SMALL_AREA = 4_000_000
@@ -22,14 +21,22 @@ _MOST_AREA_PER_CELL = 50
 _CODE_FORMAT = re.compile(r"0{2,}")
 
 
-def audit_sheet(archive: ZipFile, title: str, place: Callable[[int], str]) -> Corrections:
-    """Refuse a sheet that cannot be read truly, and give the values that need correcting."""
+class Audit(NamedTuple):
+    """By line: cells to replace, with their true values, and each style's first negative number."""
+
+    corrections: dict[int, list[tuple[int, str | int]]]
+    negatives: dict[int, list[int]]
+
+
+def audit_sheet(archive: ZipFile, title: str, place: Callable[[int], str]) -> Audit:
+    """Refuse a sheet that cannot be read truly, and give the cells that need care."""
     code_widths = _code_widths(archive)
-    corrections: Corrections = {}
+    audit = Audit({}, {})
+    styles_of_negatives = set()
     filled = height = width = 0
     for line, position, cell in _cells(archive, title):
         content = {_local(child.tag): child.text or "" for child in cell}
-        kind, value = cell.get("t", "n"), content.get("v", "")
+        kind, style, value = cell.get("t", "n"), cell.get("s", "0"), content.get("v", "")
         if kind == "e":
             raise broken(
                 place(line),
@@ -43,10 +50,13 @@ def audit_sheet(archive: ZipFile, title: str, place: Callable[[int], str]) -> Co
                 "Open the workbook in a spreadsheet, and save it again.",
             )
         if kind == "n" and value.isdecimal():
-            if digits := code_widths.get(cell.get("s", "0")):
-                corrections.setdefault(line, []).append((position, value.zfill(digits)))
+            if digits := code_widths.get(style):
+                audit.corrections.setdefault(line, []).append((position, value.zfill(digits)))
             elif len(value) > _FLOAT_DIGITS:
-                corrections.setdefault(line, []).append((position, int(value)))
+                audit.corrections.setdefault(line, []).append((position, int(value)))
+        elif kind == "n" and value.startswith("-") and style not in styles_of_negatives:
+            styles_of_negatives.add(style)
+            audit.negatives.setdefault(line, []).append(position)
         filled, height, width = filled + 1, max(height, line), max(width, position + 1)
     if height * width > max(_SMALL_AREA, filled * _MOST_AREA_PER_CELL):
         raise broken(
@@ -54,7 +64,7 @@ def audit_sheet(archive: ZipFile, title: str, place: Callable[[int], str]) -> Co
             f"the sheet reaches to {_address(height, width - 1)}, but is nearly empty. "
             "Delete the stray cells far from the table.",
         )
-    return corrections
+    return audit
 
 
 def _cells(archive: ZipFile, title: str) -> Iterator[tuple[int, int, Element]]:

@@ -1,6 +1,5 @@
 """A text file that is read many times over, and must be the same each time."""
 
-import codecs
 import io
 import stat
 from collections.abc import Callable, Iterator
@@ -95,16 +94,13 @@ class TextFile:
             )
 
     def _misencoded(self, error: UnicodeError, line: int) -> ActionError:
-        likely = "utf-16"
         if isinstance(error, UnicodeDecodeError):
             # Text is decoded a block at a time, so the bad byte can lie some lines ahead.
             line += len(error.object[: error.start + 1].splitlines()) - 1
-            if not error.object.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-                likely = "cp1252"
         return broken(
             f"{self.name}:{line}",
             f"this is not text in the encoding {self._encoding}. Save the file as UTF-8; "
-            f"or, for csv.read, name its encoding, such as `encoding: {likely}`.",
+            "or, for csv.read, name its `encoding`, such as cp1252 or utf-16.",
         )
 
 

@@ -19,10 +19,11 @@ from python_calamine import (
 
 from loopkit import Table, find_column
 from loopkit._builtin.tables.layout import Grid, Row, Warn, read_table
-from loopkit._builtin.tables.sheet_audit import Corrections, audit_sheet
+from loopkit._builtin.tables.sheet_audit import Audit, audit_sheet
 from loopkit._builtin.tables.text_file import CELL_LIMIT, CELL_TOO_LONG, broken
 
 _LARGEST_EXACT_FLOAT = 2**53
+_BEFORE_1900 = "a date before 1900, or a negative time, cannot be read. Write it as text."
 
 
 def read_workbook(content: bytes, name: str, sheet: str | int | None, warn: Warn) -> Table:
@@ -32,7 +33,7 @@ def read_workbook(content: bytes, name: str, sheet: str | int | None, warn: Warn
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         titles = _visible_sheets(book) if sheet is None else [_find_sheet(book, name, sheet)]
         for title in titles:
-            table = read_table(_grid(archive, book, name, title), warn)
+            table = read_table(_grid(archive, book, name, title, warn), warn)
             if len(table.columns) == 1 and title != titles[-1]:
                 warn(
                     f"{name}: the sheet '{title}' is read, and it has only one column. If the "
@@ -46,10 +47,10 @@ def read_workbook(content: bytes, name: str, sheet: str | int | None, warn: Warn
 
 @contextmanager
 def _unpacking(name: str) -> Iterator[None]:
-    damage = (zipfile.BadZipFile, zlib.error, EOFError, NotImplementedError, RuntimeError)
+    damage = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError)
     try:
         yield
-    except (*damage, CalamineError, ParseError, LookupError, ValueError, OSError) as error:
+    except (*damage, CalamineError, ParseError, LookupError, ValueError, OverflowError) as error:
         raise broken(
             name,
             f"this is not an xlsx workbook, or it is damaged or has a password ({error}). "
@@ -74,18 +75,25 @@ def _find_sheet(book: CalamineWorkbook, name: str, sheet: str | int) -> str:
     raise broken(name, f"there is no sheet '{sheet}'. Choose from: {', '.join(book.sheet_names)}.")
 
 
-def _grid(archive: zipfile.ZipFile, book: CalamineWorkbook, name: str, title: str) -> Grid:
+def _grid(
+    archive: zipfile.ZipFile, book: CalamineWorkbook, name: str, title: str, warn: Warn
+) -> Grid:
     def place(line: int) -> str:
         return f"{name}:{line} (sheet '{title}')"
 
-    corrections = audit_sheet(archive, title, place)
+    audit = audit_sheet(archive, title, place)
     sheet = book.get_sheet_by_name(title)
-    return Grid(lambda: _rows(sheet, corrections, place), place)
+    for (top, left), (_, right) in sheet.merged_cell_ranges or ():
+        if left == right:
+            warn(
+                f"{place(top + 1)}: a cell is merged over several rows, and only the first of "
+                "them gets its value. If each should, unmerge it and fill them all."
+            )
+            break
+    return Grid(lambda: _rows(sheet, audit, place), place)
 
 
-def _rows(
-    sheet: CalamineSheet, corrections: Corrections, place: Callable[[int], str]
-) -> Iterator[Row]:
+def _rows(sheet: CalamineSheet, audit: Audit, place: Callable[[int], str]) -> Iterator[Row]:
     if sheet.start is None:
         return
     # calamine gives the empty rows above the cells, but not the empty columns to their left.
@@ -94,7 +102,9 @@ def _rows(
         cells = [*margin, *map(_plain, values)]
         if any(type(cell) is str and len(cell) > CELL_LIMIT for cell in cells):
             raise broken(place(line), CELL_TOO_LONG)
-        for position, value in corrections.get(line, ()):
+        if any(type(values[n - len(margin)]) is time for n in audit.negatives.get(line, ())):
+            raise broken(place(line), _BEFORE_1900)
+        for position, value in audit.corrections.get(line, ()):
             cells[position] = value
         yield line, cells
 
