@@ -1,0 +1,118 @@
+"""`sql.query`, `sql.execute` and `sql.insert`, for SQLite and PostgreSQL."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
+
+import loopkit
+from loopkit import ActionError, Table, Template
+from loopkit._builtin.sql import scanner
+from loopkit._builtin.sql.address import Address, locate, possible_syntaxes
+from loopkit._builtin.sql.pools import Pools
+
+if TYPE_CHECKING:
+    from loopkit._builtin.sql.session import Session
+
+_Result = TypeVar("_Result")
+_READING_VERBS = scanner.SELECTING_VERBS | {"explain", "show", "set", "pragma"}
+
+
+def _check(step: loopkit.StepCheck) -> None:
+    try:
+        syntaxes = possible_syntaxes(step.params.get("database"), step.databases)
+    except ActionError as error:
+        step.refuse(str(error), "database")
+        syntaxes = possible_syntaxes(..., ())
+    if isinstance(query := step.params.get("query"), Template):
+        problems = []
+        for syntax in syntaxes:
+            try:
+                scanner.check(query, syntax)
+            except ActionError as error:
+                problems.append(str(error))
+        # Only the run knows which kind of database a name stands for, and it looks again.
+        if len(problems) == len(syntaxes):
+            step.refuse(problems[0], "query")
+
+
+@loopkit.action("sql.query", read_only=True, check=_check)
+async def query(ctx: loopkit.Context, query: Template, database: Template | None = None) -> Table:
+    """Run a query, and give its rows as a table.
+
+    Each `{{ }}` value in `query` is a bound parameter, or a quoted name with `| identifier`.
+    `database` is a name from `[databases]`, a URL or an SQLite file; by default it is in memory,
+    and starts empty. The rows are read to their end, and kept on disk.
+    """
+    address, label = locate(ctx, database)
+    statements = await loopkit.to_thread(scanner.statements_of, query, address.syntax)
+    if not statements:
+        raise ActionError("the query is empty. Write an SQL statement.", retry=False)
+    writes = any(statement.verb not in _READING_VERBS for statement in statements)
+    if ctx.dry_run:
+        _refuse_writes(statements)
+        address = address._replace(read_only=True)
+    if address.file and not writes and not address.file.exists():
+        # Reading must not leave an empty file behind, as opening it would.
+        address, label = Address(read_only=True), f"{label} (there is no such file)"
+    # On PostgreSQL, even a SELECT may call a function that writes.
+    read_only = ctx.dry_run or not (writes or address.url)
+    return await _run(
+        ctx, address, label, lambda it: it.query(statements, ctx.table, read_only), writes
+    )
+
+
+@loopkit.action("sql.execute", check=_check)
+async def execute(
+    ctx: loopkit.Context, query: Template, database: Template | None = None
+) -> dict[str, int]:
+    """Run one or more statements, as one transaction.
+
+    `query` and `database` are as for `sql.query`. The data is `rowcount`: the number of rows that
+    were inserted, updated or deleted.
+    """
+    address, label = locate(ctx, database)
+    statements = await loopkit.to_thread(scanner.statements_of, query, address.syntax)
+    return {"rowcount": await _run(ctx, address, label, lambda it: it.execute(statements))}
+
+
+@loopkit.action("sql.insert", check=_check)
+async def insert(
+    ctx: loopkit.Context,
+    table: str,
+    rows: Table,
+    database: Template | None = None,
+    upsert_on: list[str] | str | None = None,
+) -> dict[str, int]:
+    """Put rows into a table that exists: all of them, or none.
+
+    With `upsert_on`, the columns of a unique key, a row whose key is there already updates that
+    row. The data is `rowcount`: the number of rows that were inserted or updated.
+    """
+    key = [upsert_on] if isinstance(upsert_on, str) else upsert_on or []
+
+    def work(session: "Session") -> int:
+        from loopkit._builtin.sql.insert import insert_rows
+
+        return insert_rows(session, table, rows, key)
+
+    return {"rowcount": await _run(ctx, *locate(ctx, database), work)}
+
+
+def _refuse_writes(statements: Sequence[scanner.Statement]) -> None:
+    for statement in statements:
+        if statement.verb not in _READING_VERBS:
+            raise ActionError(
+                f"a dry run lets sql.query only read, and this one has {statement.verb.upper()}. "
+                "Use sql.execute for it, which a dry run lists and leaves out.",
+                retry=False,
+            )
+
+
+async def _run(
+    ctx: loopkit.Context,
+    address: Address,
+    label: str,
+    work: "Callable[[Session], _Result]",
+    writes: bool = True,
+) -> _Result:
+    pools: Pools = await ctx.resource(Pools)
+    return await pools.run(address, work, writes=writes, label=label, warn=ctx.warn_once)
