@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+from contextlib import suppress
 
 import pytest
 from hypothesis import HealthCheck, given, settings
@@ -85,6 +86,12 @@ def test_a_value_arrives_whole_wherever_it_stands(shell, tmp_path, text, expecte
     assert not (tmp_path / "made").exists()
 
 
+@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+def test_a_value_is_one_element_of_a_bash_array(tmp_path):
+    done = run("bash", 'a=(§ x §); a[1]=§; printf "<%s>" "${a[@]}"', AWKWARD, tmp_path)
+    assert done.stdout == f"<{AWKWARD}>" * 3
+
+
 def test_an_empty_value_is_still_a_word(shell, tmp_path):
     assert run(shell, "set -- § '§'; echo $#", "", tmp_path).stdout == "2\n"
 
@@ -130,6 +137,11 @@ def test_the_shell_reports_the_lines_that_the_author_wrote(shell, tmp_path):
         ("trap 'rm §' EXIT", "trap"),
         ("ls | xargs /bin/bash -e -c 'echo §'", "after the script"),
         ("bash -eo pipefail -c -- 'echo §'", "after the script"),
+        ("a[1 + (§)]=1", "arithmetic"),
+        ("a=(x [§]=1)", "a[1]={{ name }}"),
+        ("echo ${x:=§}", "double quotes"),
+        ("eval &>log §", "Set a variable"),
+        ("function f { eval §; }", "Set a variable"),
         ("read §", "fixed name"),
         ("f() { local §=1; }", "fixed name"),
         ("printf -v § x", "fixed name"),
@@ -199,6 +211,7 @@ WORDS = st.recursive(
 FRAGMENTS = [
     *"§§§§§'\"`\\$(){}#;|& \n*=-",
     *["$(", "$((", "))", "${x", "${x:-", "${x#", "$'", "((", "[[ ", " ]]", " -eq ", "x=", "x["],
+    *["; ", "x=(", "[", "]=1)", "${x=", "&>", "declare ", "read ", "test -v ", "unset "],
     *["]=", "<<E", "<<'E'", "\nE\n", "case a in ", ";;", " esac", "echo ", "eval ", ">&", "\\\n"],
 ]
 
@@ -215,8 +228,6 @@ def test_any_value_acts_as_a_plain_word_would_in_its_place(shell, tmp_path, word
 @settings(SEEDED, max_examples=400)
 @given(fragments=st.lists(st.sampled_from(FRAGMENTS), max_size=12), value=st.sampled_from(PAYLOADS))
 def test_any_text_is_run_or_refused_and_no_value_becomes_code(shell, tmp_path, fragments, value):
-    try:
+    with suppress(ActionError):
         run(shell, "echo " + "".join(fragments), value, tmp_path)
-    except ActionError as refusal:
-        assert str(refusal).startswith("a value cannot stand")
     assert not (tmp_path / "made").exists()

@@ -7,6 +7,7 @@ the shell would ignore it or evaluate what it holds. It reads POSIX sh, and what
 
 import re
 from collections.abc import Iterator
+from itertools import takewhile
 from typing import NamedTuple
 
 import attrs
@@ -23,7 +24,7 @@ _IN_COMMENT = ""
 _NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*")
 _OPERATOR = re.compile(r";;&?|;&|&&|\|\||[\n;&|()]")
-_REDIRECTION = re.compile(r"[0-9]*(<<<|<<-?|[<>]&|>>|<>|>\||[<>])")
+_REDIRECTION = re.compile(r"[0-9]*(<<<|<<-?|[<>]&|&?>>|&>|<>|>\||[<>])")
 _ORDINARY = re.compile(r"[^\0\\$`'\" \t\n;&|<>()\[\]}]+|.", re.DOTALL)
 _REST_OF_LINE = re.compile(r"[^\n]*")
 _LINE = re.compile(r"[^\n]*\n?")
@@ -35,11 +36,12 @@ _QUOTING = re.compile(r"""\\(.)|'([^']*)'|"([^"]*)\"""", re.DOTALL)
 _PARAMETER = re.compile(rf"({_NAME})|[0-9@*#?$!-]")
 _BRACED = re.compile(rf"\{{#?({_NAME})|\{{(?:[0-9]+|[@*#?$!-])?")
 _MODIFIER = re.compile(r":?[-=?+]|##?|%%?")
+_SUBSCRIPTED = re.compile(rf"{_NAME}\[")
 _ASSIGNMENT = re.compile(rf"({_NAME})(\[.*?\])?\+?=", re.DOTALL)
 
 _WORD_ENDS = " \t\n;&|<>()"
 _OPENERS = {"!", "{", "if", "then", "elif", "else", "while", "until", "do", "time"}
-_WRAPPERS = {"command", "builtin"}
+_WRAPPERS = {"command", "builtin", "-p"}
 _SETTERS = {"read", "getopts", "export", "readonly", "local", "declare", "typeset"}
 
 
@@ -112,6 +114,8 @@ class _Lexer:
                 if len(words) == 3 and (words[0].text, token.text) == ("case", "in"):
                     unclosed.append("pattern")
                     words = []
+                elif len(words) == 2 and words[0].text == "function":
+                    words = []
                 elif len(words) == 1 and token.text == "[[":
                     unclosed.append("[[")
                 elif (inside, token.text) == ("[[", "]]") or (
@@ -162,6 +166,9 @@ class _Lexer:
                 break
             start += 1
         if words := words[start:]:
+            # bash reads a subscript on to its ], past blanks and operators.
+            if _SUBSCRIPTED.match(words[0].text) and VALUE in self._text:
+                raise refusal(IN_ARITHMETIC)
             names = [_unquote(word.text) for word in words]
             if names[0] == "for":
                 self._found.assigned.update(names[1:2])
@@ -205,7 +212,17 @@ class _Lexer:
                 has_value |= self._quoted(ends='"')
             else:
                 has_value |= self._piece(quoted=False)
+        if self._text.endswith("=", start, self._at) and self._skip("("):
+            has_value |= self._array()
         return _Word(self._text[start : self._at], has_value)
+
+    def _array(self) -> bool:
+        tokens = takewhile(lambda token: token != ")", self._tokens())
+        words = [token for token in tokens if isinstance(token, _Word)]
+        has_value = any(word.has_value for word in words)
+        if has_value and any(word.text.startswith("[") for word in words):
+            raise refusal("in an array with [subscripts]. Set each as a[1]={{ name }}")
+        return has_value
 
     def _quoted(self, ends: str) -> bool:
         """Read text in which only `$`, backquotes and backslashes are special."""
@@ -271,6 +288,8 @@ class _Lexer:
                 "in this part of ${…}. Work on the text inside the double braces, as in "
                 "{{ name[:3] }} or {{ name | replace('a', 'b') }}"
             )
+        if has_value and modifier.endswith("=") and not quoted:
+            raise refusal("in a bare ${name=…}, which would split it. Put double quotes round it")
         return has_value
 
     def _arithmetic(self, opening: str, closing: str, depth: int) -> None:

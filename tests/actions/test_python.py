@@ -1,0 +1,213 @@
+"""`python.call` in pipelines, on a thread and in a process."""
+
+import json
+import os
+from datetime import date
+from decimal import Decimal
+
+import pytest
+
+WORK = """
+import asyncio, dataclasses, decimal, os, pathlib, sys, threading
+import loopkit
+
+@dataclasses.dataclass
+class Price:
+    day: object
+    amount: decimal.Decimal
+
+    @staticmethod
+    def free():
+        return 0
+
+def price(day):
+    return Price(day, decimal.Decimal("1.50"))
+
+async def later(n):
+    await asyncio.sleep(0)
+    return n * 3
+
+wrapped = lambda n: later(n)
+
+def items(table):
+    return [row["item"] for row in table]
+
+def grow(seen):
+    seen["list"].append(1)
+    return len(seen["list"])
+
+def divide(by):
+    return 1 / by  # the line at fault
+
+def count_try():
+    with pathlib.Path(__file__).with_name("tries").open("a") as tries:
+        tries.write(".")
+
+def broken():
+    count_try()
+    return len(5)
+
+def refuses():
+    count_try()
+    raise loopkit.ActionError("no use trying again", retry=False)
+
+def exits():
+    sys.exit(3)
+
+async def exits_later():
+    sys.exit(4)
+
+def stops():
+    next(iter(()))
+
+def lock():
+    return threading.Lock()
+
+everyone = threading.Barrier(200)
+
+def meet():
+    return everyone.wait(timeout=20)
+
+def pid(die=False):
+    return os._exit(9) if die else os.getpid()
+
+def chat():
+    print("noise")
+    os.system("echo more noise; cat")
+    return "answer"
+
+number = 5
+"""
+
+
+@pytest.fixture(autouse=True)
+def _work(project):
+    project.write("work.py", WORK)
+
+
+@pytest.fixture(params=["thread", "process"])
+def where(request):
+    return request.param
+
+
+def pipeline(function, where="thread", args=None, **keys):
+    params = {"function": function, "args": args, "in": where}
+    step = {"name": "it", "action": "python.call", "params": params, **keys}
+    return json.dumps({"vars": {"seen": {"default": {"list": []}}}, "steps": [step]})
+
+
+async def data_of(project, *call, **keys):
+    result = await project.run(pipeline(*call, **keys))
+    assert result.status == "success", result.error
+    return result.steps["it"].data
+
+
+@pytest.mark.parametrize(
+    ("function", "args", "expected"),
+    [
+        (
+            "work:price",
+            {"day": "{{ '2024-06-30' | date }}"},
+            {"day": date(2024, 6, 30), "amount": Decimal("1.50")},
+        ),
+        ("work:later", {"n": 4}, 12),
+        ("work:wrapped", {"n": 4}, 12),
+        ("work:Price.free", None, 0),
+        ("os.path:basename", {"p": "a/b"}, "b"),
+    ],
+)
+async def test_the_result_is_the_data(project, where, function, args, expected):
+    assert await data_of(project, function, where, args) == expected
+
+
+async def test_a_module_in_a_folder_imports_its_neighbours(project, where):
+    project.write(
+        "jobs/daily.py", "import helpers\nfrom . import rate\nf = lambda: helpers.N * rate.N"
+    )
+    project.write("jobs/rate.py", "N = 2")
+    project.write("helpers.py", "N = 3")
+    assert await data_of(project, "jobs.daily:f", where) == 6
+
+
+async def test_a_table_reaches_the_function(project, where):
+    steps = [
+        {"name": "t", "action": "loop.range", "params": {"start": 1, "end": 3}, "steps": [{}]},
+        {
+            "name": "it",
+            "action": "python.call",
+            "params": {
+                "function": "work:items",
+                "args": {"table": "{{ steps.t.data }}"},
+                "in": where,
+            },
+        },
+    ]
+    result = await project.run(json.dumps({"steps": steps}))
+    assert result.steps["it"].data == [1, 2, 3]
+
+
+@pytest.mark.parametrize("seen", ["{{ seen }}", {"list": []}])
+async def test_a_function_cannot_change_what_other_iterations_see(project, seen):
+    rows = await data_of(project, "work:grow", "thread", {"seen": seen}, loop=[1, 2], pause=0)
+    assert [row["output"] for row in rows] == [1, 1]
+
+
+async def test_200_blocking_calls_run_at_once(project):
+    rows = await data_of(project, "work:meet", loop__ref="range(200)", parallel=200)
+    assert sorted(row["output"] for row in rows) == list(range(200))
+
+
+async def test_a_worker_serves_call_after_call(project):
+    rows = await data_of(project, "work:pid", "process", loop=[1, 2, 3], pause=0)
+    [worker] = {row["output"] for row in rows}
+    assert worker != os.getpid()
+
+
+async def test_a_worker_that_dies_fails_its_attempt_and_no_other(project):
+    keys = {"loop__ref": "range(6)", "parallel": 3, "on_error": "ignore"}
+    rows = await data_of(project, "work:pid", "process", {"die": "{{ item == 1 }}"}, **keys)
+    assert [row["status"] for row in rows] == ["success", "failure", *["success"] * 4]
+    assert "work:pid ended with exit code 9" in rows[1]["error"]
+
+
+async def test_what_a_worker_prints_goes_to_stderr(project, capfd):
+    assert await data_of(project, "work:chat", "process") == "answer"
+    assert capfd.readouterr() == ("", "noise\nmore noise\n")
+
+
+@pytest.mark.parametrize(
+    ("function", "args", "message"),
+    [
+        ("work:divide", {"by": 0}, "ZeroDivisionError: division by zero"),
+        ("work:divide", {"bye": 0}, "'args' do not fit work:divide"),
+        ("work:exits", None, "SystemExit(3)"),
+        ("work:exits_later", None, "SystemExit(4)"),
+        ("work:stops", None, "StopIteration"),
+        ("work:lock", None, "plain data"),
+        ("work:devide", None, "Did you mean 'divide'?"),
+        ("work:number", None, "no function: its type is int"),
+        ("wrok:divide", None, "Did you mean 'work'?"),
+        ("needy:f", None, "importing 'needy' failed: ModuleNotFoundError: No module named 'gone'"),
+    ],
+)
+async def test_a_failure_gives_its_cause(project, where, function, args, message):
+    project.write("needy.py", "import gone")
+    assert message in (await project.run(pipeline(function, where, args))).error
+
+
+@pytest.mark.parametrize(("function", "tries"), [("work:broken", "..."), ("work:refuses", ".")])
+async def test_an_exception_is_retried_unless_it_says_otherwise(project, where, function, tries):
+    await project.run(pipeline(function, where, retries=2, retry_delay=0))
+    assert (project.path / "tries").read_text() == tries
+
+
+def test_the_log_has_the_traceback_and_the_console_does_not(project, where):
+    project.write("p.yaml", pipeline("work:divide", where, {"by": 0}))
+    console = project.cli("run", "p.yaml").stderr
+    assert "ZeroDivisionError" in console and "the line at fault" not in console
+    assert "the line at fault" in project.cli("logs").stdout
+
+
+@pytest.mark.parametrize("function", ["work", "work.divide", "work.py:divide", "a/b:c", "work:"])
+def test_the_check_refuses_a_reference_of_another_form(project, function):
+    assert "module:name" in project.problems(pipeline(function))
