@@ -56,6 +56,15 @@ async def test_a_trusted_value_is_code(project, code):
     assert (await data_of(project, command=f"{{{{ {code} | trusted }}}}"))["stdout"] == "a\nb"
 
 
+async def test_text_without_shell_syntax_still_acts_as_in_a_shell(project):
+    project.write("no-first-line", 'echo "<$1>"')
+    (project.path / "no-first-line").chmod(0o755)
+    assert (await data_of(project, command="./no-first-line {{ 'a b' }}"))["stdout"] == "<a b>"
+    assert (await data_of(project, command="no-such-program", ok_codes=[127]))["exit_code"] == 127
+    assert (await data_of(project, command="echo --version"))["stdout"] == "--version"
+    assert (await data_of(project, command="printenv PWD"))["stdout"] == str(project.path)
+
+
 async def test_env_adds_to_the_environment(project, monkeypatch):
     monkeypatch.setenv("OUTER", "kept")
     data = await data_of(project, command="echo $OUTER ${N} $ON", env={"N": "${1 + 1}", "ON": True})

@@ -6,7 +6,7 @@ import subprocess
 from contextlib import suppress
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, assume, given, settings
 from hypothesis import strategies as st
 
 from loopkit import ActionError, Template
@@ -223,6 +223,19 @@ def test_any_value_acts_as_a_plain_word_would_in_its_place(shell, tmp_path, word
     plain = run(shell, text.replace("§", "PLAIN"), "", tmp_path)
     done = run(shell, text, AWKWARD, tmp_path)
     assert done.stdout == plain.stdout.replace("PLAIN", AWKWARD)
+
+
+@settings(SEEDED, max_examples=100)
+@given(rest=st.text("§§§a =,%+@:./-é#~*'\n", max_size=6), value=st.sampled_from([AWKWARD, ""]))
+def test_a_shortcut_has_the_arguments_that_the_shell_would_give(shell, tmp_path, rest, value):
+    text = f"show {rest}"
+    try:
+        shortcut = command_of(text, value).shortcut
+    except ActionError:
+        shortcut = None
+    assume(shortcut)
+    done = run(shell, f"show() {{ printf '<%s>' show \"$@\"; }}\n{text}", value, tmp_path)
+    assert done.stdout == "".join(f"<{word}>" for word in shortcut)
 
 
 @settings(SEEDED, max_examples=400)

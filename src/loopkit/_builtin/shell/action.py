@@ -3,6 +3,7 @@
 import errno
 import os
 from collections.abc import Container, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
 from typing import Annotated, Any
@@ -60,15 +61,21 @@ async def run(
     """
     prepared, env = prepare(command), env or {}
     _mind_variables(ctx, prepared, env)
-    added = _environment(env) | prepared.carried
     folder = ctx.project if cwd is None else ctx.path(cwd)
+    added = _environment(env, folder)
     supervisor = await ctx.resource(Supervisor)
 
     def start() -> Process:
+        if prepared.shortcut:
+            with suppress(OSError):  # The shell may know better, or else it says what is wrong.
+                return start_program(prepared.shortcut, added)
+        return start_program(prepared.arguments, added | prepared.carried)
+
+    def start_program(arguments: list[str], added: dict[str, str]) -> Process:
         return supervisor.start(
-            prepared.arguments,
+            arguments,
             cwd=folder,
-            env=os.environ | added if added else None,
+            env={**os.environ, **added} if added else None,
             stdin=DEVNULL if stdin is None else PIPE,
             stdout=PIPE,
             stderr=PIPE,
@@ -110,14 +117,16 @@ def _unseen(written: str, name: str) -> str:
     )
 
 
-def _environment(env: Mapping[str, Any]) -> dict[str, str]:
+def _environment(env: Mapping[str, Any], folder: Path) -> dict[str, str]:
     for name in env:
         if not name or "=" in name:
             raise ActionError(
                 f"'{name}' cannot name an environment variable. Write env as {{NAME: value}}.",
                 retry=False,
             )
-    return {name: as_text(value) for name, value in env.items()}
+    # Programs such as make trust PWD, and only a shell would correct it.
+    moved = {} if os.environ.get("PWD") == str(folder) else {"PWD": str(folder)}
+    return moved | {name: as_text(value) for name, value in env.items()}
 
 
 def _start_error(error: OSError | ValueError, program: str, folder: Path) -> ActionError:

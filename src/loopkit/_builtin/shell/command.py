@@ -6,6 +6,7 @@ into variables of its own, so that the programs it starts do not inherit them.
 """
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -15,16 +16,24 @@ from loopkit._builtin.shell.lexer import lex
 
 _SH = [Template(("/bin/sh",)), Template(("-c",))]
 _BRACED = re.compile(r"\$\{(\w+)")
+_PLAIN_WORDS = re.compile(r"([\w./-]+)(?: [\w./:,=+@% \0-]*)?\n?")
+# The shell does these itself, and a program of the same name may act otherwise.
+_BUILT_IN = re.compile(
+    "alias|bg|cd|command|echo|false|fc|fg|getopts|hash|jobs|kill|printf|pwd|read|test|time|true"
+    "|type|ulimit|umask|unalias|wait"
+)
 
 
 class Command(NamedTuple):
     """What to start, and the environment variables that carry its values.
 
     `braced` and `unbraced` are the names that it reads as `${name}` and `$name`, and never sets.
+    `shortcut` is the program and arguments that the shell would start, if that is all it would do.
     """
 
     arguments: list[str]
     carried: dict[str, str]
+    shortcut: list[str] | None
     braced: list[str]
     unbraced: list[str]
 
@@ -46,7 +55,17 @@ def prepare(command: Template | list[Template]) -> Command:
     parts = () if plan.position is None else words[plan.position].parts
     values = (part.value for part in parts if isinstance(part, Template.Value))
     carried = {_carrier(n): as_text(value) for n, value in enumerate(values)}
-    return Command(arguments, carried, plan.braced, plan.unbraced)
+    shortcut = _shortcut(command, carried.values()) if isinstance(command, Template) else None
+    return Command(arguments, carried, shortcut, plan.braced, plan.unbraced)
+
+
+def _shortcut(command: Template, values: Iterable[str]) -> list[str] | None:
+    """Split text that has no shell syntax, as make does: a shell doubles the cost of a start."""
+    plain = _PLAIN_WORDS.fullmatch(_marked(command))
+    if not plain or _BUILT_IN.fullmatch(plain[1]):
+        return None
+    unused = iter(values)
+    return [re.sub(VALUE, lambda _: next(unused), word) for word in plain[0].split()]
 
 
 def _carrier(number: int) -> str:
