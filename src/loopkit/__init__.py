@@ -1,7 +1,60 @@
 """Run a pipeline once per row, day, tenant or number, and resume after any crash."""
 
+from loopkit._kernel.context import Context
+from loopkit._kernel.events import (
+    Event,
+    IterationFinished,
+    Logged,
+    LoopStarted,
+    Progress,
+    RunFinished,
+    RunStarted,
+    StepFinished,
+    StepStarted,
+)
+from loopkit._kernel.registry import hookimpl
+from loopkit._kernel.threads import to_thread
 from loopkit._language.actions import Iteration, Source, StepCheck, action, loop_action
 from loopkit._language.errors import ActionError, PipelineError, RunFailed
 from loopkit._language.table import Table
 from loopkit._language.template import Template
 from loopkit._language.values import as_text, find_column, is_true
+from loopkit._runtime.runtime import Runtime, run
+from loopkit._runtime.worker import Worker
+from loopkit._store.history import RunInfo, RunResult, StepResult
+from loopkit._store.records import OutputFile
+
+__all__ = [
+    "ActionError",
+    "Context",
+    "Event",
+    "Iteration",
+    "IterationFinished",
+    "Logged",
+    "LoopStarted",
+    "OutputFile",
+    "PipelineError",
+    "Progress",
+    "RunFailed",
+    "RunFinished",
+    "RunInfo",
+    "RunResult",
+    "RunStarted",
+    "Runtime",
+    "Source",
+    "StepCheck",
+    "StepFinished",
+    "StepResult",
+    "StepStarted",
+    "Table",
+    "Template",
+    "Worker",
+    "action",
+    "as_text",
+    "find_column",
+    "hookimpl",
+    "is_true",
+    "loop_action",
+    "run",
+    "to_thread",
+]

@@ -34,6 +34,7 @@ class Text:
     skeleton: Template
     names: frozenset[str]
     steps: frozenset[str]
+    secrets: frozenset[str]
 
     def as_value(self, place: Place, lazy: bool = False) -> Evaluate:
         """One expression keeps its value's type, and anything longer is text.
@@ -152,6 +153,7 @@ class Compiler:
                 skeleton=_template(list(_skeleton(tree))),
                 names=frozenset(name.name for name in tree.find_all(nodes.Name)),
                 steps=frozenset(steps),
+                secrets=frozenset(_secrets_read(tree)),
                 render=self._sandbox.renderer(tree),
             )
         except jinja2.TemplateSyntaxError as error:
@@ -188,7 +190,9 @@ class _PieceFiller(NodeTransformer):
         # Jinja looks the names up, so a script also sees those that `for` and `set` bind.
         names = sorted(javascript.names_in(code) - {"self", "loop", "caller"})
         values = nodes.Dict([nodes.Pair(nodes.Const(n), nodes.Name(n, "load")) for n in names])
-        return nodes.Filter(values, "_javascript", [nodes.Const(code)], [], None, None).set_lineno(1)
+        return nodes.Filter(values, "_javascript", [nodes.Const(code)], [], None, None).set_lineno(
+            1
+        )
 
 
 def _run_script(values: dict[str, Any], code: str) -> Any:
@@ -220,6 +224,13 @@ def _skeleton(node: nodes.Node) -> Iterator[Any]:
     elif not isinstance(node, nodes.AssignBlock | nodes.Macro):
         for inner in node.iter_child_nodes():
             yield from _skeleton(inner)
+
+
+def _secrets_read(tree: nodes.Template) -> Iterator[str]:
+    for call in tree.find_all(nodes.Call):
+        match call:
+            case nodes.Call(node=nodes.Name(name="secret"), args=[nodes.Const(value=str(name))]):
+                yield name
 
 
 def _steps_read(node: nodes.Node) -> set[str]:

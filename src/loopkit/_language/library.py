@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,21 +14,24 @@ from loopkit._language.project import shown_path
 from loopkit._language.toolbox import Toolbox
 
 SUFFIXES = (".yaml", ".yml")
+PINNED = "/pinned"
 _REMEMBERED_NAMES = 10_000
 
 
 class Library:
     """The pipelines of one run. A child is never taken from outside the project, or from `state`.
 
-    `on_load` hears of each pipeline that is planned after it is set.
+    `on_load` hears of each pipeline that is planned after it is set. `copy` is a folder that stands
+    in for the project, on a machine that has only a copy of its pipelines.
     """
 
-    def __init__(self, toolbox: Toolbox, state: Path | None) -> None:
+    def __init__(self, toolbox: Toolbox, state: Path | None, copy: Path | None = None) -> None:
         self.toolbox = toolbox
         self.pipelines: dict[Path, Pipeline] = {}
         self.on_load: Callable[[Pipeline], None] = lambda _: None
-        self._root = toolbox.project.root
-        self._state = state.resolve() if state else None
+        self.state = state.resolve() if state else None
+        self._root = copy or toolbox.project.root
+        self._shown = partial(os.path.relpath, start=copy) if copy else shown_path
         self._found: dict[tuple[Path, str], Pipeline | str] = {}
         self._pinned: dict[str, Pipeline] = {}
 
@@ -39,7 +43,11 @@ class Library:
             file = next_source if isinstance(next_source, Path) else None
             if file in planned or file in self.pipelines:
                 continue
-            node = _read(file, problems) if file else read_mapping(source, f"<{name}>", problems)
+            node = (
+                _read(file, self._shown(file), problems)
+                if file
+                else read_mapping(source, f"<{name}>", problems)
+            )
             planned[file] = None
             if node is None:
                 continue
@@ -58,10 +66,9 @@ class Library:
                 self.on_load(found)
         return self.pipelines[source] if isinstance(source, Path) else planned[None]  # type: ignore[return-value]
 
-    def pin(self, pipeline: Pipeline) -> str:
-        """Give a name that leads to exactly this pipeline, wherever it came from."""
-        self._pinned["/pinned"] = pipeline
-        return "/pinned"
+    def pin(self, pipeline: Pipeline) -> None:
+        """Make the name `PINNED` lead to exactly this pipeline, wherever it came from."""
+        self._pinned[PINNED] = pipeline
 
     def child(self, name: str, caller: Pipeline) -> Pipeline:
         """Raises `Fault` for a child that is missing or invalid."""
@@ -85,7 +92,7 @@ class Library:
             for ending in endings:
                 if self._may_use(file := folder / f"{name}{ending}"):
                     return file.parent.resolve() / file.name
-        places = ", ".join(f"{shown_path(folder)}/" for folder in folders)
+        places = ", ".join(f"{self._shown(folder)}/" for folder in folders)
         close = nearest(name.removesuffix(".yaml").removesuffix(".yml"), self._names(folders))
         hint = f"Did you mean '{close}'?" if close else "A child must lie inside the project."
         raise Fault(f"Pipeline not found: '{name}'. Searched in {places}. {hint}")
@@ -95,7 +102,7 @@ class Library:
         if not os.path.isfile(file):  # noqa: PTH113
             return False
         real = file.resolve()
-        in_state = self._state is not None and real.is_relative_to(self._state)
+        in_state = self.state is not None and real.is_relative_to(self.state)
         return real.is_relative_to(self._root) and not in_state
 
     def _names(self, folders: list[Path]) -> Iterator[str]:
@@ -105,8 +112,7 @@ class Library:
                     yield str(file.relative_to(folder).with_suffix(""))
 
 
-def _read(file: Path, problems: Problems) -> Node | None:
-    shown = shown_path(file)
+def _read(file: Path, shown: str, problems: Problems) -> Node | None:
     try:
         with file.open("rb") as stream:
             content = stream.read(MAX_BYTES + 1)

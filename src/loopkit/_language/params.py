@@ -12,9 +12,9 @@ from loopkit._language.errors import Place, suggest
 from loopkit._language.expressions import Evaluate
 from loopkit._language.plan import Call, Child
 from loopkit._language.project import Project
-from loopkit._language.reading import Expr, Reader, literal
+from loopkit._language.reading import Expr, Reader, listed, literal
 from loopkit._language.sandbox import Names
-from loopkit._language.signature import REQUIRED, Param, Signature
+from loopkit._language.signature import REQUIRED, Param, Signature, members
 from loopkit._language.spelling import to_bool, to_text
 from loopkit._language.splitting import has_expression
 from loopkit._language.table import Table
@@ -57,6 +57,15 @@ def _compile(reader: Reader, param: Param, node: Node) -> Expr:
     javascript = param.allows_javascript
     if isinstance(node.value, str) and param.accepts(Template):
         return reader.template(node, javascript=javascript)
+    if type(node.value) is list and list[Template] in members(param.annotation):
+        return listed(
+            [
+                (reader.template if isinstance(item.value, str) else reader.value)(
+                    item, javascript=javascript
+                )
+                for item in node.value
+            ]
+        )
     streams = any(map(param.accepts, (Table, Iterable, Iterator)))
     expr = reader.value(node, lazy=streams, javascript=javascript)
     if expr.is_literal or not param.accepts(Table):
@@ -79,13 +88,13 @@ def compile_child(reader: Reader, project: Project, written: dict[Any, Node]) ->
 
     return Child(
         pipeline=optional("pipeline", to_text),
-        set=_compile_set(reader, written["set"]) if "set" in written else {},
+        set=_compile_set(reader, written["set"]) if "set" in written else None,
         var_set=optional("var_set", lambda name: project.var_set(name) if name else {}),
         clear_vars=optional("clear_vars", to_bool),
     )
 
 
-def _compile_set(reader: Reader, node: Node) -> dict[str, Evaluate] | Evaluate:
+def _compile_set(reader: Reader, node: Node) -> Evaluate | None:
     if isinstance(node.value, str):
         text = reader.text(node.value, node.place) if has_expression(node.value) else None
         if text and text.sole:
@@ -97,12 +106,13 @@ def _compile_set(reader: Reader, node: Node) -> dict[str, Evaluate] | Evaluate:
             }
         except ValueError as error:
             reader.problems.add(node.place, f"set: {error}")
-            return {}
+            return None
     else:
         entries = reader.without_refs(reader.problems.mapping(node, "set"))
     for name, entry in entries.items():
         reader.converted(literal(name), to_name, "set", entry.key_place)
-    return {name: reader.value(entry).evaluate for name, entry in entries.items()}
+    values = {name: reader.value(entry).evaluate for name, entry in entries.items()}
+    return lambda names: {name: evaluate(names) for name, evaluate in values.items()}
 
 
 def _to_variables(value: Any) -> dict[str, Any]:

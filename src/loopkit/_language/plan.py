@@ -23,7 +23,7 @@ class Child:
     """How to start a child pipeline. Without `pipeline`, each iteration names its own."""
 
     pipeline: Evaluate | None
-    set: dict[str, Evaluate] | Evaluate
+    set: Evaluate | None
     var_set: Evaluate | None
     clear_vars: Evaluate | None
 
@@ -124,7 +124,11 @@ class Step:
 
 @attrs.frozen(eq=False)
 class Pipeline:
-    """`file` is None for one given as a mapping. `names` holds all that its expressions use."""
+    """`file` is None for one given as a mapping. `names` holds all that its expressions use,
+    and `environment` the environment variables that it is known to read.
+
+    No column replaces a `protected` variable, nor a `guarded` one in a child that inherits it.
+    """
 
     name: str
     file: Path | None
@@ -134,8 +138,14 @@ class Pipeline:
     body: Body
     max_operations: int | None
     names: frozenset[str]
+    environment: frozenset[str]
+    guarded: frozenset[str] = attrs.field(init=False)
     protected: frozenset[str] = attrs.field(init=False)
+
+    @guarded.default
+    def _guarded(self) -> frozenset[str]:
+        return frozenset(name for name, it in self.variables.items() if it.secret or it.env)
 
     @protected.default
     def _protected(self) -> frozenset[str]:
-        return frozenset(name for name, found in self.variables.items() if found.is_protected)
+        return self.guarded | {name for name, it in self.variables.items() if it.shared}

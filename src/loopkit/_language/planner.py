@@ -68,10 +68,14 @@ class Planner:
     def pipeline(self, root: Node, name: str, file: Path | None) -> Pipeline:
         reader, project = self._reader, self._toolbox.project
         keys = self._problems.mapping(root, "a pipeline", PIPELINE_KEYS)
-        if root.value is None or (type(root.value) is dict and not keys.keys() & {"steps", "output"}):
+        if root.value is None or (
+            type(root.value) is dict and not keys.keys() & {"steps", "output"}
+        ):
             self._problems.add(root.place, "a pipeline needs steps: a list of what to do.")
         reader.all_steps.update(_written_names(root))
-        settings = read_mapping(project.vars, shown_path(project.root / SETTINGS_FILE), self._problems)
+        settings = read_mapping(
+            project.vars, shown_path(project.root / SETTINGS_FILE), self._problems
+        )
         self._variables = read_variables(reader, settings, from_project=True)
         self._variables |= read_variables(reader, keys.get("vars"), from_project=False)
         self._types = {name: variable.type_name for name, variable in self._variables.items()}
@@ -81,10 +85,13 @@ class Planner:
         if "max_operations" in keys:
             max_operations = reader.constant(keys["max_operations"], to_count, "max_operations")
         body = self._body(self._stages(keys.get("steps")), keys.get("output"), Counter())
+        environment = frozenset(
+            reader.secrets | {it.env for it in self._variables.values() if it.env}
+        )
         folder = file.parent if file else project.root
         return Pipeline(
             name, file, folder, digest_of(root.data()),
-            self._variables, body, max_operations, frozenset(reader.names),
+            self._variables, body, max_operations, frozenset(reader.names), environment,
         )  # fmt: skip
 
     def _stages(self, node: Node | None) -> list[list[Draft]]:
@@ -133,19 +140,25 @@ class Planner:
         else:
             loop, work = self._loop_and_work(draft, tokens)
         if loop is None:
-            for key in keys.keys() & LOOP_KEYS - {*PLAIN_STEP_KEYS}:
-                self._problems.add(keys[key].key_place, f"{key} needs a loop, and this step has none.")
+            for key in (keys.keys() & LOOP_KEYS) - {*PLAIN_STEP_KEYS}:
+                self._problems.add(
+                    keys[key].key_place, f"{key} needs a loop, and this step has none."
+                )
         else:
             condition = condition and _pointing_to_where(condition, loop.item_name.known)
             for key, message in loop_problems(loop, work, policy, self._variables):
-                self._problems.add(keys[key].key_place if key in keys else draft.node.place, message)
+                self._problems.add(
+                    keys[key].key_place if key in keys else draft.node.place, message
+                )
         fail_when = self._condition(keys, "fail_when")
         # A group's members answer for their own reads, as each may be finished by itself.
         is_bare_group = loop is None and isinstance(work, Body) and not fail_when
         reread = reader.constant(keys.get("reread"), to_bool, "reread")
         if reread is None:
             reread = loop is None and isinstance(work, Call) and work.action.reread
-        run_on = reader.constant(keys.get("run_on"), choice("success", "failure", "always"), "run_on")
+        run_on = reader.constant(
+            keys.get("run_on"), choice("success", "failure", "always"), "run_on"
+        )
         step = Step(
             name=name,
             token=token,
@@ -221,7 +234,9 @@ class Planner:
             return loop, self._inline(keys, tokens if loop is None else None)
         return loop, self._call(draft, action, params, loop)
 
-    def _loop_action(self, draft: Draft, action: Action, params: dict[Any, Node]) -> tuple[Loop, Any]:
+    def _loop_action(
+        self, draft: Draft, action: Action, params: dict[Any, Node]
+    ) -> tuple[Loop, Any]:
         keys, add = draft.keys, self._problems.add
         if "loop" in keys:
             cause = f"{action.name} is a loop already."
@@ -236,7 +251,7 @@ class Planner:
             add(draft.node.place, f"{action.name} needs one body: steps, or the param {options}.")
         if "steps" not in keys:
             return loop, self._child(params)
-        for key in params.keys() & CHILD_PARAMS - {"pipeline", *call.signature.params}:
+        for key in (params.keys() & CHILD_PARAMS) - {"pipeline", *call.signature.params}:
             add(params[key].key_place, f"{key} is for a child pipeline, and this loop has steps.")
         return loop, self._inline(keys, None)
 
@@ -300,7 +315,9 @@ class Planner:
             return None
         return action  # type: ignore[no-any-return]
 
-    def _call(self, draft: Draft, action: Action, params: dict[Any, Node], loop: Loop | None) -> Call:
+    def _call(
+        self, draft: Draft, action: Action, params: dict[Any, Node], loop: Loop | None
+    ) -> Call:
         signature, place = self._toolbox.signature(action), draft.node.place
         before = len(self._problems)
         call, known = compile_call(self._reader, action, signature, params, place)
@@ -315,12 +332,16 @@ class Planner:
             try:
                 action.check(StepCheck(known, self._types, name, steps, databases.keys(), refuse))
             except Exception as error:
-                cause = "" if isinstance(error, ActionError) else f"the check of {action.name} broke: "
+                cause = (
+                    "" if isinstance(error, ActionError) else f"the check of {action.name} broke: "
+                )
                 refuse(f"{cause}{error}", None)
         return call
 
     def _refusal(self, params: dict[Any, Node], at: Place) -> Callable[[str, str | None], None]:
-        return lambda text, name: self._problems.add(params[name].place if name in params else at, text)
+        return lambda text, name: self._problems.add(
+            params[name].place if name in params else at, text
+        )
 
     def _child(self, params: dict[Any, Node]) -> Child:
         node = params.get("pipeline")

@@ -47,7 +47,9 @@ def shown_path(path: Path) -> str:
 
 
 def _each(kind: type, fits: Callable[[Any], bool]) -> Callable[[Any], bool]:
-    return lambda all_: type(all_) is kind and all(map(fits, all_.values() if kind is dict else all_))
+    return lambda all_: (
+        type(all_) is kind and all(map(fits, all_.values() if kind is dict else all_))
+    )
 
 
 def _is_database(entry: Any) -> bool:

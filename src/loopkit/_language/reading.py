@@ -29,12 +29,20 @@ def literal(value: Any) -> Expr:
     return Expr(lambda _: value, value, is_literal=True)
 
 
+def listed(items: list[Expr]) -> Expr:
+    known = [item.known for item in items]
+    if all(item.is_literal for item in items):
+        return literal(known)
+    return Expr(lambda names: [item.evaluate(names) for item in items], known)
+
+
 @attrs.define
 class Reader:
     """Compiles the values of one file, in the order in which its steps run.
 
     `finished` holds the steps whose results an expression may read at this point, and `all_steps`
-    every step of the file. `reads` and `names` collect the steps and the names that were used.
+    every step of the file. `reads`, `names` and `secrets` collect the steps, the names and the
+    arguments of `secret()` that were used.
     """
 
     compiler: Compiler
@@ -43,6 +51,7 @@ class Reader:
     finished: set[str] = attrs.Factory(set)
     reads: set[str] = attrs.Factory(set)
     names: set[str] = attrs.Factory(set)
+    secrets: set[str] = attrs.Factory(set)
 
     def text(self, source: str, place: Place, javascript: bool = True) -> Text | None:
         try:
@@ -51,6 +60,7 @@ class Reader:
             self.problems.add(place, str(error))
             return None
         self.names |= text.names
+        self.secrets |= text.secrets
         self.reads |= text.steps
         for name in text.steps - self.finished - {ANY_STEP}:
             if name in self.all_steps:
@@ -63,12 +73,10 @@ class Reader:
     def value(self, node: Node, *, lazy: bool = False, javascript: bool = True) -> Expr:
         """Compile a scalar, list or mapping, with expressions at any depth."""
         written = node.value
+        if isinstance(written, Expr):  # From Python, which can give what no file can.
+            return written
         if type(written) is list:
-            items = [self.value(item, javascript=javascript) for item in written]
-            known: Any = [item.known for item in items]
-            if all(item.is_literal for item in items):
-                return literal(known)
-            return Expr(lambda names: [item.evaluate(names) for item in items], known)
+            return listed([self.value(item, javascript=javascript) for item in written])
         if type(written) is dict:
             pairs = [
                 (self.value(Node(key, entry.key_place, entry.key_place)), self.value(entry))

@@ -39,7 +39,9 @@ class Param:
 
     @property
     def allows_javascript(self) -> bool:
-        marks = [getattr(m, "__metadata__", ()) for m in (self.annotation, *get_args(self.annotation))]
+        marks = [
+            getattr(m, "__metadata__", ()) for m in (self.annotation, *get_args(self.annotation))
+        ]
         return not any(Template.JINJA_ONLY in mark for mark in marks)
 
 
@@ -51,6 +53,7 @@ class Signature:
     context: str | None
     others: Param | None
     is_async: bool
+    is_generator: bool
 
 
 def members(annotation: Any) -> list[Any]:
@@ -78,13 +81,16 @@ def read_signature(function: Callable[..., Any], converter: cattrs.Converter) ->
                 raise ValueError(f"the annotation of '{keyword}' is unusable: {error}") from None
             if parameter.default is None:
                 convert = _or_null(convert)
-            param = Param(keyword.removesuffix("_"), keyword, annotation, parameter.default, convert)
+            param = Param(
+                keyword.removesuffix("_"), keyword, annotation, parameter.default, convert
+            )
             if parameter.kind is parameter.VAR_KEYWORD:
                 others = param
             else:
                 params[param.name] = param
-    is_async = inspect.iscoroutinefunction(function) or inspect.isasyncgenfunction(function)
-    return Signature(params, context, others, is_async)
+    is_generator = inspect.isasyncgenfunction(function)
+    is_async = is_generator or inspect.iscoroutinefunction(function)
+    return Signature(params, context, others, is_async, is_generator)
 
 
 def _resolved(annotation: Any, namespace: dict[str, Any]) -> Any:
@@ -132,7 +138,9 @@ def strict_converter(project: Path) -> cattrs.Converter:
         Decimal: spelling.to_decimal,
         date: spelling.to_date,
         datetime: spelling.to_datetime,
-        bytes: lambda value: value if isinstance(value, bytes) else spelling.to_text(value).encode(),
+        bytes: lambda value: (
+            value if isinstance(value, bytes) else spelling.to_text(value).encode()
+        ),
         Path: lambda value: project / (value if isinstance(value, PurePath) else _path(value)),
         Table: _to_table,
         Template: _to_template,

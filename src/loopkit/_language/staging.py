@@ -39,7 +39,9 @@ def read_named_loops(reader: Reader, node: Node | None) -> dict[str, Draft]:
             if key not in keys or not keys[key].value:
                 reader.problems.add(entry.key_place, f"the loop '{name}' needs a {key}.")
         if parallel := keys.pop("parallel", None):
-            cause = "a named loop runs one pass at a time. For parallel, use sql.query and loop.rows."
+            cause = (
+                "a named loop runs one pass at a time. For parallel, use sql.query and loop.rows."
+            )
             reader.problems.add(parallel.key_place, cause)
         loops[str(name)] = Draft(keys, attrs.evolve(entry, place=entry.key_place))
     return loops

@@ -32,11 +32,6 @@ class Variable:
     _convert: Callable[[Any], Any] | None = None
 
     @property
-    def is_protected(self) -> bool:
-        """Whether a column must leave it alone."""
-        return self.secret or self.shared or self.env is not None
-
-    @property
     def type_name(self) -> str | None:
         """The declared type, else that of a literal default."""
         kind = type(self.default.known).__name__

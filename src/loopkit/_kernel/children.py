@@ -1,0 +1,144 @@
+"""Starts a child pipeline with the values that it receives, and gives its output."""
+
+import asyncio
+from time import time
+from typing import Any
+
+from loopkit._kernel import attempts, remote, scheduler, variables
+from loopkit._kernel.events import RunFinished, RunStarted
+from loopkit._kernel.replay import Replay, forget_iteration
+from loopkit._kernel.scope import Instance, Item, Scope
+from loopkit._language.errors import ActionError, Fault
+from loopkit._language.plan import Child, Pipeline, Step
+from loopkit._language.values import SCALARS
+from loopkit._store import reading
+from loopkit._store.rows import IterationRow
+
+_NONE: frozenset[str] = frozenset()
+
+
+async def run_child(child: Child, step: Step, scope: Scope) -> Any:
+    """A loop's child has the row of its iteration. Any other is its step's iteration 0."""
+    if step.loop and scope.item:
+        return await _run(child, scope, scope.item.row, scope.item)
+    path = f"{scope.path}.{step.token}"
+    old = reading.iteration_at(scope.run.journal.database, f"{path}.0") if scope.resumes else None
+    row = old or IterationRow(path, 0, 0, started=time())
+    row.status, row.error, row.attempts = "running", "", scope.attempt
+    try:
+        output = await _run(child, scope, row, None)
+        row.output = await attempts.pack(output, scope)
+    except (ActionError, asyncio.CancelledError) as error:
+        scope.close(row, error)
+        raise
+    scope.close(row, None)
+    return output
+
+
+async def _run(child: Child, scope: Scope, row: IterationRow, item: Item | None) -> Any:
+    run, caller = scope.run, scope.instance
+    name = item.pipeline if item else None
+    if name is None:
+        name = child.pipeline(scope) if child.pipeline else ""
+    pipeline = run.library.child(name, caller.pipeline)
+    if caller.depth >= run.project.max_depth:
+        run.abort(
+            f"'{pipeline.name}' would pass the limit of {run.project.max_depth} nested pipelines. "
+            "End the recursion with a condition, or raise max_depth in loopkit.toml."
+        )
+    backend = item.backend if item else None
+    resumes = scope.resumes and row.child == pipeline.name and not backend
+    if scope.resumes and not resumes:
+        await forget_iteration(scope, row)
+    row.child = pipeline.name
+    scope.save(row)
+
+    pinned = run.restore(row.received) if resumes and row.received else {}
+    own = _child_scope(child, pipeline, scope, row, item, pinned)
+    if (pinned.get("shared") or pinned.get("defaults")) and own.setting.hidden is None:
+        row.received = await attempts.pack(pinned, scope)
+    if resumes:
+        variables.restore_shared(own)
+        own.replay = Replay(own, pipeline.body)
+        if not own.replay.rows:
+            # A crash may have come between forgetting its steps and deleting its records.
+            await forget_iteration(scope, row)
+    try:
+        work = remote.run(backend, own) if backend else scheduler.run_body(pipeline.body, own)
+        is_heard = RunStarted in run.audience.hears or RunFinished in run.audience.hears
+        return await (
+            _announced(work, own) if is_heard or own.setting.verbosity == "children" else work
+        )
+    finally:
+        scope.ignored += own.ignored
+
+
+def _child_scope(
+    child: Child,
+    pipeline: Pipeline,
+    scope: Scope,
+    row: IterationRow,
+    item: Item | None,
+    pinned: dict[str, Any],
+) -> Scope:
+    caller = scope.instance
+    if caller.shared:
+        # Other iterations go on changing these, and a resumed child must get what it first got.
+        simple = {name: value for name, value in caller.shared.items() if type(value) in SCALARS}
+        scope = scope.fork(pinned.setdefault("shared", simple) | scope.values)
+    is_isolated = item is not None and item.source.isolated
+    inherits = not is_isolated and not (child.clear_vars and child.clear_vars(scope))
+    guarded = caller.guarded | caller.pipeline.guarded if inherits else _NONE
+    values = _inherited(scope, pipeline) if inherits else {}
+    if child.var_set:
+        values.update(child.var_set(scope))
+    if item and not is_isolated:
+        values.update(variables.of_item(item, pipeline, guarded, scope, is_target=True))
+    setting = scope.setting
+    if child.set:
+        values.update(given := child.set(scope))
+        if setting.hidden is not None:
+            setting = setting._replace(hidden=(*setting.hidden, given))
+    if item and item.source.counter:
+        values[item.source.counter] = row.counter
+    path = scope.path if item else row.path
+    instance = Instance(pipeline, path, caller, caller.depth + 1, guarded, {})
+    own = Scope(
+        scope.run, instance, path, values, {}, scope.item, setting, scope.attempt, scope.nesting
+    )
+    variables.declare(own, pinned.setdefault("defaults", {}))
+    return own
+
+
+def _inherited(scope: Scope, pipeline: Pipeline) -> dict[str, Any]:
+    values, declared = scope.variables(), scope.instance.pipeline.variables
+    for name, default in scope.run.project_defaults.items():
+        is_own = not pipeline.variables[name].from_project
+        if is_own and declared[name].from_project and values.get(name) == default:
+            values.pop(name, None)
+    if pipeline.protected and (item := scope.item) and item.columns:
+        # The caller may have taken a column for a name that the child keeps columns away from.
+        feed = scope.run.feed(tuple(item.columns), scope.instance.pipeline, scope.instance.guarded)
+        for name in pipeline.protected.intersection(source[0] for source in feed.sources):
+            values.pop(name, None)
+            values.update({name: item.base[name]} if name in item.base else {})
+    return values
+
+
+async def _announced(work: Any, own: Scope) -> Any:
+    name, status, error = own.instance.pipeline.name, "cancelled", None
+    is_logged = own.setting.verbosity == "children"
+    own.tell(RunStarted(own.run_id, name, own.parent_id))
+    if is_logged:
+        own.log("info", f"{name} started, as {own.run_id}")
+    try:
+        output = await work
+        status = "success"
+        return output
+    except ActionError as failure:
+        status, error = "failure", own.clean(str(failure))
+        raise
+    finally:
+        if is_logged:
+            own.log("info", f"{name} ended with {status}, as {own.run_id}")
+        own.tell(RunFinished(own.run_id, name, own.parent_id, status, error, own.ignored))

@@ -1,0 +1,80 @@
+"""Finds the row that an earlier process left for an item, wherever the item now stands."""
+
+import asyncio
+import sqlite3
+from collections.abc import Iterator
+from itertools import chain
+
+from loopkit._kernel.run import Run
+from loopkit._store import reading
+from loopkit._store.codec import canonical
+from loopkit._store.rows import IterationRow
+
+
+class EarlierRows:
+    """Walks the old rows in order while the items agree with them, and then uses an index.
+
+    Among equal items, the first gets the oldest row. `last_number` and `last_counter` are the
+    highest in use.
+    """
+
+    def __init__(self, run: Run, loop: str) -> None:
+        self._run = run
+        self._loop = loop
+        self._database = run.journal.database
+        sql = "SELECT max(number), max(counter) FROM iterations WHERE loop = ?"
+        [(number, counter)] = self._database.query(sql, loop)
+        self.last_number: int = number or 0
+        self.last_counter: int = counter or 0
+        self._rows = reading.by_number(self._database, loop, f"number <= {self.last_number}")
+        self._next = next(self._rows, None)
+        self._index: sqlite3.Connection | None = None
+
+    async def take(self, new: IterationRow) -> IterationRow | None:
+        """Give the old row of the item that `new` is for. Only one call may be under way."""
+        identity = new.key or new.item
+        if old := self._next:
+            if (old.key or old.item) == identity:
+                self._next = next(self._rows, None)
+                return old
+            await self._index_the_rest(old)
+        if self._index is None:
+            return None
+        sql = "SELECT hash, min(number) FROM unmatched WHERE hash = ?"
+        found = self._index.execute(sql, [self._hash(identity)]).fetchone()
+        if found[1] is None:
+            return None
+        self._index.execute("DELETE FROM unmatched WHERE hash = ? AND number = ?", found)
+        return self._row(found[1])
+
+    async def _index_the_rest(self, first: IterationRow) -> None:
+        self._next = None
+        # A database without a name is on disk once it is large, and is deleted when closed.
+        self._index = index = sqlite3.connect("")
+        index.execute(
+            "CREATE TABLE unmatched (hash, number, PRIMARY KEY (hash, number)) WITHOUT ROWID"
+        )
+        for row in chain([first], self._rows):
+            entry = self._hash(row.key or row.item), row.number
+            index.execute("INSERT INTO unmatched VALUES (?, ?)", entry)
+            if self._run.is_out_of_breath():
+                await asyncio.sleep(0)
+
+    def _hash(self, identity: str) -> str:
+        return self._run.secrets.hash(canonical(identity))
+
+    def _row(self, number: int) -> IterationRow:
+        return self._database.rows(IterationRow, "loop = ? AND number = ?", self._loop, number)[0]
+
+    def unmatched(self) -> Iterator[IterationRow]:
+        """Give the rows that no item has taken."""
+        yield from [self._next] if self._next else []
+        yield from self._rows
+        if self._index:
+            yield from (
+                self._row(n) for (n,) in self._index.execute("SELECT number FROM unmatched")
+            )
+
+    def close(self) -> None:
+        if self._index:
+            self._index.close()

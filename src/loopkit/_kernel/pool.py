@@ -1,0 +1,58 @@
+"""Workers that take turns at one source. There are only as many as the work has needed."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable, Coroutine
+from typing import Any
+
+from loopkit._kernel.run import Run
+
+
+class Pool:
+    """`work` is what each worker does. `idle` holds those that may be cancelled on a stop."""
+
+    def __init__(self, run: Run, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+        self.idle: set[asyncio.Task[Any] | None] = set()
+        self.is_taken = False
+        self._run = run
+        self._work = work
+        self._group: asyncio.TaskGroup | None = None
+        self._room = 0
+        self._queue: deque[asyncio.Future[None]] = deque()
+
+    async def run(self, most: int) -> None:
+        if most <= 1:
+            return await self._work()
+        self._room = most
+        try:
+            async with asyncio.TaskGroup() as self._group:
+                self._hire()
+        finally:
+            self._run.tasks -= most - self._room
+
+    def _hire(self) -> None:
+        assert self._group is not None
+        self._group.create_task(self._work())
+        self._room -= 1
+        self._run.tasks += 1
+
+    async def wait_for_turn(self) -> None:
+        # Not an asyncio.Lock, which is fair: once workers queue for that, it serves one a turn.
+        while self.is_taken:
+            self._queue.append(turn := asyncio.get_running_loop().create_future())
+            await turn
+
+    def end_turn(self, has_item: bool) -> None:
+        """Let the next worker draw. If none is waiting, two more join, so the pool doubles."""
+        self.is_taken = False
+        while self._queue:
+            if not (turn := self._queue.popleft()).done():
+                return turn.set_result(None)
+        if has_item and self._room:
+            for _ in range(min(2, self._room)):
+                self._hire()
+
+    def dismiss_idle(self) -> None:
+        for task in self.idle - {asyncio.current_task()}:
+            if task:
+                task.cancel()

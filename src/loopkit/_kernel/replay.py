@@ -1,0 +1,117 @@
+"""Decides what a resume does with each step of one run or one iteration."""
+
+import shutil
+
+from loopkit._kernel.scope import Scope
+from loopkit._kernel.threads import to_thread
+from loopkit._language.expressions import ANY_STEP
+from loopkit._language.plan import Body, Step
+from loopkit._store import reading
+from loopkit._store.records import child_folder
+from loopkit._store.rows import AFRESH, AGAIN, CONTINUE, GONE, KEEP, IterationRow, StepRow
+
+REREAD = "reread"
+"""The fate of a finished step whose data is needed, and was not stored."""
+
+
+class Replay:
+    """A step's fate is what its row says, unless a key or the steps around it say otherwise."""
+
+    def __init__(self, scope: Scope, body: Body) -> None:
+        self._journal = scope.run.journal
+        self.rows = {row.token: row for row in reading.steps_of(self._journal.database, scope.path)}
+        self.fates: dict[str, str] = {}
+        self._follow_edits(body)
+        if scope.run.options.retries_failed:
+            self._reopen(body)
+        if scope.run.options.stream and not scope.path:
+            # A finished map may have new items, and yields its old ones.
+            for row in self.rows.values():
+                row.resume = CONTINUE
+        self._decide(body, None)
+        self._find_rereads(body, set(body.reads))
+
+    def _follow_edits(self, body: Body) -> None:
+        present = {step.token: step for outer in body for step in (outer, *outer.members())}
+        for token, row in self.rows.items():
+            step = present.get(token)
+            now = (step.name, step.order) if step else (row.name, GONE)
+            if (row.name, row.position) != now:
+                row.name, row.position = now
+                self._journal.save(row)
+
+    def _reopen(self, body: Body) -> None:
+        """Reopen ignored failures. The marks are saved, so that they outlive another crash."""
+        is_after = False
+        for stage in body.stages:
+            rows = [row for step in stage if (row := self.rows.get(step.token))]
+            for step in stage:
+                if is_after:
+                    for later in (step, *step.members()):
+                        self._run_again(self.rows.get(later.token))
+                elif step.group:
+                    self._reopen(step.group)
+            for row in rows:
+                if row.ignored and row.resume == KEEP:
+                    row.resume = CONTINUE
+                    self._journal.save(row)
+            is_after = is_after or any(row.ignored for row in rows)
+
+    def _run_again(self, row: StepRow | None) -> None:
+        if row and row.resume == KEEP:
+            row.resume = AGAIN
+            self._journal.save(row)
+            for inner in reading.steps_of(self._journal.database, f"{row.path}.0"):
+                self._run_again(inner)
+
+    def _decide(self, body: Body, of_group: str | None) -> None:
+        for step in body:
+            row = self.rows.get(step.token)
+            is_mended = row and row.status == "skipped" and row.digest != step.digest
+            fate = AFRESH if row is None or (is_mended and row.resume == KEEP) else row.resume
+            self.fates[step.token] = of_group or fate
+        has_work = any(self.fates[s.token] != KEEP and s.run_on != "failure" for s in body)
+        for step in body:
+            if step.rerun and has_work and self.fates[step.token] == KEEP:
+                self.fates[step.token] = AFRESH
+            if step.group:
+                # The members of an unnamed group outlive an edit of its text.
+                fate, is_known = self.fates[step.token], step.token in self.rows
+                self._decide(
+                    step.group, of_group or (fate if is_known and fate in (KEEP, AFRESH) else None)
+                )
+
+    def _find_rereads(self, body: Body, needed: set[str]) -> None:
+        for step in reversed(list(body)):
+            row = self.rows.get(step.token)
+            is_needed = step.reread and not needed.isdisjoint((step.name, ANY_STEP))
+            if is_needed and self.fates[step.token] == KEEP and row and row.status != "skipped":
+                self.fates[step.token] = REREAD
+                self.fates.update({member.token: AFRESH for member in step.members()})
+            if self.fates[step.token] != KEEP:
+                needed |= step.reads | (step.group.reads if step.group else set())
+            if step.group:
+                self._find_rereads(step.group, needed)
+
+
+async def forget_step(step: Step, scope: Scope) -> None:
+    """Delete all that a step has left in the journal and the records."""
+    for known in (step, *step.members()):
+        await _forget(scope, f"{scope.path}.{known.token}", [])
+        if scope.replay:
+            scope.replay.rows.pop(known.token, None)
+            scope.replay.fates[known.token] = AFRESH
+
+
+async def forget_iteration(scope: Scope, row: IterationRow) -> None:
+    """Delete all that an iteration or a child has done, but not its own row."""
+    row.received = ""
+    await _forget(scope, row.path, [row] if row.child else [])
+
+
+async def _forget(scope: Scope, path: str, children: list[IterationRow]) -> None:
+    children += scope.run.journal.forget(path)
+    records = scope.records()
+    for row in children if children and records.exists() else ():
+        if (folder := child_folder(records, scope.instance.path, row.child, row.path)).exists():
+            await to_thread(shutil.rmtree, folder, True)

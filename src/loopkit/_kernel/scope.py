@@ -1,0 +1,243 @@
+"""Where a step stands: the names that it sees, and where its results and its log go."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from time import time
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import attrs
+
+from loopkit._kernel.events import Event, Logged
+from loopkit._kernel.limits import Deadline
+from loopkit._kernel.run import Run
+from loopkit._language.actions import Source
+from loopkit._language.errors import ActionError, Fault
+from loopkit._language.plan import Pipeline
+from loopkit._language.sandbox import MISSING
+from loopkit._language.variables import RESERVED
+from loopkit._store.codec import moment, result_row
+from loopkit._store.records import child_folder
+from loopkit._store.rows import IterationRow, LogRow, StepRow
+from loopkit._store.secrets import without
+
+if TYPE_CHECKING:
+    from loopkit._kernel.replay import Replay
+
+PRINTED = "print"
+"""The level, in the log, of what a pipeline printed."""
+
+
+@attrs.define(eq=False)
+class Instance:
+    """One run of one pipeline, at `path` in the journal.
+
+    `guarded` holds the inherited variables that no column may replace, and `operations` how many
+    of `max_operations` are used up.
+    """
+
+    pipeline: Pipeline
+    path: str
+    parent: Instance | None
+    depth: int
+    guarded: frozenset[str]
+    shared: dict[str, Any]
+    operations: int = 0
+
+
+@attrs.define(eq=False)
+class Item:
+    """One item of a loop, which its steps know as `name`.
+
+    `base` holds the variables around the loop, and `outer` is the item of the loop around it.
+    """
+
+    value: Any
+    columns: Mapping[str, Any] | None
+    pipeline: str | None
+    row: IterationRow
+    name: str
+    source: Source
+    backend: str | None
+    base: dict[str, Any]
+    outer: Item | None
+    previous: Item | None = None
+    output: Any = MISSING
+
+    def result(self, run: Run) -> dict[str, Any]:
+        output = run.restore(self.row.output) if self.output is MISSING else self.output
+        return result_row(run.id, self.row, self.value, output)
+
+
+class Setting(NamedTuple):
+    """What steps inherit from the loops around them.
+
+    Without `is_kept`, nothing goes to the journal. `hidden` holds what must stay out of the
+    history, and is None where all may go in.
+    """
+
+    is_kept: bool = True
+    is_silent: bool = False
+    verbosity: str = "normal"
+    hidden: tuple[Any, ...] | None = None
+    deadlines: tuple[Deadline, ...] = ()
+
+
+@attrs.define(eq=False)
+class Scope:
+    """`path` is the frame, in the journal, of the steps that run here.
+
+    `resumes` says that the journal has unfinished work for what runs here, and `replay` what
+    becomes of each step of the frame. `ignored` counts the failures below that did not count.
+    """
+
+    run: Run
+    instance: Instance
+    path: str
+    values: dict[str, Any]
+    steps: dict[str, dict[str, Any]]
+    item: Item | None
+    setting: Setting
+    attempt: int = 1
+    nesting: int = 0
+    replay: Replay | None = None
+    resumes: bool = False
+    ignored: int = 0
+
+    def fork(self, values: dict[str, Any] | None = None) -> Scope:
+        """Give a scope for part of the work. Without `values`, the two have the same variables."""
+        return Scope(
+            self.run, self.instance, self.path, self.values if values is None else values,
+            self.steps, self.item, self.setting, self.attempt, self.nesting, self.replay,
+            self.resumes,
+        )  # fmt: skip
+
+    def lookup(self, name: str) -> Any:
+        value = self.values.get(name, MISSING)
+        if value is not MISSING:
+            return value
+        if name not in RESERVED:
+            return self.instance.shared.get(name, MISSING)
+        if name == "steps":
+            return self.steps
+        if name == "vars":
+            return self.variables()
+        return self._iteration() if name == "iteration" else _RunNames(self)
+
+    def known_names(self) -> Iterable[str]:
+        return [*self.variables(), *RESERVED]
+
+    def read_secret(self, name: str) -> str:
+        if (value := self.run.options.environ.get(name)) is None:
+            raise Fault(f"the environment variable {name} is not set. Set it to the secret.")
+        self.run.secrets.add(value, name, env=name)
+        return value
+
+    def variables(self) -> dict[str, Any]:
+        return self.instance.shared | self.values
+
+    def _iteration(self) -> dict[str, Any]:
+        item = self.item
+        return {
+            "index": item.row.position if item else None,
+            "attempt": self.attempt,
+            "previous": item.previous.result(self.run) if item and item.previous else None,
+        }
+
+    @property
+    def run_id(self) -> str:
+        return self.run.id + self.instance.path
+
+    @property
+    def parent_id(self) -> str | None:
+        return self.run.id + self.instance.parent.path if self.instance.parent else None
+
+    def records(self, instance: Instance | None = None) -> Path:
+        """Give the records folder, which may not exist yet."""
+        at = instance or self.instance
+        if at.parent is None:
+            return self.run.records
+        return child_folder(self.records(at.parent), at.parent.path, at.pipeline.name, at.path)
+
+    def save(self, row: object) -> None:
+        if self.setting.is_kept:
+            self.run.journal.save(row)
+
+    def close(self, row: StepRow | IterationRow, error: BaseException | None) -> None:
+        """Save how a step or an iteration ended."""
+        if error is None:
+            row.status = "success"
+        elif isinstance(error, ActionError):
+            row.status, row.error = "failure", self.clean(str(error))
+        else:
+            row.status = "cancelled"
+        row.ended = time()
+        if self.setting.is_kept:
+            self.run.journal.save(row)
+
+    def clean(self, text: str) -> str:
+        """Take out of a message what the history must not hold."""
+        text = self.run.secrets.mask(text)
+        return without(self.setting.hidden, text) if self.setting.hidden else text
+
+    def log(self, level: str, message: str, quiet: bool = False, cause: str | None = None) -> None:
+        message = self.clean(message)
+        self.save(LogRow(self.instance.path, time(), level, message))
+        if Logged in self.run.audience.hears:
+            is_silenced = level == "info" and self.setting.verbosity == "silent"
+            quiet = quiet or is_silenced or level == "debug"
+            self.tell(Logged(self.run_id, level, message, quiet, cause and self.clean(cause)))
+
+    def log_traceback(self, text: str) -> None:
+        """Only the log gets this, since it is for the author of an action."""
+        self.save(LogRow(self.instance.path, time(), "debug", self.clean(text)))
+
+    def warn_once(self, message: str) -> None:
+        if self.run.is_first(message):
+            self.log("warning", message)
+
+    def tell(self, event: Event) -> None:
+        for warning in self.run.audience.tell(event):
+            self.log("warning", warning)
+
+    def print(self, text: str) -> None:
+        text = self.run.secrets.mask(text.removesuffix("\n"))
+        self.save(LogRow(self.instance.path, time(), PRINTED, self.clean(text)))
+        if not self.setting.is_silent:
+            self.run.print(text)
+
+    async def settle(self) -> None:
+        """Commit what has finished, and stop here if the run is ending."""
+        if self.run.must_yield():
+            await asyncio.sleep(0)
+        if self.run.ending:
+            raise asyncio.CancelledError
+
+
+class _RunNames(Mapping[str, Any]):
+    """The name `run`. Its folder is made only if an expression asks for it."""
+
+    def __init__(self, scope: Scope) -> None:
+        self._scope = scope
+        self._names = {
+            "id": scope.run_id,
+            "pipeline": scope.instance.pipeline.name,
+            "parent_id": scope.parent_id,
+            "started": moment(scope.run.journal.head.started),
+            "today": scope.run.today,
+            "records": None,
+        }
+
+    def __getitem__(self, name: str) -> Any:
+        if name != "records":
+            return self._names[name]
+        (folder := self._scope.records()).mkdir(parents=True, exist_ok=True)
+        return str(folder)
+
+    def __iter__(self) -> Any:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)

@@ -1,0 +1,92 @@
+"""The variables and secrets that a top-level run starts with."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+from urllib.parse import parse_qs, unquote, urlsplit
+
+from loopkit._kernel.run import Run
+from loopkit._language.errors import Fault, PipelineError, suggest
+from loopkit._language.plan import Pipeline
+from loopkit._language.reading import misfit
+from loopkit._language.values import plain
+from loopkit._runtime.request import Request
+
+
+def supplied(request: Request, pipeline: Pipeline, run: Run) -> dict[str, Any]:
+    """Give the variables that the caller supplies. Raises `PipelineError` with each that is wrong."""
+    try:
+        given = dict(run.project.var_set(request.var_set)) if request.var_set else {}
+    except ValueError as error:
+        raise PipelineError(str(misfit("the variable set", request.var_set, error))) from None
+    problems = []
+    for name, value in (given | dict(request.vars)).items():
+        variable = pipeline.variables.get(name)
+        is_for_a_child = run.options.is_resumed and name in run.secrets.names
+        if variable is None and name in request.vars and not is_for_a_child:
+            hint = suggest(name, pipeline.variables) or " Declare it under vars."
+            problems.append(f"{pipeline.name} has no variable '{name}'.{hint}")
+        if variable and variable.secret:
+            run.secrets.add(value, name, variable.env or "")
+        try:
+            if variable:
+                variable.fit(value)
+            if variable or name in given:
+                is_kept = run.options.stream is None or run.options.stream.is_kept
+                given[name] = plain(value) if is_kept else value
+        except Fault as error:
+            problems.append(str(error) if name in str(error) else f"the variable '{name}': {error}")
+    if problems:
+        raise PipelineError(*map(run.secrets.mask, problems))
+    return given
+
+
+def continued(stored: dict[str, Any], given: dict[str, Any], pipeline: Pipeline) -> dict[str, Any]:
+    """Give the variables for a resume, which only a secret or a new required one can change."""
+    problems = []
+    for name, value in given.items():
+        variable = pipeline.variables.get(name)
+        if variable is None or variable.secret or (variable.required and name not in stored):
+            continue
+        with suppress(Fault):
+            if variable.fit(value) == variable.fit(stored.get(name, variable.default.known)):
+                continue
+        problems.append(
+            f"the variable '{name}' had another value when this run started, and finished steps "
+            "have used that. Leave it out, or start a new run."
+        )
+    if problems:
+        raise PipelineError(*problems)
+    return stored | given
+
+
+def learn_secrets(run: Run, pipeline: Pipeline) -> None:
+    """Know a pipeline's secrets before it starts, since a step ahead of it may meet them."""
+    environ = run.options.environ
+    declared = {it.env: it for it in pipeline.variables.values() if it.env}
+    for env in pipeline.environment & environ.keys():
+        if env not in declared or declared[env].secret:
+            run.secrets.add(environ[env], declared[env].name if env in declared else env, env)
+
+
+def learn_passwords(run: Run) -> None:
+    for name, entry in run.project.databases.items():
+        url = entry if isinstance(entry, str) else run.options.environ.get(entry["env"], "")
+        for password in _passwords(url):
+            run.secrets.add(password, f"the password of {name}")
+
+
+def _passwords(url: str) -> Iterator[str]:
+    # By hand, since a password that is not escaped makes `urlsplit` cut in the wrong place.
+    login = url.partition("://")[2].rpartition("@")[0]
+    written = login.partition(":")[2]
+    yield from (written, unquote(written))
+    with suppress(ValueError):
+        yield from parse_qs(urlsplit(url).query).get("password", [])
+
+
+def changed_environment(pinned: Mapping[str, Any], pipeline: Pipeline, run: Run) -> Iterator[str]:
+    for name, value in pinned.items():
+        variable = pipeline.variables.get(name)
+        if variable and variable.env and run.options.environ.get(variable.env, value) != value:
+            yield f"{variable.env} has changed, but '{name}' keeps the value that it started with."

@@ -1,0 +1,81 @@
+"""What a caller asks to have run, and how a journal remembers that for a resume."""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from loopkit._kernel.run import Options
+from loopkit._language.errors import Fault, PipelineError
+from loopkit._store.codec import Codec
+
+Source = Path | Mapping[str, Any]
+
+
+@attrs.frozen
+class Request:
+    """`source` is the pipeline, and None to resume with the one that the journal names.
+
+    A `source` may be a wrapper that runs `inner` once for each row. The run then bears the name of
+    `inner`, and `vars` are those that it declares.
+    """
+
+    root: Path | None
+    source: Source | None
+    inner: Source | None = None
+    name: str = "pipeline"
+    vars: Mapping[str, Any] = attrs.field(factory=dict)
+    var_set: str | None = None
+    run_id: str | None = None
+    options: Options = attrs.field(factory=Options)
+
+
+def pack_request(
+    request: Request, given: dict[str, Any], pinned: dict[str, Any], codec: Codec, state: Path
+) -> str:
+    """Paths are relative where they can be, so that a project can move with its state folder."""
+    root = request.root
+    assert root is not None
+
+    def packed(source: Source | None) -> str | None:
+        if isinstance(source, Path):
+            return codec.pack(relative_if_inside(source, root))
+        # What only Python can give, only Python can give again.
+        with suppress(Fault):
+            return codec.pack(source) if request.options.stream is None else None
+        return None
+
+    stored = {
+        "root": relative_if_inside(root, state.resolve().parent),
+        "source": packed(request.source),
+        "inner": packed(request.inner) if request.inner else None,
+        "max_parallel": request.options.max_parallel,
+        "vars": codec.pack(given),
+        "pinned": codec.pack(pinned),
+    }
+    return json.dumps(stored)
+
+
+def completed(request: Request, stored: Mapping[str, Any], codec: Codec, state: Path) -> Request:
+    """Fill in what a request to resume leaves to the journal."""
+    if request.options.max_parallel is None:
+        options = attrs.evolve(request.options, max_parallel=stored["max_parallel"])
+        request = attrs.evolve(request, options=options)
+    if request.source is not None:
+        return request
+    if stored["source"] is None:
+        raise PipelineError(
+            f"the run {codec.run_id} was started from Python, with what a journal cannot hold. "
+            f"To resume it, make the same call with run_id='{codec.run_id}'."
+        )
+    root = state.resolve().parent / stored["root"]
+    source, inner = (codec.unpack(stored[key] or "null") for key in ("source", "inner"))
+    source, inner = (root / it if isinstance(it, str) else it for it in (source, inner))
+    return attrs.evolve(request, root=root, source=source, inner=inner)
+
+
+def relative_if_inside(path: Path, folder: Path) -> str:
+    return str(path.relative_to(folder) if path.is_relative_to(folder) else path)

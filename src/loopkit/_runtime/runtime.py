@@ -1,0 +1,233 @@
+"""How Python programs run pipelines."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, suppress
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import attrs
+
+from loopkit._kernel.run import Options
+from loopkit._kernel.stream import Stream
+from loopkit._kernel.threads import to_thread
+from loopkit._language.errors import PipelineError, RunFailed
+from loopkit._runtime import wrappers
+from loopkit._runtime.engine import Engine, OnEvent
+from loopkit._runtime.request import Request
+from loopkit._store.history import RunInfo, RunResult, find_run, list_runs
+
+_Path = str | PathLike[str]
+_Pipeline = _Path | Mapping[str, Any]
+
+
+class Runtime:
+    """Runs pipelines, any number at once, within `async with`. Leaving cancels those under way.
+
+    `project` is the folder in which names are looked up; the default is the working directory's.
+    `plugins` are modules, their names, files or single actions. Runs are kept in `state_dir`;
+    without it, nothing stays on disk after the block. `on_event` is called with each event of each
+    run, or maps the types of event that it wants to functions.
+    """
+
+    def __init__(
+        self,
+        project: _Path | None = None,
+        *,
+        plugins: Iterable[object] = (),
+        state_dir: _Path | None = None,
+        on_event: OnEvent = None,
+    ) -> None:
+        folder, state = (None if path is None else Path(path) for path in (project, state_dir))
+        self._closed_engine = Engine(folder, plugins, state, on_event)
+        self._is_open = False
+
+    async def __aenter__(self) -> Self:
+        self._is_open = True
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self._is_open = False
+        await self._closed_engine.close()
+
+    @property
+    def _engine(self) -> Engine:
+        if not self._is_open:
+            raise RuntimeError("a Runtime works within its block: async with Runtime() as runtime")
+        return self._closed_engine
+
+    async def run(
+        self,
+        pipeline: _Pipeline,
+        *,
+        vars: Mapping[str, Any] | None = None,
+        var_set: str | None = None,
+        run_id: str | None = None,
+        max_parallel: int | None = None,
+        on_event: OnEvent = None,
+    ) -> RunResult:
+        """Run a pipeline, given by its name, its path or as a mapping.
+
+        A run that fails is returned; one that is invalid raises `PipelineError`. A `run_id` that
+        exists resumes that run. Cancelling the caller cancels the run.
+        """
+        request = self._request(pipeline, vars, run_id, _options(max_parallel))
+        launch = self._engine.start(attrs.evolve(request, var_set=var_set), on_event)
+        return await self._engine.finish(launch)
+
+    async def resume(
+        self,
+        run_id: str | None = None,
+        *,
+        retry_failed: bool = False,
+        vars: Mapping[str, Any] | None = None,
+        on_event: OnEvent = None,
+    ) -> RunResult:
+        """Go on with a run, by default the latest. `vars` is for its secrets."""
+        engine = self._engine
+        folder, _ = await to_thread(find_run, engine.state, run_id, lambda _: None)
+        options = Options(retries_failed=retry_failed)
+        request = Request(None, None, vars=vars or {}, run_id=folder.name, options=options)
+        return await engine.finish(engine.start(request, on_event))
+
+    async def runs(self) -> list[RunInfo]:
+        """List the top-level runs, newest first."""
+        problems: list[str] = []
+        runs = await to_thread(list_runs, self._engine.state, problems.append)
+        for problem in problems:
+            self._engine.warn(problem)
+        return runs
+
+    @asynccontextmanager
+    async def map(
+        self,
+        body: _Pipeline | Callable[[Any], Any],
+        items: Iterable[Any] | AsyncIterable[Any],
+        *,
+        vars: Mapping[str, Any] | None = None,
+        run_id: str | None = None,
+        max_parallel: int | None = None,
+        on_event: OnEvent = None,
+        **keys: Any,
+    ) -> AsyncIterator[AsyncIterator[dict[str, Any]]]:
+        """Run a pipeline for each row, or call a function with each item, and give the result rows.
+
+        `keys` are those of any loop, such as `parallel` and `retries`. Rows come as they finish,
+        and a slow reader slows the loop. If the loop fails, reading ends with `RunFailed`. With a
+        `run_id` that exists, it resumes, and gives the earlier successes too. Leaving the block
+        cancels what has not finished.
+        """
+        engine = self._engine
+        stream = Stream(is_kept=engine.is_durable)
+        options = attrs.evolve(_options(max_parallel), stream=stream)
+        if callable(body):
+            request = self._request(
+                wrappers.over_function(body, items, keys), vars, run_id, options
+            )
+            request = attrs.evolve(request, name="map")
+        else:
+            request = self._request(body, vars, run_id, options)
+            wrapper = wrappers.over_pipeline(items, keys)
+            request = attrs.evolve(request, source=wrapper, inner=request.source)
+        launch = engine.start(request, on_event)
+        task = engine.task(launch)
+        task.add_done_callback(lambda _: (launch.has_started.set(), stream.has_news.set()))
+        try:
+            await launch.has_started.wait()
+            if task.done():
+                task.result()
+            yield _Rows(stream, task)
+        finally:
+            launch.cancel()
+            await engine.finish(launch)
+
+    def _request(
+        self,
+        pipeline: _Pipeline,
+        vars: Mapping[str, Any] | None,
+        run_id: str | None,
+        options: Options,
+    ) -> Request:
+        if isinstance(pipeline, Mapping):
+            return Request(
+                self._engine.root, pipeline, vars=vars or {}, run_id=run_id, options=options
+            )
+        root, file = self._engine.locate(pipeline if isinstance(pipeline, str) else Path(pipeline))
+        return Request(root, file, vars=vars or {}, run_id=run_id, options=options)
+
+
+def _options(max_parallel: int | None) -> Options:
+    if max_parallel is not None and (type(max_parallel) is not int or max_parallel < 1):
+        raise PipelineError(
+            f"max_parallel must be a whole number, 1 or more, not {max_parallel!r}."
+        )
+    return Options(max_parallel=max_parallel)
+
+
+class _Rows(AsyncIterator[dict[str, Any]]):
+    def __init__(self, stream: Stream, task: asyncio.Task[RunResult]) -> None:
+        self._stream = stream
+        self._task = task
+
+    async def __anext__(self) -> dict[str, Any]:
+        stream = self._stream
+        while not stream.rows:
+            if self._task.done():
+                result = self._task.result()
+                if result.status != "success":
+                    raise RunFailed(result.error or "the run was cancelled.")
+                raise StopAsyncIteration
+            stream.has_news.clear()
+            await stream.has_news.wait()
+        return stream.take()
+
+
+def run(
+    pipeline: _Pipeline,
+    *,
+    vars: Mapping[str, Any] | None = None,
+    var_set: str | None = None,
+    run_id: str | None = None,
+    max_parallel: int | None = None,
+    project: _Path | None = None,
+    plugins: Iterable[object] = (),
+    state_dir: _Path | None = None,
+    on_event: OnEvent = None,
+) -> RunResult:
+    """Run a pipeline, and block until it ends. The arguments are `Runtime`'s and its `run`'s.
+
+    It has an event loop of its own, so it also works where one is running, as in a notebook.
+    """
+    outcome: Future[RunResult] = Future()
+    running: Future[asyncio.Task[Any]] = Future()
+
+    async def main() -> None:
+        running.set_result(asyncio.current_task())  # type: ignore[arg-type]
+        try:
+            async with Runtime(
+                project, plugins=plugins, state_dir=state_dir, on_event=on_event
+            ) as it:
+                result = await it.run(
+                    pipeline, vars=vars, var_set=var_set, run_id=run_id, max_parallel=max_parallel
+                )
+        except BaseException as error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(result)
+
+    context = contextvars.copy_context()
+    thread = threading.Thread(target=context.run, args=(asyncio.run, main()), daemon=True)
+    thread.start()
+    try:
+        outcome.exception()
+    except BaseException:  # Ctrl-C
+        with suppress(RuntimeError):
+            running.result().get_loop().call_soon_threadsafe(running.result().cancel)
+        outcome.exception()
+        raise
+    thread.join()
+    return outcome.result()

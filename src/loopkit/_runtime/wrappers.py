@@ -1,0 +1,77 @@
+"""The one-step pipelines behind `map`: they run a function or a pipeline once for each item."""
+
+import inspect
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sized
+from typing import Any
+
+from loopkit._kernel.failures import describe
+from loopkit._kernel.threads import to_thread
+from loopkit._language.actions import Action, Iteration, Source
+from loopkit._language.errors import Fault, suggest
+from loopkit._language.library import PINNED
+from loopkit._language.policy import ITEM_CONDITIONS, LOOP_KEYS
+from loopkit._language.reading import Expr
+
+Items = Iterable[Any] | AsyncIterable[Any]
+
+_KEYS = (*LOOP_KEYS, "fail_when")
+
+
+def over_function(function: Callable[[Any], Any], items: Items, keys: Mapping[str, Any]) -> Any:
+    async def on_thread(item: Any) -> Any:
+        result = await to_thread(function, item)
+        return await result if inspect.isawaitable(result) else result
+
+    async def awaited(item: Any) -> Any:
+        return await function(item)
+
+    step = {
+        "action": Action("map", awaited if inspect.iscoroutinefunction(function) else on_thread),
+        "params": {"item": Expr(_item)},
+        "loop": Expr(lambda _: items),
+        "pause": 0,
+    }
+    return _pipeline(step, keys)
+
+
+def over_pipeline(items: Items, keys: Mapping[str, Any]) -> Any:
+    def row(item: Any) -> Iteration:
+        return Iteration(item, item if isinstance(item, Mapping) else None)
+
+    async def rows() -> Source:
+        if isinstance(items, str | bytes | Mapping):
+            raise Fault("map takes an iterable of rows, not one row or text.")
+        total = len(items) if isinstance(items, Sized) else None
+        if isinstance(items, AsyncIterable):
+            return Source((row(item) async for item in items), total=total)
+        return Source(map(row, items), total=total)
+
+    step = {"action": Action("map", rows, is_loop=True), "params": {"pipeline": PINNED}}
+    return _pipeline(step, keys)
+
+
+def _pipeline(step: dict[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
+    for spelt, value in keys.items():
+        if (key := spelt.removesuffix("_")) not in _KEYS:
+            raise TypeError(f"map() has no key '{spelt}'.{suggest(key, _KEYS)}")
+        if callable(value) and key in (*ITEM_CONDITIONS, "key", "fail_when"):
+            value = _applied(key, value)
+        if value is not None:
+            step[key] = value
+    return {"steps": [{"name": "map", **step}]}
+
+
+def _item(scope: Any) -> Any:
+    return scope.item.value
+
+
+def _applied(key: str, function: Callable[[Any], Any]) -> Expr:
+    def evaluate(scope: Any) -> Any:
+        try:
+            return function(
+                scope.lookup("output") if key in ("until", "fail_when") else _item(scope)
+            )
+        except Exception as error:
+            raise Fault(f"{key} raised {describe(error)}") from None
+
+    return Expr(evaluate)

@@ -1,0 +1,211 @@
+"""Plain data as JSON text that gives every type back, with placeholders for secrets."""
+
+import base64
+import json
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import UTC, date, datetime
+from decimal import Decimal
+from itertools import islice
+from typing import Any
+
+from loopkit._language.errors import Fault
+from loopkit._language.sandbox import UNKNOWN
+from loopkit._language.table import Table
+from loopkit._language.values import plain
+from loopkit._store import reading
+from loopkit._store.database import Database
+from loopkit._store.rows import NULL, ChunkRow, IterationRow
+from loopkit._store.secrets import MASK, Secrets
+
+RESULT_COLUMNS = (
+    "index", "item", "status", "attempts", "output", "error", "run_id", "started", "ended",
+)  # fmt: skip
+
+_TAG = "$"
+_JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
+_TEXT = frozenset({str})
+_CHUNK_BYTES = 64 * 1024
+_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+
+class StoredTable(Table):
+    """A table whose rows are in a journal. `reference` is all that it takes to find them."""
+
+    database: Database
+    reference: dict[str, Any]
+
+
+class Codec:
+    """Packs values for one run's journal, and unpacks them."""
+
+    def __init__(self, run_id: str, database: Database, secrets: Secrets) -> None:
+        self.run_id = run_id
+        self.database = database
+        self.secrets = secrets
+        self.has_tables = False
+        self._from_json = json.JSONDecoder(object_hook=self._untagged).decode
+
+    def pack(self, value: Any) -> str:
+        """Raises `Fault` for what is not plain data. A table is copied into the journal."""
+        if value is None:
+            return NULL
+        try:
+            if type(value) is int and not self.secrets.forms:
+                return str(value)
+            return _to_json(self._tagged(value))
+        except (RecursionError, ValueError) as error:
+            raise Fault(f"this value is too deep or too long to keep: {error}") from None
+
+    def unpack(self, text: str) -> Any:
+        return None if text == NULL else self._from_json(text)
+
+    def conceal(self, packed: str) -> str:
+        """Give what tells a value from others, and unpacks as null."""
+        return _to_json({_TAG: "hidden", "hash": self.secrets.hash(canonical(packed))})
+
+    def _tagged(self, value: Any) -> Any:
+        kind, has_secrets = type(value), bool(self.secrets.forms)
+        if kind is dict:
+            if _TAG in value or not _TEXT.issuperset(map(type, value)):
+                return self._pairs(value)
+            if has_secrets and any(map(self.secrets.split, value)):
+                return self._pairs(value)
+            if not has_secrets and _JSON_SCALARS.issuperset(map(type, value.values())):
+                return value
+            return {key: self._tagged(entry) for key, entry in value.items()}
+        if kind is list:
+            return [self._tagged(entry) for entry in value]
+        if has_secrets and (sealed := self._sealed(value)):
+            return sealed
+        if kind in _JSON_SCALARS:
+            return value
+        if value is UNKNOWN:
+            return {_TAG: "unknown"}
+        if isinstance(value, Table):
+            return self.store(value).reference
+        if isinstance(value, date):
+            name = "datetime" if isinstance(value, datetime) else "date"
+            return {_TAG: name, "text": value.isoformat()}
+        if isinstance(value, Decimal):
+            return {_TAG: "decimal", "text": str(value)}
+        if kind is bytes:
+            return {_TAG: "bytes", "text": base64.b64encode(value).decode()}
+        return self._tagged(plain(value))
+
+    def _pairs(self, mapping: dict[Any, Any]) -> dict[str, Any]:
+        return {
+            _TAG: "mapping",
+            "pairs": [self._tagged([*pair]) for pair in plain(mapping).items()],
+        }
+
+    def _sealed(self, value: Any) -> dict[str, Any] | None:
+        kind = type(value)
+        if kind is str or kind is bytes:
+            parts = self.secrets.split(value if kind is str else os.fsdecode(value))
+        elif kind in (int, float) and str(value) in self.secrets.forms:
+            parts = self.secrets.split(str(value))
+        else:
+            return None
+        name = "binary" if kind is bytes else kind.__name__
+        return {_TAG: "secret", "type": name, "parts": parts} if parts else None
+
+    def _untagged(self, entry: dict[str, Any]) -> Any:
+        match entry.get(_TAG):
+            case None:
+                return entry
+            case "mapping":
+                return dict(entry["pairs"])
+            case "secret":
+                text = self.secrets.join(entry["parts"])
+                return text if text == MASK else _FROM_TEXT[entry["type"]](text)
+            case "table":
+                return self._table(entry, lambda: self._stored_rows(entry["id"]), entry["columns"])
+            case "loop":
+                return self.results(entry["path"], entry["length"])
+            case "hidden":
+                return None
+            case "unknown":
+                return UNKNOWN
+            case name:
+                return _FROM_TEXT[name](entry["text"])
+
+    def store(self, rows: Iterable[Any], columns: Sequence[str] | None = None) -> StoredTable:
+        """Copy rows into the journal, a chunk at a time, unless they are in it already."""
+        if isinstance(rows, StoredTable) and rows.database is self.database:
+            return rows
+        owner, remaining, length, size = os.urandom(8).hex(), iter(rows), 0, 1
+        while chunk := list(islice(remaining, size)):
+            text = self.pack(chunk)
+            self.database.write({ChunkRow: [ChunkRow(owner, length, text)]})
+            length += len(chunk)
+            size = max(1, min(size * 8, size * _CHUNK_BYTES // len(text)))
+        if columns is None and isinstance(rows, Table):
+            columns = rows.columns
+        names = None if columns is None else list(columns)
+        reference = {_TAG: "table", "id": owner, "length": length, "columns": names}
+        return self._table(reference, lambda: self._stored_rows(owner), names)
+
+    def _stored_rows(self, owner: str) -> Iterator[Any]:
+        read = 0
+        while chunks := self.database.rows(ChunkRow, "owner = ? AND number = ?", owner, read):
+            rows = self.unpack(chunks[0].rows)
+            read += len(rows)
+            yield from rows
+
+    def results(self, loop: str, length: int) -> StoredTable:
+        """Give a loop's result table."""
+        return self._table(
+            {_TAG: "loop", "path": loop, "length": length},
+            lambda: map(self.result, reading.in_order(self.database, loop)),
+            RESULT_COLUMNS,
+        )
+
+    def result(self, row: IterationRow) -> dict[str, Any]:
+        return result_row(self.run_id, row, self.unpack(row.item), self.unpack(row.output))
+
+    def _table(
+        self,
+        reference: dict[str, Any],
+        rows: Callable[[], Iterable[Any]],
+        columns: Sequence[str] | None,
+    ) -> StoredTable:
+        table = StoredTable(rows, length=reference["length"], columns=columns)
+        table.database, table.reference = self.database, reference
+        self.has_tables = True
+        return table
+
+
+_FROM_TEXT: dict[str, Callable[[str], Any]] = {
+    "date": date.fromisoformat,
+    "datetime": datetime.fromisoformat,
+    "decimal": Decimal,
+    "bytes": base64.b64decode,
+    "binary": os.fsencode,
+    "str": str,
+    "int": int,
+    "float": float,
+}
+
+
+def canonical(packed: str) -> str:
+    """Spell a packed value so that the order of its keys makes no difference."""
+    return json.dumps(json.loads(packed), sort_keys=True) if "{" in packed else packed
+
+
+def moment(seconds: float) -> datetime | None:
+    return datetime.fromtimestamp(seconds, UTC) if seconds else None
+
+
+def result_row(run_id: str, row: IterationRow, item: Any, output: Any) -> dict[str, Any]:
+    return {
+        "index": row.position,
+        "item": item,
+        "status": row.status,
+        "attempts": row.attempts,
+        "output": output,
+        "error": row.error or None,
+        "run_id": run_id + row.path if row.child else None,
+        "started": moment(row.started),
+        "ended": moment(row.ended),
+    }

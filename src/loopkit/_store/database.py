@@ -1,0 +1,152 @@
+"""One journal's SQLite file, shared by the event loop and the threads of actions."""
+
+import os
+import sqlite3
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+from loopkit._language.errors import PipelineError
+from loopkit._language.project import shown_path
+from loopkit._store.rows import APPLICATION_ID, FORMAT, LAYOUTS, SCHEMA
+
+_Row = TypeVar("_Row")
+
+FILE_NAME = "journal.db"
+
+
+class Unstarted(PipelineError):
+    """The journal has nothing in it: its process died, or is about to write."""
+
+
+class Database:
+    """Without a file, this is a private database that SQLite deletes when it is closed.
+
+    Once closed it can still be read, so that the tables in a run's result outlive the run.
+    `before_read` lets the writer commit what it holds.
+    """
+
+    def __init__(self, file: Path | None) -> None:
+        self.file = file
+        self.before_read: Callable[[], None] | None = None
+        self._connection: sqlite3.Connection | None = None
+        self._lock = threading.RLock()
+
+    def open_to_write(self) -> None:
+        self._connection = connection = _connect(str(self.file or ""))
+        # Small pages make small commits. These settings survive kill -9; a power cut can take
+        # back the last commits, but corrupts nothing.
+        for setting in ("page_size = 1024", "journal_mode = WAL", "synchronous = NORMAL"):
+            connection.execute(f"PRAGMA {setting}")
+        connection.execute("PRAGMA wal_autocheckpoint = 8000")
+
+    def create(self) -> None:
+        self.open_to_write()
+        with self.transaction() as connection:
+            for statement in SCHEMA:
+                connection.execute(statement)
+
+    def open_to_read(self) -> None:
+        """Raises `PipelineError` for a journal that this release cannot use, and leaves it be."""
+        assert self.file is not None
+        if not self.file.is_file():
+            raise Unstarted(f"{shown_path(self.file)} is missing, so this run cannot be opened.")
+        with self.explaining_damage():
+            self._connection = self._reader(self.file)
+            version, application = self._number("user_version"), self._number("application_id")
+            is_empty = not self._number("schema_version")
+            if (version, application) == (FORMAT, APPLICATION_ID):
+                is_empty = not self.query("SELECT 1 FROM run")
+        name = shown_path(self.file)
+        if is_empty:
+            raise Unstarted(f"{name} is empty: the run never started. Start it anew.")
+        if version > FORMAT:
+            raise PipelineError(
+                f"{name} has format {version}, from a newer release of loopkit; this one reads "
+                f"up to format {FORMAT}. Upgrade loopkit to open it."
+            )
+        if application != APPLICATION_ID or version < 1:
+            raise self.damaged("it is not a loopkit journal")
+
+    def verify(self) -> None:
+        """Read every page, so that a damaged journal is refused before anything is added to it."""
+        with self.explaining_damage():
+            [(verdict,)] = self.query("PRAGMA quick_check(1)")
+        if verdict != "ok":
+            raise self.damaged(verdict.splitlines()[-1])
+
+    def damaged(self, cause: object) -> PipelineError:
+        return PipelineError(
+            f"{shown_path(self.file or Path(FILE_NAME))} is damaged or unreadable ({cause}), and "
+            "was left as it is. Restore it from a copy, or start a new run."
+        )
+
+    @contextmanager
+    def explaining_damage(self) -> Iterator[None]:
+        try:
+            yield
+        except sqlite3.Error as error:
+            raise self.damaged(error) from None
+
+    def close(self) -> None:
+        self.before_read = None
+        with self._lock:
+            if self._connection and self.file:
+                self._connection.close()
+                self._connection = None
+
+    def detach(self) -> None:
+        """Copy the file into a private database, so that it can be read after it is deleted."""
+        if self.file and self.file.exists():
+            with self._lock, closing(self._reader(self.file)) as source:
+                source.backup(copy := _connect(""))
+                self._connection, self.file = copy, None
+
+    def write(self, rows: Mapping[type, Iterable[Any]]) -> None:
+        """Commit some rows of each class."""
+        assert self._connection is not None
+        # Not `transaction`, whose generator would add a tenth to the cost of a commit.
+        with self._lock, self._connection as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            for kind, of_kind in rows.items():
+                layout = LAYOUTS[kind]
+                connection.executemany(layout.replace, map(layout.values, of_kind))
+
+    @contextmanager
+    def transaction(self) -> Iterator[sqlite3.Connection]:
+        assert self._connection is not None
+        with self._lock, self._connection as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            yield connection
+
+    def query(self, sql: str, *values: Any) -> list[Any]:
+        if self.before_read:
+            self.before_read()
+        with self._lock:
+            if self._connection:
+                return self._connection.execute(sql, values).fetchall()
+            assert self.file is not None
+            with closing(self._reader(self.file)) as connection:
+                return connection.execute(sql, values).fetchall()
+
+    def rows(self, kind: type[_Row], where: str = "true", *values: Any) -> list[_Row]:
+        return [kind(*row) for row in self.query(f"{LAYOUTS[kind].select} WHERE {where}", *values)]
+
+    def _number(self, pragma: str) -> int:
+        return int(self.query(f"PRAGMA {pragma}")[0][0])
+
+    @staticmethod
+    def _reader(file: Path) -> sqlite3.Connection:
+        # A connection that may write would fold a dead process's log into the file as it closes.
+        # One that may not would leave a new, empty log behind.
+        if file.with_name(f"{file.name}-wal").exists():
+            mode = "mode=ro"
+        else:
+            mode = "mode=rw" if os.access(file.parent, os.W_OK) else "immutable=1"
+        return _connect(f"{file.absolute().as_uri()}?{mode}", uri=True)
+
+
+def _connect(target: str, uri: bool = False) -> sqlite3.Connection:
+    return sqlite3.connect(target, uri=uri, isolation_level=None, check_same_thread=False)

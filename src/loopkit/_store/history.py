@@ -1,0 +1,191 @@
+"""Stored runs, as people and programs read them. A live run can be read too."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from loopkit._language.errors import PipelineError
+from loopkit._language.project import shown_path
+from loopkit._store import reading, records
+from loopkit._store.codec import Codec, moment
+from loopkit._store.database import FILE_NAME, Database, Unstarted
+from loopkit._store.rows import GONE, IterationRow, RunRow, StepRow
+from loopkit._store.secrets import Secrets
+from loopkit._store.state import is_held, is_run_id
+
+COUNTS = ("total", "started", "succeeded", "failed", "skipped")
+
+
+@attrs.frozen
+class StepResult:
+    """How a step ended. `counts` is None unless it is a loop."""
+
+    status: str
+    data: Any
+    error: str | None
+    counts: dict[str, int] | None
+
+
+@attrs.frozen
+class RunInfo:
+    """A run in the history. `parent_id` is None unless it is a child."""
+
+    id: str
+    pipeline: str
+    status: str
+    parent_id: str | None
+    started: datetime | None
+    ended: datetime | None
+    error: str | None
+
+
+@attrs.frozen
+class RunResult(RunInfo):
+    """A run with its output, and its steps by name. Each secret in them is `***`."""
+
+    output: Any
+    steps: dict[str, StepResult]
+
+
+class StoredRun:
+    """The journal of a top-level run. A `path` leads to a child in it, and is empty for itself.
+
+    Raises `PipelineError` if the journal cannot be used.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self.database = Database(folder / FILE_NAME)
+        # Asked before and after, so that a run that starts or ends meanwhile is not taken for dead.
+        self.is_live = is_held(folder)
+        try:
+            self.database.open_to_read()
+            with self.database.explaining_damage():
+                self.head = self.database.rows(RunRow)[0]
+        except PipelineError:
+            self.close()
+            raise
+        self.is_live = self.is_live or is_held(folder)
+        self.id = folder.name
+        self.codec = Codec(self.id, self.database, Secrets(self.head.salt))
+
+    def close(self) -> None:
+        self.database.close()
+
+    def status(self, stored: str) -> str:
+        """Give the status to show for that of a run, a step or an iteration."""
+        return "interrupted" if stored == "running" and not self.is_live else stored
+
+    def info(self, path: str = "") -> RunInfo:
+        row = self._row(path)
+        return RunInfo(
+            id=self.id + path,
+            pipeline=row.pipeline if isinstance(row, RunRow) else row.child,
+            status=self.status(row.status),
+            parent_id=self.id + self.parent(path) if path else None,
+            started=moment(row.started),
+            ended=moment(row.ended),
+            error=row.error or None,
+        )
+
+    def result(self, path: str = "") -> RunResult:
+        steps = {
+            row.name: StepResult(
+                self.status(row.status),
+                self.codec.unpack(row.data),
+                row.error or None,
+                self.counts(row),
+            )
+            for row in self.steps(path)
+        }
+        output = self.codec.unpack(self._row(path).output)
+        return RunResult(**attrs.asdict(self.info(path)), output=output, steps=steps)
+
+    def _row(self, path: str) -> RunRow | IterationRow:
+        return reading.iteration_at(self.database, path) or self.head
+
+    def is_child(self, path: str) -> bool:
+        row = reading.iteration_at(self.database, path)
+        return row is not None and row.child != ""
+
+    def parent(self, path: str) -> str:
+        while (path := path.rsplit(".", 2)[0]) and not self.is_child(path):
+            pass
+        return path
+
+    def steps(self, path: str) -> list[StepRow]:
+        """Give the steps of a run, or of one iteration of an inline body."""
+        return [row for row in reading.steps_of(self.database, path) if row.position != GONE]
+
+    def counts(self, step: StepRow) -> dict[str, int] | None:
+        if not step.counts:
+            return None
+        counts: dict[str, int] = json.loads(step.counts)
+        if step.status != "running":
+            return counts
+        sql = f"SELECT status, count(*) FROM iterations WHERE loop = ? AND position != {GONE}"
+        found = dict(self.database.query(f"{sql} GROUP BY status", step.path))
+        rows, skipped = sum(found.values()), found.get("skipped", 0)
+        outcomes = found.get("success", 0), found.get("failure", 0), skipped
+        return dict(zip(COUNTS, (counts["total"] or rows, rows - skipped, *outcomes), strict=True))
+
+    def iterations(self, step: StepRow) -> Iterator[dict[str, Any]]:
+        """Give a loop's result rows."""
+        for row in reading.in_order(self.database, step.path):
+            yield self.codec.result(row) | {"status": self.status(row.status)}
+
+    def records(self, path: str = "") -> Path:
+        return records.descendant_folder(self.database, self.folder / "records", "", path)
+
+    def children_starting(self, path: str) -> list[str]:
+        """Give a few of the children whose path starts with this text."""
+        sql = "SELECT loop || '.' || number AS path FROM iterations WHERE child != '' AND "
+        return [row[0] for row in self.database.query(f"{sql} instr(path, ?) = 1 LIMIT 5", path)]
+
+
+def list_runs(state: Path, warn: Callable[[str], None]) -> list[RunInfo]:
+    """Give the top-level runs, newest first. `warn` hears of each that cannot be read."""
+    runs = []
+    for name in _run_names(state):
+        try:
+            with closing(StoredRun(state / "runs" / name)) as run:
+                runs.append((run.head.started, run.info()))
+        except PipelineError as error:
+            if not (isinstance(error, Unstarted) and is_held(state / "runs" / name)):
+                warn(str(error))
+    return [info for _, info in sorted(runs, key=lambda run: run[0], reverse=True)]
+
+
+def find_run(state: Path, wanted: str | None, warn: Callable[[str], None]) -> tuple[Path, str]:
+    """Give the folder and the path of a run, from its id or the start of that; else the latest."""
+    names = _run_names(state)
+    if wanted is None and (runs := list_runs(state, warn)):
+        wanted = runs[0].id
+    if wanted is None or not names:
+        remedy = "Start one with: loopkit run FILE"
+        raise PipelineError(f"there are no runs to open in {shown_path(state)}. {remedy}")
+    found = [(name, "") for name in names if name.startswith(wanted)]
+    for name in names if wanted not in names else ():
+        if wanted.startswith(f"{name}."):
+            with closing(StoredRun(state / "runs" / name)) as run, run.database.explaining_damage():
+                path = wanted[len(name) :]
+                paths = [path] if run.is_child(path) else run.children_starting(path)
+            found += [(name, path) for path in paths]
+    found = [(name, path) for name, path in found if name + path == wanted] or found
+    if not found:
+        raise PipelineError(f"there is no run '{wanted}'. To list the runs, type: loopkit runs")
+    if len(found) > 1:
+        ids = ", ".join(name + path for name, path in found[:5])
+        raise PipelineError(f"'{wanted}' is ambiguous: it starts {ids}. Give more of the id.")
+    return state / "runs" / found[0][0], found[0][1]
+
+
+def _run_names(state: Path) -> list[str]:
+    return sorted(entry.name for entry in state.glob("runs/*/") if is_run_id(entry.name))

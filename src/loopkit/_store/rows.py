@@ -1,0 +1,165 @@
+"""The journal's tables, and a class for the rows of each. `docs/journal.md` describes the format.
+
+No column is null, since `sqlite3` binds None several times as slowly as text or a number.
+"""
+
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import attrs
+
+FORMAT = 1
+APPLICATION_ID = 0x4C504B54  # "LPKT"
+NULL = "null"
+
+# What a resume does with a step.
+KEEP = "keep"  # Takes its result as it is.
+CONTINUE = "continue"  # Goes on with the part of it that is unfinished.
+AGAIN = "again"  # Runs it as if it had not started, but its loops keep what succeeded.
+AFRESH = "afresh"  # Forgets it.
+
+GONE = 0
+"""The position of a step or an item that its pipeline or source no longer has."""
+
+
+@attrs.define(eq=False)
+class RunRow:
+    pipeline: str
+    salt: str
+    started: float
+    today: str
+    request: str = NULL
+    digests: str = "{}"
+    status: str = "running"
+    ended: float = 0
+    output: str = NULL
+    error: str = ""
+    ignored: int = 0
+
+
+@attrs.define(eq=False)
+class StepRow:
+    frame: str
+    token: str
+    name: str
+    position: int
+    digest: str
+    started: float
+    status: str = "running"
+    resume: str = AFRESH
+    ended: float = 0
+    attempts: int = 0
+    data: str = NULL
+    error: str = ""
+    ignored: int = 0
+    writes: str = ""
+    counts: str = ""
+    source: str = ""
+
+    @property
+    def path(self) -> str:
+        return f"{self.frame}.{self.token}"
+
+
+@attrs.define(eq=False)
+class IterationRow:
+    loop: str
+    number: int
+    position: int
+    item: str = NULL
+    key: str = ""
+    counter: int = 0
+    status: str = "running"
+    started: float = 0
+    ended: float = 0
+    attempts: int = 0
+    output: str = NULL
+    error: str = ""
+    ignored: int = 0
+    until: str = ""
+    child: str = ""
+    received: str = ""
+
+    @property
+    def path(self) -> str:
+        return f"{self.loop}.{self.number}"
+
+
+@attrs.define(eq=False)
+class SharedRow:
+    frame: str
+    name: str
+    value: str
+
+
+@attrs.define(eq=False)
+class LogRow:
+    frame: str
+    time: float
+    level: str
+    message: str
+
+
+@attrs.define(eq=False)
+class SecretRow:
+    id: str
+    hash: str
+    name: str
+    env: str
+
+
+@attrs.define(eq=False)
+class ChunkRow:
+    owner: str
+    number: int
+    rows: str
+
+
+class Layout(NamedTuple):
+    """How the rows of one class are created, read and written."""
+
+    table: str
+    create: str
+    select: str
+    replace: str
+    values: Any
+
+
+def _layout(kind: Any, table: str, key: str | None) -> Layout:
+    types = {str: "TEXT", int: "INTEGER", float: "REAL"}
+    fields = attrs.fields(kind)
+    columns = ", ".join(f"{field.name} {types[field.type]}" for field in fields)
+    ending = f", PRIMARY KEY ({key})) WITHOUT ROWID" if key else ")"
+    return Layout(
+        table,
+        f"CREATE TABLE {table} ({columns}{ending}",
+        f"SELECT * FROM {table}",
+        f"REPLACE INTO {table} VALUES ({', '.join('?' * len(fields))})",
+        attrgetter(*(field.name for field in fields)),
+    )
+
+
+LAYOUTS: dict[type, Layout] = {
+    RunRow: _layout(RunRow, "run", "salt"),
+    StepRow: _layout(StepRow, "steps", "frame, token"),
+    IterationRow: _layout(IterationRow, "iterations", "loop, number"),
+    SharedRow: _layout(SharedRow, "shared", "frame, name"),
+    LogRow: _layout(LogRow, "log", None),
+    SecretRow: _layout(SecretRow, "secrets", "id"),
+    ChunkRow: _layout(ChunkRow, "chunks", None),
+}
+
+# The first two indexes are partial, so that the usual row costs no entry in them.
+SCHEMA = (
+    *(layout.create for layout in LAYOUTS.values()),
+    "CREATE INDEX moved ON iterations (loop, position, number) WHERE position != number",
+    "CREATE INDEX log_of_child ON log (frame) WHERE frame != ''",
+    "CREATE UNIQUE INDEX chunk ON chunks (owner, number)",
+    f"PRAGMA application_id = {APPLICATION_ID}",
+    f"PRAGMA user_version = {FORMAT}",
+)
+
+
+def within(column: str) -> str:
+    """Give SQL for a path that is `?1`, or below it. Each character of a token sorts above `/`."""
+    return f"{column} >= ?1 AND {column} < ?1 || '/'"

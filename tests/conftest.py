@@ -1,0 +1,144 @@
+import asyncio
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import anyio.to_thread
+import pytest
+from hypothesis import HealthCheck, settings
+
+import loopkit
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+class Project:
+    """A project in a temporary folder, run in this process or through the command line."""
+
+    def __init__(self, path, capsys):
+        self.path = path
+        self.state = path / ".loopkit"
+        self.plugins = []
+        self.events = []
+        self._capsys = capsys
+        self._printed = ""
+
+    def write(self, name, content):
+        file = self.path / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        if isinstance(content, str):
+            content = (textwrap.dedent(content[1:]) if content[:1] == "\n" else content).encode()
+        file.write_bytes(content)
+        return file
+
+    def runtime(self):
+        return loopkit.Runtime(
+            self.path, plugins=self.plugins, state_dir=self.state, on_event=self.events.append
+        )
+
+    async def run(self, pipeline, /, **variables):
+        """Run a pipeline's name, or its text as p.yaml."""
+        if ":" in pipeline:
+            pipeline = self.write("p.yaml", textwrap.dedent(pipeline)).name
+        async with self.runtime() as runtime:
+            return await runtime.run(pipeline, vars=variables)
+
+    async def resume(self, **options):
+        async with self.runtime() as runtime:
+            return await runtime.resume(**options)
+
+    def problems(self, text):
+        """Give the text of the check's refusal, or none."""
+        from loopkit._language.library import Library
+        from loopkit._runtime.engine import Engine
+
+        file = self.write("p.yaml", textwrap.dedent(text))
+        engine = Engine(self.path, self.plugins, self.state, self.events.append)
+        try:
+            Library(engine.registry(engine.root).toolbox, self.state).load(file)
+        except loopkit.PipelineError as error:
+            return str(error)
+        return ""
+
+    @property
+    def printed(self):
+        """The lines that runs in this process have printed."""
+        self._printed += self._capsys.readouterr().out
+        return self._printed.splitlines()
+
+    def logged(self, *levels):
+        found = (event for event in self.events if isinstance(event, loopkit.Logged))
+        return [event.message for event in found if not levels or event.level in levels]
+
+    @property
+    def warnings(self):
+        return self.logged("warning")
+
+    def start(self, *arguments, env=None, **options):
+        """Start the command line, and give the process."""
+        own = {name: value for name, value in os.environ.items() if name != "LOOPKIT_STATE_DIR"}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
+        return subprocess.Popen(
+            [Path(sys.executable).with_name("loopkit"), *map(str, arguments)],
+            **{"cwd": self.path, "env": own | (env or {}), "text": True, **pipes, **options},
+        )
+
+    def cli(self, *arguments, **options):
+        with self.start(*arguments, **options) as process:
+            try:
+                stdout, stderr = process.communicate(timeout=120)
+            finally:
+                process.kill()
+        assert "Traceback (most recent call last)" not in (stderr or "")
+        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+
+
+@pytest.fixture
+def project(tmp_path, capsys, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    return Project(tmp_path, capsys)
+
+
+@pytest.fixture
+async def clock(monkeypatch):
+    """Make time virtual: it stands still, and jumps to the next timer when all else waits.
+
+    Calling the fixture gives the seconds so far. Commands and sockets are not waited for.
+    """
+    loop, now, threads = asyncio.get_running_loop(), 0.0, 0
+    select, run_sync = loop._selector.select, anyio.to_thread.run_sync
+
+    def select_or_jump(timeout):
+        nonlocal now
+        if timeout is None or (threads and timeout):
+            return select(None)
+        ready = select(0)
+        now += 0 if ready else timeout
+        return ready
+
+    async def counted(*arguments, **options):
+        nonlocal threads
+        threads += 1
+        try:
+            return await run_sync(*arguments, **options)
+        finally:
+            threads -= 1
+
+    monkeypatch.setattr(loop, "time", lambda: now)
+    monkeypatch.setattr(loop._selector, "select", select_or_jump)
+    monkeypatch.setattr(anyio.to_thread, "run_sync", counted)
+    return loop.time
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI has every real part, so a skip there means that something went untested."""
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+    return report
