@@ -16,6 +16,7 @@ import attrs
 import click
 
 from loopkit._cli.console import Console
+from loopkit._cli.options import state_option
 from loopkit._cli.text import result_json
 from loopkit._kernel.run import Options
 from loopkit._language.errors import PipelineError
@@ -28,13 +29,6 @@ from loopkit._store.state import default_state
 _READERS = {".xlsx": "xlsx", ".xlsm": "xlsx", ".xls": "xlsx", ".ods": "xlsx"}
 _READERS |= dict.fromkeys((".jsonl", ".ndjson", ".json"), "json")
 _MOST_OPEN_FILES = 65_536
-
-state_option = click.option(
-    "--state-dir",
-    type=click.Path(path_type=Path),
-    metavar="DIR",
-    help="Where runs are kept.  [default: $LOOPKIT_STATE_DIR, else .loopkit in the project]",
-)
 
 
 def _assignments(_: click.Context, __: click.Parameter, texts: tuple[str, ...]) -> dict[str, str]:
