@@ -8,7 +8,7 @@ CHILD = """
     vars: {name: "", text: "", wait: 0}
     steps:
       - {action: sleep, params: {seconds__ref: wait}}
-      - {action: file.write, params: {record__ref: name, text__ref: text}, condition: text != 'none'}
+      - {action: file.write, params: {record__ref: name, text__ref: text}, condition: text != '-'}
       - {action: fail, params: {message: late}, condition: "'fails' in text"}
 """
 
@@ -60,7 +60,7 @@ async def test_other_files_are_joined_by_lines(merge):
 
 
 async def test_a_child_without_the_record_is_counted_in_a_warning(project, merge):
-    assert await merge("p.txt", "a", "none") == ("a\n", 1)
+    assert await merge("p.txt", "a", "-") == ("a\n", 1)
     assert "1 of the 2 successful children" in project.warnings[0]
 
 

@@ -105,11 +105,11 @@ def test_the_first_visible_sheet_with_content_is_read_unless_one_is_named():
 
 
 def test_a_cell_merged_over_rows_draws_a_warning_and_a_merged_title_does_not():
-    book = book_of(s=[["Shops"], ["region", "town"], ["North", "Ulm"], [None, "Kiel"]])
+    book = book_of(s=[["Shops"], ["area", "town"], ["N", "Ulm"], [None, "Kiel"], ["S", "Aal"]])
     book.active.merge_cells("A1:B1")
     book.active.merge_cells("A3:A4")
     warnings = []
-    assert [row["region"] for row in read(book, warn=warnings.append)] == ["North", ""]
+    assert [row["area"] for row in read(book, warn=warnings.append)] == ["N", "", "S"]
     [warning] = warnings
     assert warning.startswith("t.xlsx:3 (sheet 's'): a cell is merged")
 

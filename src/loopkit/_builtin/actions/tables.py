@@ -12,7 +12,7 @@ from loopkit._builtin.tables.csv_reader import read_csv
 from loopkit._builtin.tables.csv_writer import columns_of
 from loopkit._builtin.tables.json_reader import LINES_SUFFIXES, read_json, read_json_lines
 from loopkit._builtin.tables.output import open_text, save_csv
-from loopkit._builtin.tables.text_file import TextFile, reading
+from loopkit._builtin.tables.text_file import TextFile, read_bytes
 
 _TAB_SPELLINGS = ("tab", r"\t")
 _DELIMITER = re.compile(r'[^"\r\n\0]|tab|\\t')
@@ -89,8 +89,7 @@ def xlsx_read(ctx: loopkit.Context, filename: Template, sheet: str | int | None 
     """
     from loopkit._builtin.tables.workbook import read_workbook
 
-    with reading(str(filename)):
-        content = ctx.path(filename).read_bytes()
+    content = read_bytes(ctx.path(filename), str(filename))
     return read_workbook(content, str(filename), sheet, ctx.warn_once)
 
 

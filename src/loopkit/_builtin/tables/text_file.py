@@ -32,6 +32,19 @@ def reading(name: str) -> Iterator[None]:
         raise ActionError(f"{name}: cannot be read: {error.strerror or error}.") from None
 
 
+def read_bytes(path: Path, name: str) -> bytes:
+    """Give the whole content of an ordinary file."""
+    _require_file(path, name)
+    with reading(name):
+        return path.read_bytes()
+
+
+def _require_file(path: Path, name: str) -> None:
+    with reading(name):
+        if not stat.S_ISREG(path.stat().st_mode):
+            raise broken(name, "this is a folder, a pipe or a device. Name an ordinary file.")
+
+
 class TextFile:
     """The file as it is now. A later pass over it fails as soon as the file is seen to differ."""
 
@@ -39,15 +52,12 @@ class TextFile:
         self.name = name
         self._path = path
         self._encoding = encoding
-        with reading(name):
-            if not stat.S_ISREG(path.stat().st_mode):
-                raise broken(name, "this is a folder, a pipe or a device. Name an ordinary file.")
+        _require_file(path, name)
         self._version = self._current_version()
 
     def text(self) -> str:
         """Give the whole text, with its line ends as they are and without a byte-order mark."""
-        with reading(self.name):
-            content = self._path.read_bytes()
+        content = read_bytes(self._path, self.name)
         try:
             return content.decode(self._encoding).removeprefix("\ufeff")
         except UnicodeError as error:
@@ -112,7 +122,7 @@ class _WatchedFile(io.FileIO):
         super().__init__(path)
         self._check = check
 
-    def readinto(self, buffer: Any, /) -> int | None:  # type: ignore[override]
+    def readinto(self, buffer: Any, /) -> int | None:
         size = super().readinto(buffer)
         self._check()
         return size
