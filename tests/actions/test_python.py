@@ -131,7 +131,7 @@ async def test_a_module_in_a_folder_imports_its_neighbours(project, where):
 
 async def test_a_table_reaches_the_function(project, where):
     steps = [
-        {"name": "t", "action": "loop.range", "params": {"start": 1, "end": 3}, "steps": [{}]},
+        {"name": "t", "params": {"output": "x"}, "loop": [1, 2, 3], "pause": 0},
         {
             "name": "it",
             "action": "python.call",
@@ -170,9 +170,10 @@ async def test_a_worker_that_dies_fails_its_attempt_and_no_other(project):
     assert "work:pid ended with exit code 9" in rows[1]["error"]
 
 
-async def test_what_a_worker_prints_goes_to_stderr(project, capfd):
-    assert await data_of(project, "work:chat", "process") == "answer"
-    assert capfd.readouterr() == ("", "noise\nmore noise\n")
+def test_what_a_worker_prints_goes_to_stderr(project):
+    project.write("p.yaml", pipeline("work:chat", "process"))
+    done = project.cli("run", "p.yaml", "-q")
+    assert (done.returncode, done.stdout, done.stderr) == (0, "", "noise\nmore noise\n")
 
 
 @pytest.mark.parametrize(

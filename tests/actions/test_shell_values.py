@@ -6,7 +6,7 @@ import subprocess
 from contextlib import suppress
 
 import pytest
-from hypothesis import HealthCheck, assume, given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from loopkit import ActionError, Template
@@ -15,9 +15,6 @@ from loopkit._builtin.shell.command import prepare
 SHELLS = [path for name in ("dash", "bash") if (path := shutil.which(name))] or ["/bin/sh"]
 AWKWARD = "a  b;touch made 'c' \"d\" $(touch made) `touch made` * \\ $HOME #\nEOF\n) }"
 PAYLOADS = [AWKWARD, "x[$(touch made)]", "'; touch made; '", '"; touch made; "', "\ntouch made\n"]
-SEEDED = settings(
-    derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
-)
 
 
 def command_of(text, value=""):
@@ -216,7 +213,7 @@ FRAGMENTS = [
 ]
 
 
-@settings(SEEDED, max_examples=150)
+@settings(max_examples=150)
 @given(word=WORDS)
 def test_any_value_acts_as_a_plain_word_would_in_its_place(shell, tmp_path, word):
     text = f"printf '<%s>' {word}"
@@ -225,7 +222,7 @@ def test_any_value_acts_as_a_plain_word_would_in_its_place(shell, tmp_path, word
     assert done.stdout == plain.stdout.replace("PLAIN", AWKWARD)
 
 
-@settings(SEEDED, max_examples=100)
+@settings(max_examples=100)
 @given(rest=st.text("§§§a =,%+@:./-é#~*'\n", max_size=6), value=st.sampled_from([AWKWARD, ""]))
 def test_a_shortcut_has_the_arguments_that_the_shell_would_give(shell, tmp_path, rest, value):
     text = f"show {rest}"
@@ -238,7 +235,7 @@ def test_a_shortcut_has_the_arguments_that_the_shell_would_give(shell, tmp_path,
     assert done.stdout == "".join(f"<{word}>" for word in shortcut)
 
 
-@settings(SEEDED, max_examples=400)
+@settings(max_examples=400)
 @given(fragments=st.lists(st.sampled_from(FRAGMENTS), max_size=12), value=st.sampled_from(PAYLOADS))
 def test_any_text_is_run_or_refused_and_no_value_becomes_code(shell, tmp_path, fragments, value):
     with suppress(ActionError):

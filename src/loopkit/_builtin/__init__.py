@@ -8,6 +8,6 @@ from loopkit._builtin.actions.tables import csv_read, csv_write, json_read, json
 from loopkit._builtin.loops.range import loop_range
 from loopkit._builtin.loops.rows import loop_rows
 from loopkit._builtin.loops.trigger import trigger
-from loopkit._builtin.python.action import call
-from loopkit._builtin.shell.action import run
+from loopkit._builtin.python.action import python_call
+from loopkit._builtin.shell.action import shell_run
 from loopkit._builtin.sql.actions import execute, insert, query

@@ -7,7 +7,7 @@ import subprocess
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from typing import IO, Self
+from typing import IO
 
 _CHUNK = 65536
 _CHUNKS_IN_LARGEST_PIPE = 16
@@ -20,7 +20,9 @@ class Process:
     `on_gone` is called once, when nothing is left of the group.
     """
 
-    def __init__(self, popen: subprocess.Popen[bytes], on_gone: Callable[[Self], None]) -> None:
+    def __init__(
+        self, popen: subprocess.Popen[bytes], on_gone: Callable[["Process"], None]
+    ) -> None:
         self.group = popen.pid
         self.exit_code: int | None = None
         self.stdout = bytearray()

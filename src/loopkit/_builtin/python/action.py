@@ -19,7 +19,7 @@ def _check(step: loopkit.StepCheck) -> None:
 
 
 @loopkit.action("python.call", check=_check)
-async def call(
+async def python_call(
     ctx: loopkit.Context,
     function: str,
     args: dict[str, Any] | None = None,

@@ -42,7 +42,7 @@ def _check(step: loopkit.StepCheck) -> None:
 
 
 @loopkit.action("shell.run", check=_check)
-async def run(
+async def shell_run(
     ctx: loopkit.Context,
     command: Annotated[Template | list[Template], Template.JINJA_ONLY],
     env: dict[str, Any] | None = None,
