@@ -9,6 +9,8 @@ from loopkit import ActionError, Template
 from loopkit._builtin.sql.scanner import check, statements_of
 from loopkit._builtin.sql.syntax import POSTGRESQL, SQLITE
 
+pytest_plugins = ["postgres"]
+
 Value = Template.Value
 both = pytest.mark.parametrize("syntax", [SQLITE, POSTGRESQL], ids=["sqlite", "postgres"])
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=200)

@@ -52,8 +52,9 @@ class PostgresSession(Session):
             sqlalchemy.make_url(str(address.url)).set(drivername="postgresql+psycopg"),
             pool_pre_ping=True,
             use_native_hstore=False,
+            # With RawCursor, text goes to the server as it is: $1 is a value, and % is just a sign.
+            paramstyle="numeric_dollar",
             connect_args={
-                # The text goes to the server as it is, with $1 for a value: % means nothing.
                 "cursor_factory": psycopg.RawCursor,
                 # A prepared statement fails once another step has altered its table.
                 "prepare_threshold": None,
