@@ -8,7 +8,7 @@ from loopkit._kernel import attempts, remote, scheduler, variables
 from loopkit._kernel.events import RunFinished, RunStarted
 from loopkit._kernel.replay import Replay, forget_iteration
 from loopkit._kernel.scope import Instance, Item, Scope
-from loopkit._language.errors import ActionError, Fault
+from loopkit._language.errors import ActionError
 from loopkit._language.plan import Child, Pipeline, Step
 from loopkit._language.values import SCALARS
 from loopkit._store import reading

@@ -125,7 +125,7 @@ class Context:
         return OutputFile(path, str(path).removeprefix(f"{self.project}/"))
 
     def table(self, rows: Iterable[Any], columns: Sequence[str] | None = None) -> Table:
-        """Copy rows to disk as they come, and give them as a table. This blocks, so use a thread."""
+        """Copy rows to disk as they come, and give them as a table. This blocks: use a thread."""
         return self._scope.run.codec.store(rows, columns)
 
     @property

@@ -399,7 +399,7 @@ class Execution:
             self._pool.dismiss_idle()
 
     async def _settle_unmatched(self) -> None:
-        """Items that are gone leave the table. A success stays if the loop ended before its turn."""
+        """Items that are gone leave the table. A success that the loop did not reach stays."""
         for row in self._earlier.unmatched() if self._earlier else ():
             if row.position != GONE and (self._is_exhausted or row.status != "success"):
                 row.position = GONE

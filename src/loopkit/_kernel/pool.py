@@ -22,7 +22,8 @@ class Pool:
 
     async def run(self, most: int) -> None:
         if most <= 1:
-            return await self._work()
+            await self._work()
+            return
         self._room = most
         try:
             async with asyncio.TaskGroup() as self._group:
@@ -47,7 +48,8 @@ class Pool:
         self.is_taken = False
         while self._queue:
             if not (turn := self._queue.popleft()).done():
-                return turn.set_result(None)
+                turn.set_result(None)
+                return
         if has_item and self._room:
             for _ in range(min(2, self._room)):
                 self._hire()

@@ -1,8 +1,7 @@
 """Finds plugins, and gathers their actions and hooks."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import partial
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoint, entry_points
 from typing import Any
 
 import attrs
@@ -57,11 +56,12 @@ def load_plugins(project: Project, importer: Importer, given: Iterable[Any]) -> 
     backends: dict[str, Any] = {}
     warnings = []
     # Not pluggy's own loader, which stops at the first plugin that is broken.
-    installed = [(point.name, point.load, True) for point in entry_points(group=GROUP)]
-    chosen = [(_name(it), partial(_load, importer, it), False) for it in (*project.plugins, *given)]
-    for name, load, is_installed in (*installed, *chosen):
+    entries: list[Any] = [*entry_points(group=GROUP), *project.plugins, *given]
+    for entry in entries:
+        is_installed = isinstance(entry, EntryPoint)
+        name = entry.name if is_installed else str(getattr(entry, "__name__", entry))
         try:
-            plugin = load()
+            plugin = entry.load() if is_installed else _load(importer, entry)
             found = list(_actions_in(plugin))
         except (Exception, SystemExit) as error:
             warnings.append(
@@ -88,10 +88,6 @@ def load_plugins(project: Project, importer: Importer, given: Iterable[Any]) -> 
 
 def _deaf(function: Callable[..., object]) -> Listener:
     return lambda _: function()
-
-
-def _name(plugin: Any) -> str:
-    return str(getattr(plugin, "__name__", plugin))
 
 
 def _load(importer: Importer, plugin: Any) -> Any:

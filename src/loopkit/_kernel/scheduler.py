@@ -143,7 +143,7 @@ def _result(step: Step, status: str) -> dict[str, Any]:
     return executor.LoopResult(result, counts=dict.fromkeys(COUNTS, 0)) if step.loop else result
 
 
-def _skip(step: Step, scope: Scope, resume: str) -> None:
+def _skip(step: Step, scope: Scope, resume: str) -> Failure | None:
     for skipped in (step, *step.members()):
         scope.steps[skipped.name] = _result(skipped, "skipped")
         old = scope.replay.rows.get(skipped.token) if scope.replay else None
@@ -154,6 +154,7 @@ def _skip(step: Step, scope: Scope, resume: str) -> None:
             scope.save(row)
         if StepFinished in scope.run.audience.hears:
             scope.tell(StepFinished(scope.run_id, skipped.name, "skipped", None))
+    return None
 
 
 async def _restore(step: Step, scope: Scope, row: StepRow | None) -> Failure | None:

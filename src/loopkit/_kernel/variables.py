@@ -79,7 +79,7 @@ def of_item(
 def assign(scope: Scope, given: Mapping[str, Any]) -> dict[str, Any]:
     """Write all of some variables or none. Gives the copied ones; the shared ones are saved."""
     instance, run = scope.instance, scope.run
-    copied, shared = {}, {}
+    copied, shared = dict[str, Any](), dict[str, Any]()
     for name, value in given.items():
         variable = instance.pipeline.variables.get(name)
         if name in RESERVED:

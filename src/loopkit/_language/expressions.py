@@ -1,6 +1,6 @@
 """Strings with Jinja or JavaScript in them, compiled once to functions of a scope."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, ItemsView, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -95,7 +95,7 @@ def _settled(value: Any) -> Any:
         return str(value) if value.is_identifier else _settled(value.value)
     if type(value) is dict:
         return {_settled(key): _settled(entry) for key, entry in value.items()}
-    if isinstance(value, list | tuple | Iterator | type({}.items())):
+    if isinstance(value, list | tuple | Iterator | ItemsView):
         return [_settled(entry) for entry in value]
     return str(value) if isinstance(value, str) else value
 
@@ -162,7 +162,7 @@ class Compiler:
             raise ValueError("this expression is too deep or too long. Split it up.") from None
 
     def _check(self, tree: nodes.Template) -> None:
-        if tree.find(_NEEDS_FILES):
+        if any(tree.find_all(_NEEDS_FILES)):
             raise ValueError("an expression cannot include, import or extend. Use file.read.")
         for use in tree.find_all((nodes.Filter, nodes.Test)):
             is_filter = isinstance(use, nodes.Filter)

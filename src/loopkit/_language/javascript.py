@@ -22,7 +22,8 @@ Object.assign(globalThis, JSON.parse(globalThis.given)), JSON.stringify([(%s
   if (typeof value == "bigint") return {$bigint: String(value)};
   if (typeof value == "function") throw Error("the result is a function. Call it");
   if (typeof value == "number" && !isFinite(value)) throw Error("the result is " + value);
-  return value instanceof Set ? [...value] : value instanceof Map ? Object.fromEntries(value) : value;
+  if (value instanceof Map) return Object.fromEntries(value);
+  return value instanceof Set ? [...value] : value;
 })"""
 
 

@@ -135,6 +135,7 @@ class Planner:
         policy = {key: self._policy_key(key, keys[key]) for key in CONVERTERS if key in keys}
         condition = self._condition(keys, "condition")
         own_reads = frozenset(reader.reads)
+        loop: Loop | None
         if draft.passes is not None:
             loop, work = self._named_loop(draft, draft.passes)
         else:
@@ -313,7 +314,7 @@ class Planner:
         except ValueError as error:
             self._problems.add(node.place, str(error))
             return None
-        return action  # type: ignore[no-any-return]
+        return action
 
     def _call(
         self, draft: Draft, action: Action, params: dict[Any, Node], loop: Loop | None

@@ -46,7 +46,7 @@ def shown_path(path: Path) -> str:
     return min(str(path), os.path.relpath(path), key=len)
 
 
-def _each(kind: type, fits: Callable[[Any], bool]) -> Callable[[Any], bool]:
+def _each(kind: Any, fits: Callable[[Any], bool]) -> Callable[[Any], bool]:
     return lambda all_: (
         type(all_) is kind and all(map(fits, all_.values() if kind is dict else all_))
     )

@@ -82,13 +82,13 @@ class _Generator(CodeGenerator):
         node.expr2 = node.expr2 or nodes.Const(None)
         super().visit_CondExpr(node, frame)
 
-    def visit_Call(self, node: nodes.Call, frame: Frame, **options: Any) -> None:  # noqa: N802
+    def visit_Call(self, node: nodes.Call, frame: Frame, forward_caller: bool = False) -> None:  # noqa: N802
         # `row.items` is a column, and `row.items()` is the method.
         if isinstance(callee := node.node, nodes.Getattr):
             method = nodes.EnvironmentAttribute("method")
             arguments = [callee.node, nodes.Const(callee.attr)]
             node.node = nodes.Filter(method, "_apply", arguments, [], None, None)
-        super().visit_Call(node, frame, **options)
+        super().visit_Call(node, frame, forward_caller)
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
@@ -124,7 +124,8 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def renderer(self, tree: nodes.Template) -> Callable[[Names], Iterator[Any]]:
         """Compile a parsed template to a function that yields `Literal`s and values."""
         namespace: dict[str, Any] = {"environment": self, "Literal": Literal, "as_text": as_text}
-        exec(self.compile(tree.set_environment(self)), namespace)  # type: ignore[arg-type]
+        tree.set_environment(self)
+        exec(self.compile(tree), namespace)
         namespace["str_join"] = lambda values: "".join(map(as_text, values))
         root = namespace["root"]
         return lambda names: root(_Context(self, names))

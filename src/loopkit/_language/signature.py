@@ -147,7 +147,7 @@ def strict_converter(project: Path) -> cattrs.Converter:
         NoneType: lambda value: _instance_hook(value, NoneType),
     }
     for kind, convert in scalars.items():
-        converter.register_structure_hook(kind, lambda value, _, convert=convert: convert(value))
+        converter.register_structure_hook(kind, _as_hook(convert))
     factories: list[tuple[Callable[[Any], bool], Callable[..., Any]]] = [
         (_is_record, _record_hook),
         (lambda kind: (get_origin(kind) or kind) in _COLLECTIONS, _collection_hook),
@@ -165,6 +165,10 @@ _COLLECTIONS: dict[Any, Any] = {
     list: list, Sequence: list, Collection: list, tuple: tuple,
     set: set, Set: set, frozenset: frozenset, Iterable: None, Iterator: iter,
 }  # fmt: skip
+
+
+def _as_hook(convert: Callable[[Any], Any]) -> _Hook:
+    return lambda value, _: convert(value)
 
 
 def _is_a(kind: Any, base: type) -> bool:

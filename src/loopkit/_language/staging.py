@@ -95,8 +95,9 @@ def _in_order(drafts: list[Draft], loops: dict[str, Draft]) -> list[list[Draft]]
     for rank, draft in enumerate(drafts):
         draft.rank = rank
     stages = []
-    for name, run in groupby(drafts, key=lambda draft: draft.loop_name):
-        stages += [[draft] for draft in run] if name is None else [[_gathered(name, loops, [*run])]]
+    for name, consecutive in groupby(drafts, key=lambda draft: draft.loop_name):
+        run = list(consecutive)
+        stages += [[draft] for draft in run] if name is None else [[_gathered(name, loops, run)]]
     return stages
 
 

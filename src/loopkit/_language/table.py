@@ -70,7 +70,7 @@ class Table(Sequence[Any]):
         return row
 
     def __reversed__(self) -> Iterator[Any]:
-        return reversed(list(self))
+        return iter(list(self)[::-1])
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Table | list | tuple):

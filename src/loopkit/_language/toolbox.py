@@ -33,8 +33,9 @@ class Toolbox:
     def action(self, name: str) -> Action:
         """Raises `ValueError` for a name that is unknown, or claimed twice."""
         if name in self.clashes:
+            plugins = " and ".join(self.clashes[name])
             raise ValueError(
-                f"the action '{name}' is claimed by the plugins {' and '.join(self.clashes[name])}. "
+                f"the action '{name}' is claimed by the plugins {plugins}. "
                 "Uninstall one, or name the one to use under plugins in loopkit.toml."
             )
         if name not in self.actions:

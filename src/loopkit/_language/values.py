@@ -63,12 +63,12 @@ def jsonable(value: Any) -> Any:
 
 
 def brief(value: Any, width: int = 200) -> str:
-    """Show a value in a message. Text is quoted, and what is long is cut."""
+    """Show a value in a message. Text is quoted, and what is long is only described."""
     if isinstance(value, str):
         text = f"'{value}'"
     else:
         text = repr(value) if isinstance(value, Table) else as_text(value) or "null"
-    # A cut could leave half of a secret, which masking would not recognise; so long text goes whole.
+    # A cut could leave half of a secret, which masking would not know; so long text goes whole.
     return text if len(text) <= width else f"{kind_of(value)} ({len(text):,} characters)"
 
 
@@ -84,7 +84,7 @@ def kind_of(value: Any) -> str:
         list | tuple: "a list",
         type(None): "null",
     }
-    known = (name for kind, name in names.items() if isinstance(value, kind))  # type: ignore[arg-type]
+    known = (name for kind, name in names.items() if isinstance(value, kind))
     return next(known, f"a {type(value).__name__}")
 
 
@@ -135,7 +135,9 @@ def plain(value: Any) -> Any:
         return [plain(cell) for cell in value]
     if isinstance(value, Enum):
         return plain(value.value)
-    for kind in (str, int, float, bytes):
+    if isinstance(value, bytes | bytearray):
+        return bytes(value)
+    for kind in (str, int, float):
         if isinstance(value, kind):
             return kind(value)
     if isinstance(value, date | Decimal):

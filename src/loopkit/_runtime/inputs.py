@@ -14,7 +14,7 @@ from loopkit._runtime.request import Request
 
 
 def supplied(request: Request, pipeline: Pipeline, run: Run) -> dict[str, Any]:
-    """Give the variables that the caller supplies. Raises `PipelineError` with each that is wrong."""
+    """Give the variables that the caller supplies. Raises `PipelineError` if any is wrong."""
     try:
         given = dict(run.project.var_set(request.var_set)) if request.var_set else {}
     except ValueError as error:

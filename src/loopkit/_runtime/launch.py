@@ -70,7 +70,7 @@ class Launch:
             self._run.stop("cancelled")
 
     async def run(self) -> RunResult:
-        """Raises `PipelineError` if the run is refused. It must not be cancelled but by `cancel`."""
+        """Raises `PipelineError` if the run is refused. Only `cancel` may cancel it."""
         request = self._request
         storage = Storage(self._folder if self._is_kept and not request.options.is_dry else None)
         try:
@@ -133,9 +133,9 @@ class Launch:
         assert request.root is not None and request.source is not None
         registry = self._registry_for(request.root)
         library = Library(registry.toolbox, self._state)
-        inner = request.inner and await to_thread(library.load, request.inner, request.name)
-        if inner:
-            library.pin(inner)
+        inner = None
+        if request.inner is not None:
+            library.pin(inner := await to_thread(library.load, request.inner, request.name))
         pipeline = await to_thread(library.load, request.source, request.name)
         audience = Audience([*self._listeners, *((Event, hook) for hook in registry.listeners)])
         commons = Commons(library, registry.importer, request.options.max_parallel)
@@ -219,9 +219,10 @@ class Launch:
         while isinstance(error, BaseExceptionGroup):
             error = error.exceptions[0]
         if isinstance(error, sqlite3.Error):
-            return scope.run.lose_journal(error)
-        scope.log_traceback(traceback_of(error) or "")
-        scope.run.stop("failure", f"{describe(error)}. This is unexpected; the log has its origin.")
+            scope.run.lose_journal(error)
+        else:
+            scope.log_traceback(traceback_of(error) or "")
+            scope.run.stop("failure", f"{describe(error)}. The log shows where this came from.")
 
     def _result(self, scope: Scope, output: Any) -> RunResult:
         head, hide = scope.run.journal.head, scope.run.secrets.hide
@@ -229,15 +230,13 @@ class Launch:
         def shown(value: Any) -> Any:
             return None if value is UNKNOWN else hide(value)
 
-        order = [it for step in scope.instance.pipeline.body for it in (step, *step.members())]
-        steps = {
-            step.name: StepResult(
-                it["status"], *(shown(it[key]) for key in ("data", "error")), counts
-            )
-            for step in order
-            if (it := scope.steps.get(step.name))
-            for counts in [None if it.get("counts") is UNKNOWN else it.get("counts")]
-        }
+        steps = {}
+        for outer in scope.instance.pipeline.body:
+            for step in (outer, *outer.members()):
+                if result := scope.steps.get(step.name):
+                    counts = None if result.get("counts") is UNKNOWN else result.get("counts")
+                    data, cause = shown(result["data"]), shown(result["error"])
+                    steps[step.name] = StepResult(result["status"], data, cause, counts)
         times = moment(head.started), moment(head.ended)
         error = head.error or None
         return RunResult(

@@ -135,7 +135,8 @@ class Runtime:
             request = attrs.evolve(request, source=wrapper, inner=request.source)
         launch = engine.start(request, on_event)
         task = engine.task(launch)
-        task.add_done_callback(lambda _: (launch.has_started.set(), stream.has_news.set()))
+        task.add_done_callback(lambda _: launch.has_started.set())
+        task.add_done_callback(lambda _: stream.has_news.set())
         try:
             await launch.has_started.wait()
             if task.done():

@@ -48,7 +48,8 @@ class Storage:
     def open(self) -> None:
         with self._explaining_errors():
             if self.head:
-                return self.database.open_to_write()
+                self.database.open_to_write()
+                return
             if self.folder:
                 self._claim(self.folder)
             self.database.create()
