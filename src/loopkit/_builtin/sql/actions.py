@@ -7,7 +7,6 @@ import loopkit
 from loopkit import ActionError, Table, Template
 from loopkit._builtin.sql import scanner
 from loopkit._builtin.sql.address import Address, locate, possible_syntaxes
-from loopkit._builtin.sql.pools import Pools
 
 if TYPE_CHECKING:
     from loopkit._builtin.sql.session import Session
@@ -114,5 +113,7 @@ async def _run(
     work: "Callable[[Session], _Result]",
     writes: bool = True,
 ) -> _Result:
-    pools: Pools = await ctx.resource(Pools)
+    from loopkit._builtin.sql.pools import Pools
+
+    pools = await ctx.resource(Pools)
     return await pools.run(address, work, writes=writes, label=label, warn=ctx.warn_once)
