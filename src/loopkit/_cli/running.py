@@ -228,7 +228,7 @@ async def _run(engine: Engine, request: Request) -> tuple[RunResult, list[int]]:
 
 
 def _print_result(result: RunResult, stdout: TextIO) -> None:
-    print(json.dumps(result_json(result), ensure_ascii=False), file=stdout, flush=True)
+    print(result_json(result), file=stdout, flush=True)
 
 
 def _end_quietly() -> NoReturn:

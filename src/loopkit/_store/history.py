@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import datetime
 from pathlib import Path
 from typing import Any
@@ -16,7 +16,7 @@ from loopkit._language.project import shown_path
 from loopkit._store import reading, records
 from loopkit._store.codec import Codec, moment
 from loopkit._store.database import FILE_NAME, Database, Unstarted
-from loopkit._store.rows import GONE, IterationRow, RunRow, StepRow
+from loopkit._store.rows import GONE, NULL, IterationRow, RunRow, StepRow, within
 from loopkit._store.secrets import Secrets
 from loopkit._store.state import is_held, is_run_id
 
@@ -136,10 +136,52 @@ class StoredRun:
         outcomes = found.get("success", 0), found.get("failure", 0), skipped
         return dict(zip(COUNTS, (counts["total"] or rows, rows - skipped, *outcomes), strict=True))
 
-    def iterations(self, step: StepRow) -> Iterator[dict[str, Any]]:
-        """Give a loop's result rows."""
+    def iterations(self, step: StepRow, status: str | None = None) -> Iterator[dict[str, Any]]:
+        """Give a loop's result rows, or those that have one status."""
         for row in reading.in_order(self.database, step.path):
-            yield self.codec.result(row) | {"status": self.status(row.status)}
+            if status in (None, shown := self.status(row.status)):
+                yield self.codec.result(row) | {"status": shown}
+
+    def sample(self, step: StepRow, most: int) -> list[IterationRow]:
+        """Give a few of a loop's rows, in order. Failed and unfinished ones are chosen first."""
+        sql = f"loop = ? AND position != {GONE} AND (status IN ('success', 'skipped')) = ? LIMIT ?"
+        rows = self.database.rows(IterationRow, sql, step.path, False, most)
+        rows += self.database.rows(IterationRow, sql, step.path, True, most - len(rows))
+        return sorted(rows, key=lambda row: row.position)
+
+    def hides_items(self, step: StepRow) -> bool:
+        """Say whether a loop ran under `record_values: false`."""
+        rows = self.database.rows(IterationRow, "loop = ? LIMIT 1", step.path)
+        return any(row.item != NULL and self.codec.unpack(row.item) is None for row in rows)
+
+    def steps_named(self, path: str, name: str) -> Iterator[StepRow]:
+        """Give a run's step. One in an inline body comes once for each iteration around it."""
+        steps = self.steps(path)
+        if named := [step for step in steps if step.name == name]:
+            yield named[-1]  # A named loop can run more than once.
+            return
+        for step in steps:
+            frame = self.frame_with(step.path, name) if step.counts else None
+            if frame is not None and self.owner(frame) == self.owner(path):
+                for row in reading.in_order(self.database, step.path):
+                    yield from self.steps_named(row.path, name)
+
+    def frame_with(self, path: str, name: str) -> str | None:
+        """Give the path of an iteration or child, at or below `path`, that has such a step."""
+        sql = (
+            f"SELECT frame FROM steps WHERE {within('frame')} AND name = ?2 AND position != {GONE}"
+        )
+        found = self.database.query(f"{sql} ORDER BY length(frame) LIMIT 1", path, name)
+        return found[0][0] if found else None
+
+    def loop_names(self, path: str) -> list[str]:
+        """Give the names of the loops that have started in a run and its children."""
+        sql = f"SELECT DISTINCT name FROM steps WHERE {within('frame')} AND counts != ''"
+        return [name for (name,) in self.database.query(f"{sql} AND position != {GONE}", path)]
+
+    def owner(self, frame: str) -> str:
+        """Give the path of the run that the steps of a frame belong to."""
+        return frame if self.is_child(frame) else self.parent(frame)
 
     def records(self, path: str = "") -> Path:
         return records.descendant_folder(self.database, self.folder / "records", "", path)
@@ -150,10 +192,23 @@ class StoredRun:
         return [row[0] for row in self.database.query(f"{sql} instr(path, ?) = 1 LIMIT 5", path)]
 
 
+@contextmanager
+def open_run(
+    state: Path, wanted: str | None, warn: Callable[[str], None]
+) -> Iterator[tuple[StoredRun, str]]:
+    """Open what `find_run` finds. Damage that shows as it is read raises `PipelineError`."""
+    folder, path = find_run(state, wanted, warn)
+    with closing(StoredRun(folder)) as run, run.database.explaining_damage():
+        try:
+            yield run, path
+        except json.JSONDecodeError:
+            raise run.database.damaged("a stored value is malformed") from None
+
+
 def list_runs(state: Path, warn: Callable[[str], None]) -> list[RunInfo]:
     """Give the top-level runs, newest first. `warn` hears of each that cannot be read."""
     runs = []
-    for name in _run_names(state):
+    for name in run_names(state):
         try:
             with closing(StoredRun(state / "runs" / name)) as run:
                 runs.append((run.head.started, run.info()))
@@ -165,7 +220,7 @@ def list_runs(state: Path, warn: Callable[[str], None]) -> list[RunInfo]:
 
 def find_run(state: Path, wanted: str | None, warn: Callable[[str], None]) -> tuple[Path, str]:
     """Give the folder and the path of a run, from its id or the start of that; else the latest."""
-    names = _run_names(state)
+    names = run_names(state)
     if wanted is None and (runs := list_runs(state, warn)):
         wanted = runs[0].id
     if wanted is None or not names:
@@ -187,5 +242,5 @@ def find_run(state: Path, wanted: str | None, warn: Callable[[str], None]) -> tu
     return state / "runs" / found[0][0], found[0][1]
 
 
-def _run_names(state: Path) -> list[str]:
+def run_names(state: Path) -> list[str]:
     return sorted(entry.name for entry in state.glob("runs/*/") if is_run_id(entry.name))

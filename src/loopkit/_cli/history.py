@@ -1,0 +1,179 @@
+"""The commands that list runs, their logs and their records, and that delete old runs."""
+
+import os
+import shutil
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from datetime import datetime
+from pathlib import Path
+
+import attrs
+import click
+
+from loopkit._cli import text
+from loopkit._cli.options import run_argument, state_option
+from loopkit._language.errors import PipelineError
+from loopkit._language.project import shown_path
+from loopkit._store import reading
+from loopkit._store.history import StoredRun, list_runs, open_run
+from loopkit._store.rows import LogRow
+from loopkit._store.state import Hold, default_state, is_held, new_run_id
+
+_SECONDS_BETWEEN_LOOKS = 0.1
+_HALF_WRITTEN = ".loopkit-*.tmp"
+_PRUNED = ".pruned-"
+
+
+@click.command()
+@click.option("--json", "as_json", is_flag=True, help="Print the runs as a JSON array.")
+@state_option
+def runs(as_json: bool, state_dir: Path | None) -> None:
+    """List the runs, newest first.
+
+    \b
+    Example:
+      loopkit runs | head
+    """
+    state = state_dir or default_state()
+    found = list_runs(state, text.warn)
+    if as_json:
+        print(text.json_line([attrs.asdict(run) for run in found]))
+    elif not found:
+        text.say(f"There are no runs in {shown_path(state)}. Start one with: loopkit run FILE")
+    else:
+        rows = [("RUN", "PIPELINE", "STATUS", "STARTED", "TOOK")]
+        for run in found:
+            status = text.painted(run.status, run.status, sys.stdout)
+            times = text.local_time(run.started), text.time_taken(run)
+            rows.append((run.id, text.one_line(run.pipeline), status, *times))
+        print(*text.aligned(rows), sep="\n")
+
+
+@click.command()
+@run_argument
+@click.option("-f", "--follow", is_flag=True, help="Go on printing until the run ends.")
+@state_option
+def logs(run_id: str | None, follow: bool, state_dir: Path | None) -> None:
+    """Print the log of a run and its children.
+
+    RUN is an id or the start of one. The default is the latest run.
+
+    \b
+    Example:
+      loopkit logs --follow
+    """
+    with open_run(state_dir or default_state(), run_id, text.warn) as (run, path):
+        after = 0
+        while True:
+            # Asked first, so that the last read comes after the last write.
+            goes_on = follow and is_held(run.folder) and _is_under_way(run, path)
+            for after, row in reading.log_of(run.database, path, after):  # noqa: B007, B020
+                print(_entry(row, "" if row.frame == path else f"[{run.id}{row.frame}] "))
+            if not goes_on:
+                return
+            sys.stdout.flush()
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
+
+
+def _is_under_way(run: StoredRun, path: str) -> bool:
+    row = reading.iteration_at(run.database, path)
+    return not path or (row is not None and row.status == "running")
+
+
+def _entry(row: LogRow, source: str) -> str:
+    when = datetime.fromtimestamp(row.time).isoformat(" ", "milliseconds")
+    level = text.painted(f"{row.level.upper():7}", row.level, sys.stdout)
+    return f"{when} {level} {text.indented(source + row.message)}"
+
+
+@click.command()
+@run_argument
+@click.option(
+    "--copy-to",
+    type=click.Path(file_okay=False, path_type=Path),
+    metavar="DIR",
+    help="Also copy them into this folder, over any files of the same name.",
+)
+@state_option
+def records(run_id: str | None, copy_to: Path | None, state_dir: Path | None) -> None:
+    """List the records of a run and its children.
+
+    RUN is an id or the start of one. The default is the latest run.
+
+    \b
+    Example:
+      loopkit records 3fa9 --copy-to results
+    """
+    with open_run(state_dir or default_state(), run_id, text.warn) as (run, path):
+        folder = run.records(path)
+    if copy_to:
+        if copy_to.resolve().is_relative_to(run.folder.resolve()):
+            raise PipelineError(f"{copy_to} is inside the run. Choose a folder outside it.")
+        _copy(folder, copy_to)
+    name = None
+    for name in _files_in(folder):
+        print(text.printable(str(name)).replace("\n", r"\n"))
+    if name is None:
+        text.say(f"The run {run.id}{path} has no records.")
+
+
+def _files_in(folder: Path) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder):
+        folders.sort()
+        files = (Path(parent, name).relative_to(folder) for name in sorted(names))
+        yield from (file for file in files if not file.match(_HALF_WRITTEN))
+
+
+def _copy(folder: Path, target: Path) -> None:
+    target.mkdir(parents=True, exist_ok=True)
+    for name in _files_in(folder):
+        (target / name).parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileNotFoundError):  # A live run deletes those of a child that it retries.
+            shutil.copyfile(folder / name, target / name)
+            shutil.copystat(folder / name, target / name)
+
+
+@click.command()
+@click.option(
+    "--keep", type=click.IntRange(0), required=True, metavar="N", help="How many runs to keep."
+)
+@click.option("--all", "any_status", is_flag=True, help="Also count and delete those that failed.")
+@state_option
+def prune(keep: int, any_status: bool, state_dir: Path | None) -> None:
+    """Delete all but the newest successful runs.
+
+    Their records go with them. A run that is running is never deleted.
+
+    \b
+    Example:
+      loopkit prune --keep 10
+    """
+    state = state_dir or default_state()
+    found = list_runs(state, text.warn)
+    ended = [
+        it for it in found if it.status == "success" or (any_status and it.status != "running")
+    ]
+    removed = sum(_remove(state / "runs" / run.id, any_status) for run in ended[keep:])
+    for folder in state.glob(f"runs/{_PRUNED}*"):
+        with suppress(FileNotFoundError):  # Another prune has got there first.
+            folder.unlink() if folder.is_symlink() else shutil.rmtree(folder)
+    text.say(f"Deleted {text.counted(removed, 'run')}, and kept {len(found) - removed:,}.")
+
+
+def _remove(folder: Path, any_status: bool) -> bool:
+    """Take a run out of the history in one move, so that a crash cannot leave half of it there."""
+    try:
+        hold = Hold(folder)
+    except (PipelineError, FileNotFoundError):
+        return False
+    try:
+        # It may have been resumed, and failed, since it was listed.
+        with closing(StoredRun(folder)) as run:
+            is_due = any_status or run.head.status == "success"
+        if is_due:
+            folder.rename(folder.with_name(f"{_PRUNED}{new_run_id()}"))
+        return is_due
+    finally:
+        hold.release()
