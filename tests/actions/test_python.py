@@ -71,6 +71,9 @@ def meet():
 def pid(die=False):
     return os._exit(9) if die else os.getpid()
 
+def hang():
+    threading.Event().wait()
+
 def chat():
     print("noise")
     os.system("echo more noise; cat")
@@ -129,6 +132,11 @@ async def test_a_module_in_a_folder_imports_its_neighbours(project, where):
     assert await data_of(project, "jobs.daily:f", where) == 6
 
 
+async def test_a_module_of_the_project_may_have_a_standard_name(project, where):
+    project.write("json.py", WORK)
+    assert (await data_of(project, "json:price", where, {"day": 1}))["day"] == 1
+
+
 async def test_a_table_reaches_the_function(project, where):
     steps = [
         {"name": "t", "params": {"output": "x"}, "loop": [1, 2, 3], "pause": 0},
@@ -168,6 +176,12 @@ async def test_a_worker_that_dies_fails_its_attempt_and_no_other(project):
     rows = await data_of(project, "work:pid", "process", {"die": "{{ item == 1 }}"}, **keys)
     assert [row["status"] for row in rows] == ["success", "failure", *["success"] * 4]
     assert "work:pid ended with exit code 9" in rows[1]["error"]
+
+
+def test_a_stuck_function_does_not_hold_the_process(project, where):
+    project.write("p.yaml", pipeline("work:hang", where, timeout=0.5))
+    done = project.cli("run", "p.yaml")
+    assert done.returncode == 1 and "timed out" in done.stderr
 
 
 def test_what_a_worker_prints_goes_to_stderr(project):

@@ -80,6 +80,27 @@ def test_kill_9_of_loopkit_kills_the_whole_group(project, alive, holder):
     assert alive() == b""
 
 
+def test_kill_9_of_loopkit_spares_a_group_that_it_has_let_go():
+    program = """
+import asyncio, os, sys
+from loopkit._builtin.processes.watchdog import Watchdog
+
+async def main(let_go, kept):
+    watchdog = Watchdog()
+    watchdog.add(let_go)
+    watchdog.remove(let_go)
+    watchdog.add(kept)
+    os.kill(os.getpid(), 9)
+
+asyncio.run(main(*sys.argv[1:]))
+"""
+    options = {"stdin": subprocess.PIPE, "start_new_session": True}
+    with subprocess.Popen("cat", **options) as let_go, subprocess.Popen("cat", **options) as kept:
+        subprocess.run([sys.executable, "-c", program, str(let_go.pid), str(kept.pid)])
+        assert kept.wait(timeout=20) == -9
+    assert let_go.returncode == 0
+
+
 async def test_a_background_process_serves_later_steps_and_ends_with_the_run(project, alive):
     commands = [f"{LINGER}; echo $! > pid", "kill -s 0 $(cat pid)"]
     steps = [{"action": "shell.run", "params": {"command": command}} for command in commands]

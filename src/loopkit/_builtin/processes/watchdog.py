@@ -1,8 +1,10 @@
 """Ends a run's process groups when the run itself has no chance to."""
 
+import asyncio
 import subprocess
 from contextlib import suppress
 
+_SECONDS_UNSAID = 0.1
 _KILL_AT_EXIT = """
 trap 'set | while IFS== read -r name rest; do
     case $name in group_*) kill -s KILL -- "-${name#group_}";; esac
@@ -26,19 +28,28 @@ class Watchdog:
             env={},
             start_new_session=True,
         )
-        self._tell(_KILL_AT_EXIT)
+        self._unsaid = _KILL_AT_EXIT
+        self._timer: asyncio.TimerHandle | None = None
 
     def add(self, group: int) -> None:
-        self._tell(f"group_{group}=\n")
+        self._unsaid += f"group_{group}=\n"
+        self._tell()
 
     def remove(self, group: int) -> None:
-        self._tell(f"unset group_{group}\n")
+        # Waking the shell costs a tenth of a short command, so this may go with the next `add`.
+        self._unsaid += f"unset group_{group}\n"
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(_SECONDS_UNSAID, self._tell)
 
     def close(self) -> None:
+        self._tell()
         with self._shell:
             self._shell.kill()
 
-    def _tell(self, line: str) -> None:
+    def _tell(self) -> None:
+        if self._timer:
+            self._timer.cancel()
         assert self._shell.stdin
         with suppress(BrokenPipeError):  # Someone ended it, and the run can do without.
-            self._shell.stdin.write(line.encode())
+            self._shell.stdin.write(self._unsaid.encode())
+        self._unsaid, self._timer = "", None

@@ -37,8 +37,9 @@ async def python_call(
     if in_ == "process":
         from loopkit._builtin.python.pool import Pool
 
-        pool = await ctx.resource(Pool, await ctx.resource(Supervisor), ctx.project)
-        return await pool.call(function, keywords, ctx.import_module)
+        supervisor = await ctx.resource(Supervisor)
+        pool = await ctx.resource(Pool, supervisor, ctx.import_module, ctx.project)
+        return await pool.call(function, keywords)
 
     known = await ctx.resource(_known_functions)
     if function not in known:

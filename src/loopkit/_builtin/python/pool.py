@@ -1,5 +1,6 @@
 """The worker processes of `python.call`. A pool lives for one run, and grows on demand."""
 
+import pickle
 import sys
 from collections.abc import Mapping
 from pathlib import Path
@@ -17,11 +18,11 @@ from loopkit._builtin.python.messages import Failure, is_whole, pack, unpack
 # A fresh interpreter: forking a parent that has threads can deadlock, and multiprocessing's own
 # start would import the host's __main__ again. It takes the parent's sys.path to find loopkit.
 _PROGRAM = """\
-import sys
-project, *sys.path[:] = sys.argv[1:]
+import pickle, sys
+settings, *sys.path[:] = sys.argv[1:]
 del sys.argv[1:]
 from loopkit._builtin.python.worker import serve
-serve(project)
+serve(*pickle.loads(bytes.fromhex(settings)))
 """
 _SECONDS_TO_EXIT = 2
 
@@ -29,9 +30,10 @@ _SECONDS_TO_EXIT = 2
 class Pool:
     """Gives each call a worker to itself, so that a crash or a kill harms no other."""
 
-    def __init__(self, supervisor: Supervisor, project: Path) -> None:
+    def __init__(self, supervisor: Supervisor, import_module: Importer, project: Path) -> None:
         self._supervisor = supervisor
-        self._project = project
+        self._import_module = import_module
+        self._settings = pickle.dumps((import_module, project)).hex()
         self._idle: list[Process] = []
 
     async def __aenter__(self) -> Self:
@@ -45,7 +47,7 @@ class Pool:
             for worker in self._idle:
                 await worker.wait()
 
-    async def call(self, reference: str, args: Mapping[str, Any], import_module: Importer) -> Any:
+    async def call(self, reference: str, args: Mapping[str, Any]) -> Any:
         """Give the function's result, or raise what stands for its exception."""
         request = await loopkit.to_thread(pack, (reference, args), "'args'")
         async with self._supervisor.use(self._take_worker) as worker:
@@ -59,7 +61,7 @@ class Pool:
             reply = bytes(worker.stdout)
             worker.stdout.clear()
             self._idle.append(worker)
-        result = await loopkit.to_thread(unpack, reply, import_module)
+        result = await loopkit.to_thread(unpack, reply, self._import_module)
         if isinstance(result, Failure):
             raise result.exception()
         return result
@@ -69,5 +71,5 @@ class Pool:
             worker = self._idle.pop()
             if worker.exit_code is None:
                 return worker
-        arguments = [sys.executable, "-c", _PROGRAM, str(self._project), *map(str, sys.path)]
+        arguments = [sys.executable, "-c", _PROGRAM, self._settings, *map(str, sys.path)]
         return self._supervisor.start(arguments, stdin=PIPE, stdout=PIPE)
