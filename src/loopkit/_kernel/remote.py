@@ -3,6 +3,7 @@
 The bundle and the answer are zip files, and a job is JSON. `_runtime/worker.py` is the other end.
 """
 
+import asyncio
 import io
 import json
 import os
@@ -13,12 +14,13 @@ from typing import Any
 
 import attrs
 
-from loopkit._kernel import attempts
+from loopkit._kernel import attempts, scheduler
 from loopkit._kernel.events import Logged
+from loopkit._kernel.failures import Failure
 from loopkit._kernel.run import Run
 from loopkit._kernel.scope import Scope
-from loopkit._kernel.threads import to_thread
-from loopkit._language.errors import ActionError, Fault
+from loopkit._kernel.threads import to_the_end, to_thread
+from loopkit._language.errors import ActionError, Fault, Place
 from loopkit._language.project import SETTINGS_FILE
 from loopkit._language.table import Table
 from loopkit._store.rows import LAYOUTS, SecretRow
@@ -33,8 +35,10 @@ _TRAVELLING = (".yaml", ".yml", ".py")
 _KINDS = {layout.table: kind for kind, layout in LAYOUTS.items()}
 
 
-async def connect(name: str, scope: Scope) -> Send:
-    """Open a backend, once for the run."""
+async def connect(name: str, scope: Scope) -> Send | None:
+    """Open a backend, once for the run. A worker has none, and runs nested children itself."""
+    if scope.run.library.toolbox.backends[name] is None:
+        return None
     try:
         return await scope.run.resources.get(_open, (scope.run, name))  # type: ignore[no-any-return]
     except Exception as error:
@@ -58,6 +62,7 @@ def _bundle(run: Run) -> bytes:
         "root": str(root),
         "run_id": run.id,
         "max_parallel": run.options.max_parallel,
+        "backends": [*run.library.toolbox.backends],
         "head": attrs.astuple(attrs.evolve(run.journal.head, request="", digests="")),
     }
     files = {*_project_files(root, run.library.state), *run.library.pipelines}
@@ -88,7 +93,10 @@ def _project_files(root: Path, state: Path | None) -> Iterator[Path]:
 
 async def run(name: str, scope: Scope) -> Any:
     """Run the child whose scope this is, and give its output."""
-    send, job = await connect(name, scope), _job(scope)
+    body, send = scope.instance.pipeline.body, await connect(name, scope)
+    if send is None:
+        return await scheduler.run_body(body, scope)
+    job = _job(scope)
     await scope.settle()
     try:
         reply = await send(job)
@@ -109,7 +117,10 @@ async def run(name: str, scope: Scope) -> Any:
     if answer["abort"]:
         run.abort(answer["abort"])
     if answer["error"]:
-        raise ActionError(*answer["error"])
+        failure = ActionError(*answer["error"])
+        if answer["place"] and body.stages:
+            raise Failure(failure, attrs.evolve(body.stages[0][0], place=Place(*answer["place"])))
+        raise failure
     return run.codec.unpack(answer["output"])
 
 
@@ -166,7 +177,8 @@ async def _unzip(reply: bytes, records: Path) -> Any:
     with zipfile.ZipFile(io.BytesIO(reply)) as answer:
         if files := [name for name in answer.namelist() if name != MANIFEST]:
             try:
-                await to_thread(answer.extractall, records, files)
+                # A thread that was abandoned would write into the next attempt's folder.
+                await to_the_end(asyncio.create_task(to_thread(answer.extractall, records, files)))
             except OSError as error:
                 raise ActionError(f"{records} cannot be written: {error.strerror}.") from None
         return json.loads(answer.read(MANIFEST))

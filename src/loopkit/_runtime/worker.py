@@ -7,20 +7,22 @@ import os
 import shutil
 import tempfile
 from collections import ChainMap
+from contextlib import AsyncExitStack
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
 
 import attrs
 
-from loopkit._kernel import scheduler
+from loopkit._kernel import attempts, scheduler
 from loopkit._kernel.events import Audience, Event, Logged
+from loopkit._kernel.failures import Failure
 from loopkit._kernel.importer import Importer
 from loopkit._kernel.registry import load_plugins
 from loopkit._kernel.remote import MANIFEST
 from loopkit._kernel.run import Commons, Options, Run
 from loopkit._kernel.scope import Instance, Item, Scope, Setting
-from loopkit._kernel.threads import to_the_end
+from loopkit._kernel.threads import to_the_end, to_thread
 from loopkit._language.actions import Source
 from loopkit._language.errors import ActionError, Fault, PipelineError
 from loopkit._language.library import Library
@@ -29,12 +31,15 @@ from loopkit._store.database import Database
 from loopkit._store.journal import Journal
 from loopkit._store.rows import LAYOUTS, IterationRow, RunRow, SecretRow
 
+MAX_RECORDS_BYTES = 1024**3
+
 
 class Worker:
     """Serves one run on another machine. A backend gives it the bundle, and then each job.
 
     Entering raises `PipelineError` if this machine has another release of loopkit. Jobs may run at
-    the same time, and share their resources and limits.
+    the same time, and share their resources and limits. Let them end, or cancel them, before
+    leaving.
     """
 
     def __init__(self, bundle: bytes) -> None:
@@ -50,22 +55,26 @@ class Worker:
                 f"a worker has loopkit {own}, and the caller has {manifest['version']}. "
                 "Install the same release on both."
             )
-        self._folder = Path(tempfile.mkdtemp(prefix="loopkit-worker-")).resolve()
-        self._copy = self._folder / "project"
-        bundle.extractall(self._copy)
-        root = Path(manifest["root"]) if os.path.isdir(manifest["root"]) else Path.cwd()  # noqa: PTH112
-        project = attrs.evolve(load_project(self._copy), root=root)
-        self._importer = Importer(self._copy)
-        registry = load_plugins(project, self._importer, ())
-        self._warnings = registry.warnings
-        library = Library(registry.toolbox, None, self._copy)
-        self._commons = Commons(library, self._importer, manifest["max_parallel"])
+        async with AsyncExitStack() as exits:
+            folder = tempfile.TemporaryDirectory(prefix="loopkit-", ignore_cleanup_errors=True)
+            self._folder = Path(exits.enter_context(folder)).resolve()
+            self._copy = self._folder / "project"
+            bundle.extractall(self._copy)
+            root = Path(manifest["root"] if os.path.isdir(manifest["root"]) else Path.cwd())  # noqa: PTH112
+            project = attrs.evolve(load_project(self._copy), root=root)
+            importer = Importer(self._copy)
+            exits.callback(importer.close)
+            registry = load_plugins(project, importer, ())
+            registry.toolbox.backends = dict.fromkeys(manifest["backends"])
+            self._warnings = registry.warnings
+            library = Library(registry.toolbox, None, self._copy)
+            self._commons = Commons(library, importer, manifest["max_parallel"])
+            exits.push_async_callback(self._commons.resources.close)
+            self._exits = exits.pop_all()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._commons.resources.close()
-        self._importer.close()
-        shutil.rmtree(self._folder, ignore_errors=True)
+        await self._exits.aclose()
 
     async def run(self, job: bytes) -> bytes:
         """Run one attempt of one child. The answer tells of its failure too."""
@@ -80,35 +89,36 @@ class Worker:
         for row, text in order["secrets"]:
             journal.secrets.learn(SecretRow(*row), text)
         options = Options(environ=ChainMap(order["environ"], os.environ), print=console.append)
-        with tempfile.TemporaryDirectory(dir=self._folder, ignore_cleanup_errors=True) as records:
-            run = Run(self._commons, journal, Path(records), Audience([(Logged, hear)]), options)
-            journal.start(run.lose_journal)
-            try:
-                answer = await to_the_end(
-                    asyncio.create_task(self._attempt(run, order)), lambda: run.stop("cancelled")
-                )
-            finally:
-                journal.stop()
-                database.close()
-            return self._zip(answer | {"console": console}, run, order)
+        records = self._folder / os.urandom(8).hex()
+        run = Run(self._commons, journal, records, Audience([(Logged, hear)]), options)
+        answer = {"output": None, "error": None, "place": None, "ignored": 0, "console": console}
+        journal.start(run.lose_journal)
+        try:
+            attempt = asyncio.create_task(self._attempt(run, order, answer))
+            folder = await to_the_end(attempt, lambda: run.stop("cancelled"))
+            answer |= _history(run, order)
+            if not folder.exists():
+                return _zip(answer, folder)
+            return await to_thread(_zip, _moved(answer, str(folder), order["records"]), folder)
+        finally:
+            journal.stop()
+            shutil.rmtree(records, ignore_errors=True)
 
-    async def _attempt(self, run: Run, order: dict[str, Any]) -> dict[str, Any]:
-        answer: dict[str, Any] = {"output": None, "error": None, "ignored": 0, "records": None}
+    async def _attempt(self, run: Run, order: dict[str, Any], answer: dict[str, Any]) -> Path:
+        """Fill in the answer, and give the child's records folder."""
+        scope = None
         try:
             scope = self._scope(run, order)
-            answer["records"] = str(scope.records())
-            try:
-                output = await run.supervise(
-                    scheduler.run_body(scope.instance.pipeline.body, scope)
-                )
-            finally:
-                answer["ignored"] = scope.ignored
-            answer["output"] = run.codec.pack(output)
+            output = await run.supervise(scheduler.run_body(scope.instance.pipeline.body, scope))
+            answer["output"] = await attempts.pack(output, scope)
         except ActionError as error:
             answer["error"] = [str(error), error.retry, error.retry_after]
+            answer["place"] = error.step.place if isinstance(error, Failure) else None
         except asyncio.CancelledError:
             pass
-        return answer | {"abort": run.ending and (run.ending[1] or "a worker was stopped.")}
+        answer["abort"] = run.ending and (run.ending[1] or "a worker was stopped.")
+        answer["ignored"] = scope.ignored if scope else 0
+        return scope.records() if scope else run.records
 
     def _scope(self, run: Run, order: dict[str, Any]) -> Scope:
         try:
@@ -138,23 +148,47 @@ class Worker:
             run, instance, order["path"], given["values"], {}, item, setting, order["attempt"]
         )
 
-    def _zip(self, answer: dict[str, Any], run: Run, order: dict[str, Any]) -> bytes:
-        import zipfile
 
-        database, folder = run.journal.database, answer.pop("records")
-        answer["has_tables"] = run.codec.has_tables
-        answer["secrets"] = [(attrs.astuple(row), text) for row, text in run.secrets.known()]
-        answer["rows"] = {
-            layout.table: database.query(layout.select)
+def _history(run: Run, order: dict[str, Any]) -> dict[str, Any]:
+    """Give what the caller's journal must take in."""
+    given = {text for _, text in order["secrets"]}
+    return {
+        "has_tables": run.codec.has_tables,
+        "secrets": [
+            (attrs.astuple(row), text) for row, text in run.secrets.known() if text not in given
+        ],
+        "rows": {
+            layout.table: run.journal.database.query(layout.select)
             for kind, layout in LAYOUTS.items()
             if kind not in (RunRow, SecretRow)
-        }
-        text, content = json.dumps(answer), io.BytesIO()
-        with zipfile.ZipFile(content, "w", strict_timestamps=False) as archive:
-            if folder and Path(folder).exists():
-                # A result that names a record must name the caller's copy.
-                text = text.replace(folder, json.dumps(order["records"])[1:-1])
-                for file in Path(folder).rglob("*"):
-                    archive.write(file, file.relative_to(folder))
-            archive.writestr(MANIFEST, text)
-        return content.getvalue()
+        },
+    }
+
+
+def _moved(value: Any, here: str, there: str) -> Any:
+    """Make each path of a record name the caller's copy, in plain text and in packed values."""
+    if isinstance(value, dict):
+        return {key: _moved(entry, here, there) for key, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [_moved(entry, here, there) for entry in value]
+    if not isinstance(value, str):
+        return value
+    if value.startswith(('"', "[", "{")):
+        here, there = json.dumps(here)[1:-1], json.dumps(there)[1:-1]
+    return value.replace(here, there)
+
+
+def _zip(answer: dict[str, Any], records: Path) -> bytes:
+    import zipfile
+
+    files = [file for file in records.rglob("*") if file.is_file() or file.is_dir()]
+    if sum(file.stat().st_size for file in files) > MAX_RECORDS_BYTES:
+        cause = f"its records pass the limit of {MAX_RECORDS_BYTES >> 30} GB that a worker sends."
+        remedy = "Write large files with filename, to storage that the machines share."
+        files, answer = [], answer | {"error": [f"{cause} {remedy}", False], "place": None}
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", strict_timestamps=False) as archive:
+        archive.writestr(MANIFEST, json.dumps(answer))
+        for file in files:
+            archive.write(file, file.relative_to(records))
+    return content.getvalue()

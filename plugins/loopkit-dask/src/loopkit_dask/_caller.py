@@ -1,0 +1,172 @@
+"""The caller's end: joins a cluster, and makes one Dask task of each job."""
+
+import asyncio
+import logging
+import operator
+import sys
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
+from typing import Any
+
+import cloudpickle  # type: ignore[import-untyped]
+import dask
+from dask.task_spec import Task
+from dask.utils import parse_timedelta
+from distributed import Client, Future, KilledWorker, get_worker
+
+from loopkit import ActionError
+from loopkit_dask import _cluster
+
+cloudpickle.register_pickle_by_value(_cluster)
+
+_SECONDS_TO_LEAVE = 15
+# Jobs that are sent together may be large, and the user can do nothing about it.
+_NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": sys.maxsize}
+
+
+@asynccontextmanager
+async def connect(address: str, bundle: bytes) -> AsyncIterator[Callable[..., Awaitable[bytes]]]:
+    """Give the bundle to the cluster's workers, and yield the function that runs a job."""
+    name = f"loopkit-{uuid.uuid4().hex}"
+    async with AsyncExitStack() as exits:
+        exits.enter_context(_without_dask_log())
+        client = await _join(address, exits)
+        await _check_python(client)
+        await client.register_plugin(_cluster.Janitor(name, client.id), name=name)
+        exits.push_async_callback(_leave, client, name)
+        try:
+            await client.register_plugin(_cluster.Runner(bundle), name=name)
+        except RuntimeError as error:
+            raise ActionError(str(error), retry=False) from None
+        yield _Sender(client, name, address).send
+
+
+@contextmanager
+def _without_dask_log() -> Iterator[None]:
+    """Mute the handlers that Dask adds for stderr, which it does unless the host has its own."""
+
+    def mute(_: logging.LogRecord) -> bool:
+        return False
+
+    handlers = list(logging.getLogger("distributed").handlers)
+    for handler in handlers:
+        handler.addFilter(mute)
+    try:
+        yield
+    finally:
+        for handler in handlers:
+            handler.removeFilter(mute)
+
+
+async def _join(address: str, exits: AsyncExitStack) -> Any:
+    # Only the user's own setting: Dask's default of 30 s is long to wait for news of a typo.
+    setting = dask.config.get("distributed.comm.timeouts.connect", 10, dask.config.collect())
+    seconds = parse_timedelta(setting)
+    try:
+        client: Any = Client(address, timeout=seconds, asynchronous=True, set_as_default=False)  # type: ignore[no-untyped-call]
+        exits.push_async_callback(client.close)
+        await client
+    except Exception as error:
+        cause = str(error.__cause__ or error).rpartition(">: ")[2].rstrip(".") or "no answer"
+        raise ActionError(
+            f"cannot reach the Dask scheduler at {address}: {cause}. Start it, or mend address "
+            "under [plugin.dask] in loopkit.toml."
+        ) from None
+    try:
+        await client.wait_for_workers(1, timeout=3 * seconds)
+    except TimeoutError:
+        raise ActionError(
+            f"the Dask scheduler at {address} had no worker for {3 * seconds:g} s. "
+            f"Start one with: dask worker {address}"
+        ) from None
+    return client
+
+
+async def _check_python(client: Any) -> None:
+    """Code that is pickled by value can crash another release of Python."""
+    versions, own = await client.get_versions(), "{}.{}".format(*sys.version_info)
+    places = {f"worker {address}": it for address, it in versions["workers"].items()}
+    for place, found in {"scheduler": versions["scheduler"], **places}.items():
+        if (other := ".".join(found["host"]["python"].split(".")[:2])) != own:
+            raise ActionError(
+                f"the Dask {place} has Python {other}, and the caller has {own}. "
+                "Use the same on all machines.",
+                retry=False,
+            )
+
+
+async def _leave(client: Any, name: str) -> None:
+    """Wait for the workers to clean up. If that fails, the `Janitor` still asks them to."""
+    if client.status == "running":
+        with suppress(Exception):
+            await asyncio.wait_for(client.unregister_worker_plugin(name), _SECONDS_TO_LEAVE)
+
+
+class _Sender:
+    def __init__(self, client: Any, name: str, address: str) -> None:
+        self._client = client
+        self._name = name
+        self._address = address
+        self._waiting: list[tuple[bytes, asyncio.Future[Future[Any]]]] = []
+        # This is `get_worker().plugins[name]`, in words that any scheduler can unpickle.
+        plugins = Task(None, getattr, Task(None, get_worker), "plugins")
+        self._runner = Task(None, operator.getitem, plugins, name)
+
+    async def send(self, job: bytes) -> bytes:
+        try:
+            answer = await self._result(await self._submit(job))
+        except KilledWorker as error:
+            raise ActionError(
+                f"{error.allowed_failures + 1} Dask workers died while they ran this child. "
+                "See their logs: it may crash Python, or use up the memory."
+            ) from None
+        except CancelledError:
+            raise ActionError(
+                f"the connection to the Dask scheduler at {self._address} was lost. "
+                "Resume the run when it is back.",
+                retry=False,
+            ) from None
+        if isinstance(answer, str):
+            raise ActionError(answer)
+        return answer
+
+    def _submit(self, job: bytes) -> asyncio.Future[Future[Any]]:
+        """Submit all the jobs of one turn of the event loop together, which costs far less."""
+        loop = asyncio.get_running_loop()
+        if not self._waiting:
+            loop.call_soon(self._submit_waiting)
+        self._waiting.append((job, submitted := loop.create_future()))
+        return submitted
+
+    def _submit_waiting(self) -> None:
+        waiting = [entry for entry in self._waiting if not entry[1].cancelled()]
+        self._waiting = []
+        try:
+            futures = self._map([job for job, _ in waiting]) if waiting else []
+        except Exception as error:
+            for _, submitted in waiting:
+                submitted.set_exception(error)
+        else:
+            for (_, submitted), future in zip(waiting, futures, strict=True):
+                submitted.set_result(future)
+
+    def _map(self, jobs: list[bytes]) -> Any:
+        if self._client.status != "running":
+            raise CancelledError
+        runners = [self._runner] * len(jobs)
+        with dask.config.set(_NO_SIZE_WARNING):
+            return self._client.map(operator.call, runners, jobs, key="loopkit", pure=False)
+
+    @staticmethod
+    async def _result(future: Future[Any]) -> bytes | str:
+        # Dask fetches many results in one request, which a cancelled wait would cancel for all.
+        fetch = asyncio.gather(future, return_exceptions=True)
+        try:
+            [answer] = await asyncio.shield(fetch)
+        finally:
+            future.release()  # type: ignore[no-untyped-call]
+        if isinstance(answer, BaseException):
+            raise answer
+        return answer  # type: ignore[no-any-return]

@@ -1,0 +1,89 @@
+"""What runs on the scheduler and the workers.
+
+This module is pickled by value and imports loopkit late, so the scheduler needs only Dask, and a
+worker without loopkit can say so.
+"""
+
+import asyncio
+import concurrent.futures
+from contextlib import AsyncExitStack
+from typing import Any
+
+from distributed import Reschedule, Scheduler, SchedulerPlugin, Worker, WorkerPlugin, secede
+
+
+class Runner(WorkerPlugin):
+    """Holds one run's `loopkit.Worker`. Dask gives it to each worker, also to one that is late."""
+
+    def __init__(self, bundle: bytes) -> None:
+        self._bundle = bundle
+
+    async def setup(self, worker: Worker) -> None:
+        self._dask, self._loop = worker, asyncio.get_running_loop()
+        self._running: dict[Any, asyncio.Task[bytes]] = {}
+        self._exits = AsyncExitStack()
+        self._is_closed = False
+        self._problem = await self._open()
+        if self._problem:
+            self._problem = f"the Dask worker {worker.address} cannot be used: {self._problem}"
+            raise RuntimeError(self._problem)
+
+    async def _open(self) -> str | None:
+        try:
+            from loopkit import PipelineError, Worker
+        except ImportError as error:
+            return f"it cannot import loopkit ({error}). Install loopkit-runtime on every worker."
+        try:
+            self._worker = await self._exits.enter_async_context(Worker(self._bundle))
+        except (PipelineError, OSError) as error:
+            return str(error)
+        return None
+
+    def __call__(self, job: bytes) -> bytes | str:
+        """Be the task of one child, and give its answer, or why this worker is of no use."""
+        if self._problem:
+            return self._problem
+        # The loop's `parallel` says how many children run at once. One that waited for a worker's
+        # thread would use up its `timeout` there.
+        secede()  # type: ignore[no-untyped-call]
+        work = self._run(self._dask.get_current_task(), job)
+        try:
+            return asyncio.run_coroutine_threadsafe(work, self._loop).result()
+        except concurrent.futures.CancelledError:
+            # If anyone still wants this child, it is the worker that is leaving.
+            raise Reschedule from None
+
+    async def _run(self, key: Any, job: bytes) -> bytes:
+        if self._is_closed or self._dask.state.tasks[key].state == "cancelled":
+            raise asyncio.CancelledError
+        self._running[key] = asyncio.create_task(self._worker.run(job))
+        try:
+            return await self._running[key]
+        finally:
+            del self._running[key]
+
+    def transition(self, key: Any, start: str, finish: str, **_: Any) -> None:
+        """Stop a child that its caller has let go of. Dask would let it run to its end."""
+        if finish == "released" and key in self._running:
+            self._running[key].cancel()
+
+    async def teardown(self, worker: Worker) -> None:
+        self._is_closed = True
+        for task in self._running.values():
+            task.cancel()
+        await asyncio.gather(*self._running.values(), return_exceptions=True)
+        await self._exits.aclose()
+
+
+class Janitor(SchedulerPlugin):
+    """Removes the `Runner` of the same name when its client is gone, as after `kill -9`."""
+
+    def __init__(self, name: str, client: str) -> None:
+        self.name = name
+        self._client = client
+
+    def remove_client(self, scheduler: Scheduler, client: str) -> None:
+        if client == self._client:
+            scheduler.remove_plugin(self.name)
+            if self.name in scheduler.worker_plugins:
+                scheduler.loop.add_callback(scheduler.unregister_worker_plugin, None, self.name)
