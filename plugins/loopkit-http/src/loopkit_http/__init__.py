@@ -1,0 +1,63 @@
+"""The action `http.request`. loopkit imports this at every start, so it must stay light."""
+
+import importlib
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any, Literal
+from urllib.parse import unquote
+
+import loopkit
+from loopkit import Template
+from loopkit_http._request import Request, problems
+
+if TYPE_CHECKING:
+    from loopkit_http._client import Client
+
+__all__ = ["request"]
+
+_Status = int | Literal["2xx", "3xx", "4xx", "5xx"]
+
+
+def _check(step: loopkit.StepCheck) -> None:
+    for param, problem in problems(step.params):
+        step.refuse(problem, param)
+
+
+@loopkit.action("http.request", check=_check)
+async def request(
+    ctx: loopkit.Context,
+    url: Template,
+    method: str = "GET",
+    headers: dict[str, Any] | None = None,
+    query: dict[str, Any] | None = None,
+    json: Any = None,
+    body: str | bytes | dict[str, Any] | None = None,
+    ok_status: _Status | list[_Status] = "2xx",
+    record: Template | None = None,
+    filename: Template | None = None,
+) -> dict[str, Any]:
+    """Send an HTTP request. The data is `status`, `headers`, `text` and, for JSON, `json`.
+
+    A value in the path or query of `url` is percent-encoded. Send `json`, or a `body` of text,
+    bytes or form fields. `record` or `filename` streams the answer to a file, and the data then has
+    its `path`. A status outside `ok_status` fails the attempt. A broken connection, 408, 429 and
+    5xx use the step's `retries`, and wait as long as `Retry-After` says.
+    """
+    prepared = Request(method, url, query or {}, headers or {}, json, body, ok_status)
+    if password := prepared.url.password:
+        ctx.add_secret(password)
+        ctx.add_secret(unquote(password))
+    output = ctx.output_file(record, filename) if record or filename else None
+    client = await ctx.resource(_open_client)
+    return await client.send(prepared, output, ctx.warn_once)
+
+
+@asynccontextmanager
+async def _open_client() -> AsyncIterator["Client"]:
+    # aiohttp is slow to import, and a thread keeps that off the host's event loop.
+    await loopkit.to_thread(importlib.import_module, "aiohttp")
+    from loopkit_http._client import Client
+
+    client = Client()
+    async with client.session:
+        yield client

@@ -1,0 +1,76 @@
+"""Turns a step's params into a request that is safe to send, and words its failures."""
+
+import re
+from base64 import b64encode
+from collections.abc import Iterator, Mapping
+from typing import Any
+from urllib.parse import unquote_to_bytes
+
+from loopkit import ActionError, Template, as_text
+from loopkit_http._url import Url, form
+
+_TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
+
+
+class Request:
+    """`headers` has its names in lower case."""
+
+    def __init__(
+        self,
+        method: str,
+        url: Template,
+        query: Mapping[str, Any],
+        headers: Mapping[str, Any],
+        json: Any,
+        body: str | bytes | Mapping[str, Any] | None,
+        ok_status: object,
+    ) -> None:
+        given = {"method": method, "headers": headers, "json": json, "body": body}
+        for _, problem in problems(given):
+            raise ActionError(problem, retry=False)
+        self.method = method.upper()
+        self.url = Url(url, query)
+        self.body, content_type = _content(json, body)
+        self.headers = {"content-type": content_type} if content_type else {}
+        if self.url.user or self.url.password:
+            login = b64encode(unquote_to_bytes(f"{self.url.user}:{self.url.password}")).decode()
+            self.headers["authorization"] = f"Basic {login}"
+        for name, value in headers.items():
+            if value is not None:
+                self.headers[name.lower()] = as_text(value)
+        self._ok_status = ok_status if isinstance(ok_status, list) else [ok_status]
+
+    def accepts(self, status: int) -> bool:
+        return status in self._ok_status or f"{status // 100}xx" in self._ok_status
+
+    def failure(self, cause: str, retry: bool, retry_after: float | None = None) -> ActionError:
+        return ActionError(f"{self.method} {self.url} {cause}", retry, retry_after)
+
+
+def problems(params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Give each param that cannot be sent, and why. Before a run, a value may still be `...`."""
+    for one, other in ("json", "body"), ("record", "filename"):
+        if params.get(one) not in (None, ...) and params.get(other) not in (None, ...):
+            yield other, f"give {one} or {other}, not both."
+    if isinstance(method := params.get("method"), str) and not _TOKEN.fullmatch(method):
+        yield "method", f"'{method}' is not an HTTP method. Give one word, such as POST."
+    headers = params.get("headers")
+    for name, value in headers.items() if isinstance(headers, Mapping) else ():
+        if isinstance(name, str) and not _TOKEN.fullmatch(name):
+            yield "headers", f"'{name}' is not a header's name. Use letters, digits and hyphens."
+        elif isinstance(value, str | bytes) and _CONTROL.search(as_text(value)):
+            cause = "holds a line break or a control character. If that is at its end, add | trim."
+            yield "headers", f"the header {name} {cause}"
+
+
+def _content(json: Any, body: str | bytes | Mapping[str, Any] | None) -> tuple[bytes | None, str]:
+    """Give the bytes to send, and their type."""
+    if json is not None:
+        # `as_text` spells a list as JSON, and knows dates, decimals and tables.
+        return as_text([json])[1:-1].encode(), "application/json"
+    if isinstance(body, Mapping):
+        return form(body).encode(), "application/x-www-form-urlencoded"
+    if isinstance(body, str):
+        return body.encode(), "text/plain; charset=utf-8"
+    return body, ""
