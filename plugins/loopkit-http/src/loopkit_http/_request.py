@@ -21,9 +21,9 @@ class Request:
         method: str,
         url: Template,
         query: Mapping[str, Any],
-        headers: Mapping[str, Any],
+        headers: dict[str, Any],
         json: Any,
-        body: str | bytes | Mapping[str, Any] | None,
+        body: str | bytes | dict[str, Any] | None,
         ok_status: object,
     ) -> None:
         given = {"method": method, "headers": headers, "json": json, "body": body}
@@ -56,7 +56,7 @@ def problems(params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if isinstance(method := params.get("method"), str) and not _TOKEN.fullmatch(method):
         yield "method", f"'{method}' is not an HTTP method. Give one word, such as POST."
     headers = params.get("headers")
-    for name, value in headers.items() if isinstance(headers, Mapping) else ():
+    for name, value in headers.items() if isinstance(headers, dict) else ():
         if isinstance(name, str) and not _TOKEN.fullmatch(name):
             yield "headers", f"'{name}' is not a header's name. Use letters, digits and hyphens."
         elif isinstance(value, str | bytes) and _CONTROL.search(as_text(value)):
@@ -64,12 +64,12 @@ def problems(params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
             yield "headers", f"the header {name} {cause}"
 
 
-def _content(json: Any, body: str | bytes | Mapping[str, Any] | None) -> tuple[bytes | None, str]:
+def _content(json: Any, body: str | bytes | dict[str, Any] | None) -> tuple[bytes | None, str]:
     """Give the bytes to send, and their type."""
     if json is not None:
         # `as_text` spells a list as JSON, and knows dates, decimals and tables.
         return as_text([json])[1:-1].encode(), "application/json"
-    if isinstance(body, Mapping):
+    if isinstance(body, dict):
         return form(body).encode(), "application/x-www-form-urlencoded"
     if isinstance(body, str):
         return body.encode(), "text/plain; charset=utf-8"

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, NoReturn
+from functools import lru_cache
+from typing import Any
 from urllib.parse import quote, unquote
 
 from loopkit import ActionError, Template, as_text
@@ -28,15 +29,17 @@ class Url:
     def __init__(self, template: Template, query: Mapping[str, Any]) -> None:
         self._template, self._query = template, query
         skeleton, self._values = _take_values_out(template)
-        parts = _PARTS.match(skeleton)
-        if parts is None:
-            self._refuse("does not start with http:// or https://.")
         values = iter(self._values)
-        self.user, _, self.password = _fill(parts["login"] or "", values).partition(":")
-        self.origin = f"{parts['scheme']}://{self._host(parts['host'], parts['port'], values)}"
-        path = self._path(escape(parts["path"]), values)
-        search = "&".join(filter(None, (_fill(escape(parts["query"]), values), form(query))))
-        self.target = f"{path}?{search}" if search else path
+        try:
+            scheme, login, host, port, segments, search = _split(skeleton)
+            self.user, _, self.password = _fill(login, values).partition(":")
+            self.origin = f"{scheme}://{_authority(host, port, values)}"
+            self.target = "/".join([_segment(it, values) if _SLOT in it else it for it in segments])
+        except ValueError as error:
+            raise ActionError(f"the URL '{template}' {error}", retry=False) from None
+        if search or query:
+            search = "&".join(filter(None, (_fill(search, values), form(query))))
+            self.target += f"?{search}" if search else ""
 
     def __str__(self) -> str:
         text = str(self._template)
@@ -50,33 +53,6 @@ class Url:
             text = text.replace(_encode(value), value)
         return text
 
-    def _host(self, host: str, port: str, values: Iterator[str]) -> str:
-        # A value may be the whole host, the whole port, or part of a subdomain: eu-{{ n }}.shop.com
-        domain = host.rpartition(_SLOT)[2]
-        is_safe = host in (domain, _SLOT) or domain.startswith(".") or domain.count(".") > 1
-        if not is_safe or (_SLOT in port and port != f":{_SLOT}"):
-            self._refuse(
-                "has a value that would extend its host. Put a / before the value, "
-                "or mark it | trusted if that is meant."
-            )
-        whole = next(values) if host == _SLOT else _fill(host, values)
-        if not _HOST.fullmatch(whole := whole + _fill(port, values)):
-            self._refuse("has no valid host and port. A value cannot put anything else there.")
-        return whole
-
-    def _path(self, path: str, values: Iterator[str]) -> str:
-        segments = path.split("/")
-        for index, segment in enumerate(segments):
-            if _SLOT in segment:
-                segments[index] = segment = _fill(segment, values)
-                # Some servers decode a slash first, and so would take ..%2F for ../
-                if segment == "." or ".." in unquote(segment).replace("\\", "/").split("/"):
-                    self._refuse("has a value that would climb its path. Mend the value.")
-        return "/".join(segments)
-
-    def _refuse(self, cause: str) -> NoReturn:
-        raise ActionError(f"the URL '{self._template}' {cause}", retry=False)
-
 
 def form(fields: Mapping[str, Any]) -> str:
     """Encode a query or a form."""
@@ -89,6 +65,8 @@ def escape(url: str) -> str:
 
 
 def _encode(value: str) -> str:
+    if value.isascii() and value.isalnum():
+        return value
     return quote(value, safe="", errors="surrogateescape")
 
 
@@ -112,8 +90,40 @@ def _take_values_out(template: Template) -> tuple[str, list[str]]:
     return skeleton.strip(), values
 
 
+@lru_cache(maxsize=64)
+def _split(skeleton: str) -> tuple[str, str, str, str, list[str], str]:
+    """Give the scheme, login, host, port, path segments and query. A loop's items share them."""
+    if not (parts := _PARTS.match(skeleton)):
+        raise ValueError("does not start with http:// or https://.")
+    scheme, login, host, port, path, query = parts.groups("")
+    # A value may be the whole host, the whole port, or part of a subdomain: eu-{{ n }}.shop.com
+    domain = host.rpartition(_SLOT)[2]
+    is_safe = host in (domain, _SLOT) or domain.startswith(".") or domain.count(".") > 1
+    if not is_safe or (_SLOT in port and port != f":{_SLOT}"):
+        raise ValueError(
+            "has a value that would extend its host. Put a / before the value, "
+            "or mark it | trusted if that is meant."
+        )
+    return scheme, login, host, port, escape(path).split("/"), escape(query)
+
+
+def _authority(host: str, port: str, values: Iterator[str]) -> str:
+    whole = (next(values) if host == _SLOT else _fill(host, values)) + _fill(port, values)
+    if not _HOST.fullmatch(whole):
+        raise ValueError("has no valid host and port. A value cannot put anything else there.")
+    return whole
+
+
+def _segment(skeleton: str, values: Iterator[str]) -> str:
+    segment = _fill(skeleton, values)
+    # Some servers decode a slash first, and so would take ..%2F for ../
+    if "." in segment and (segment == "." or ".." in re.split(r"[/\\]", unquote(segment))):
+        raise ValueError("has a value that would climb its path. Mend the value.")
+    return segment
+
+
 def _fill(skeleton: str, values: Iterator[str]) -> str:
-    text, *literals = skeleton.split(_SLOT)
-    for literal in literals:
-        text += _encode(next(values)) + literal
-    return text
+    # What `_encode` gives has no slot in it.
+    while _SLOT in skeleton:
+        skeleton = skeleton.replace(_SLOT, _encode(next(values)), 1)
+    return skeleton
