@@ -1,0 +1,1 @@
+"""`loopkit report`: one run as one HTML page."""
