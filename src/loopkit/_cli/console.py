@@ -1,28 +1,114 @@
-"""Shows a run on stderr as it goes."""
+"""Shows a run on stderr as it goes, and sums it up at its end."""
 
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from dataclasses import asdict
+from time import monotonic
 from typing import Any
 
-from loopkit._cli.text import printable
-from loopkit._kernel.events import Event, Logged
+from loopkit._cli import text
+from loopkit._cli.causes import Causes
+from loopkit._cli.loops import Loops, Reading
+from loopkit._cli.progress import Bars, Lines
+from loopkit._kernel.events import Event, Logged, LoopStarted
 from loopkit._store.history import RunResult
+
+_FAILURES_SHOWN = 20
+_CAUSES_SUMMED_UP = 8
+_NOTES_SHOWN, _NOTES_OF_ONE_CAUSE = 30, 10
+_ENDINGS = {"success": "succeeded", "failure": "failed", "cancelled": "was cancelled"}
 
 
 class Console:
+    """It hears no event that comes for each item, step or child, since each would have a cost."""
+
     def __init__(self, is_quiet: bool = False, is_verbose: bool = False) -> None:
-        self._is_quiet = is_quiet
-        self._is_verbose = is_verbose
         self.listeners: dict[type[Event], Callable[[Any], None]] = {Logged: self._log}
+        if not is_quiet:
+            self.listeners[LoopStarted] = self._follow
+        self._is_quiet, self._is_verbose = is_quiet, is_verbose
+        self._started = monotonic()
+        self._loops = Loops()
+        self._failures, self._notes = Causes(), Causes()
+        self._notes_shown = 0
+        self._has_silent_loop = False
+        self._display: Bars | Lines | None = None
 
     def _log(self, event: Logged) -> None:
         is_problem = event.level in ("warning", "error")
-        if self._is_verbose or (not event.quiet and (is_problem or not self._is_quiet)):
-            self.say(f"{event.level.upper()} {event.message}" if is_problem else event.message)
+        is_wanted = self._is_verbose or (not event.quiet and (is_problem or not self._is_quiet))
+        if event.cause is not None and is_problem and not event.quiet:
+            self._failures.add(event)
+            is_wanted = self._failures.total <= _FAILURES_SHOWN
+            if self._failures.total == _FAILURES_SHOWN + 1:
+                text.say("Further failures are summed up at the end. The log has each of them.")
+        elif event.cause is not None and is_wanted:
+            is_new = self._notes.add(event) <= _NOTES_OF_ONE_CAUSE
+            is_wanted = is_new and self._notes_shown < _NOTES_SHOWN
+            self._notes_shown += is_wanted
+        if is_wanted:
+            text.log(event.level, event.message)
 
-    def say(self, text: str) -> None:
-        print(printable(text), file=sys.stderr, flush=True)
+    def _follow(self, event: LoopStarted) -> None:
+        if event.verbosity == "silent":
+            self._has_silent_loop = True
+            return
+        self._loops.add(event, monotonic())
+        if self._display is None:
+            is_live = text.is_terminal(sys.stderr)
+            self._display = Bars(self._loops, self._failures) if is_live else Lines(self._loops)
 
-    def close(self, result: RunResult, resume_command: str | None) -> None:
-        if result.status != "success" and resume_command:
-            self.say(f"To go on from here: {resume_command}")
+    def stop_display(self) -> None:
+        if self._display:
+            self._display.close()
+            self._display = None
+
+    def sum_up(self, result: RunResult, ignored: int, is_dry: bool) -> None:
+        """`ignored` counts the failures that were ignored or tolerated."""
+        lines, loops = [], self._loops.all()
+        is_silent = self._has_silent_loop and not loops and result.status == "success"
+        if not self._is_quiet and (ignored or is_dry or not is_silent):
+            lines += [self._heading(result, is_dry), *self._counts(loops, ignored)]
+        # A lone failure that is the run's own error has just been said twice.
+        is_repetition = self._failures.total == 1 and result.status == "failure" and not ignored
+        if (lines and not is_repetition) or self._failures.total > _FAILURES_SHOWN:
+            lines += self._causes()
+        text.write_stderr("".join(f"{line}\n" for line in lines))
+
+    def _heading(self, result: RunResult, is_dry: bool) -> str:
+        name, took = text.one_line(result.pipeline), text.duration(monotonic() - self._started)
+        ending = text.painted(_ENDINGS[result.status], result.status, sys.stderr)
+        if is_dry:
+            return f"The dry run of {name} {ending}. Only actions that read have run."
+        word = "in" if result.status == "success" else "after"
+        return f"{name} {ending} {word} {took} (run {result.id})"
+
+    def _counts(self, loops: list[Reading], ignored: int) -> Iterator[str]:
+        if self._loops.forgotten:
+            yield f"  {text.counted(self._loops.forgotten, 'earlier loop')}, and then:"
+        yield from (f"  {line}" for line in text.aligned([_loop_cells(loop) for loop in loops]))
+        if ignored:
+            yield f"  {text.counted(ignored, 'failure')} ignored or tolerated"
+        if hidden := self._notes.total - self._notes_shown:
+            yield f"  {text.counted(hidden, 'more line')}, such as retries, in the log"
+
+    def _causes(self) -> Iterator[str]:
+        if not (causes := self._failures.commonest(_CAUSES_SUMMED_UP)):
+            return
+        yield "Failures by message:"
+        width = len(f"{self._failures.total:,}")
+        for cause in causes:
+            count = text.painted(f"{cause.count:{width},} x", "failure", sys.stderr)
+            yield f"  {count} {text.one_line(cause.message, 500)}"
+            yield f"  {'':{width}}   first: {text.one_line(cause.example, 300)}"
+        if rest := self._failures.total - sum(cause.count for cause in causes):
+            yield f"  {rest:{width},} more, which the log has"
+
+
+def _loop_cells(loop: Reading) -> tuple[str, str]:
+    outcomes = text.outcomes(asdict(loop.progress))
+    if loop.progress.kept:
+        outcomes += f" ({loop.progress.kept:,} done before this resume)"
+    if loop.loops:
+        return f"  {text.one_line(loop.step)}", f"{outcomes}, in {text.counted(loop.loops, 'loop')}"
+    return text.one_line(loop.step), outcomes

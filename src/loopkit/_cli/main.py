@@ -23,7 +23,11 @@ _MODULES = {
     "show": "show",
     "logs": "history",
     "records": "history",
+    "report": "report.command",
     "prune": "history",
+    "actions": "actions",
+    "schema": "schema",
+    "init": "starter",
 }
 
 

@@ -1,9 +1,15 @@
-"""The options and arguments that several commands share."""
+"""What several commands share: options, arguments, and the project at hand."""
 
+import sys
+from collections.abc import Callable
+from contextlib import redirect_stdout
 from pathlib import Path
 
 import click
 
+from loopkit._kernel.events import Logged
+from loopkit._language.toolbox import Toolbox
+from loopkit._runtime.engine import Engine
 from loopkit._store.history import run_names
 from loopkit._store.state import default_state
 
@@ -23,3 +29,11 @@ def _complete_run(ctx: click.Context, _: click.Parameter, start: str) -> list[st
 run_argument = click.argument(
     "run_id", metavar="[RUN]", required=False, shell_complete=_complete_run
 )
+
+
+def installed(warn: Callable[[str], None]) -> Toolbox:
+    """Load the plugins of the project that the working directory is in."""
+    engine = Engine(None, (), default_state(), {Logged: lambda event: warn(event.message)})
+    # What a plugin prints as it is imported is no part of a listing.
+    with redirect_stdout(sys.stderr):
+        return engine.registry(engine.root).toolbox

@@ -68,13 +68,13 @@ def say(text: str) -> None:
     write_stderr(f"{printable(text)}\n")
 
 
-def warn(message: str) -> None:
-    write_stderr(log_line("warning", message))
-
-
-def log_line(level: str, message: str) -> str:
+def log(level: str, message: str) -> None:
     label = f"{painted(level.upper(), level, sys.stderr)} " if level in _COLOURS else ""
-    return f"{label}{indented(message)}\n"
+    write_stderr(f"{label}{indented(message)}\n")
+
+
+def warn(message: str) -> None:
+    log("warning", message)
 
 
 def discard(stream: TextIO) -> None:

@@ -1,0 +1,122 @@
+"""Runs a request as this process's one job: its streams, its signals and its exit code."""
+
+import asyncio
+import os
+import resource
+import shlex
+import signal
+import sys
+from collections.abc import Callable
+from contextlib import closing, redirect_stdout, suppress
+from pathlib import Path
+from typing import NoReturn
+
+import attrs
+
+from loopkit._cli import text
+from loopkit._cli.console import Console
+from loopkit._language.errors import PipelineError
+from loopkit._runtime.engine import Engine
+from loopkit._runtime.request import Request
+from loopkit._store.history import RunResult, StoredRun
+from loopkit._store.rows import SecretRow
+from loopkit._store.state import default_state, run_folder
+
+_MOST_OPEN_FILES = 65_536
+
+
+def execute(
+    make_request: Callable[[Engine], Request],
+    max_parallel: int | None,
+    as_json: bool,
+    quiet: bool,
+    verbose: bool,
+    state_dir: Path | None,
+) -> NoReturn:
+    console, state = Console(quiet, verbose), state_dir or default_state()
+    engine = Engine(None, (), state, console.listeners)
+    _allow_many_open_files()
+    with redirect_stdout(sys.stderr if as_json else sys.stdout):
+        request = make_request(engine)
+        verbosity = "children" if verbose else "normal"
+        options = attrs.evolve(request.options, max_parallel=max_parallel, verbosity=verbosity)
+        options = attrs.evolve(options, print=text.say) if as_json else options
+        try:
+            result, has_run, signals = asyncio.run(
+                _run(engine, attrs.evolve(request, options=options))
+            )
+        finally:
+            console.stop_display()
+    if result.status == "cancelled" and not signals:  # Its stdout was closed.
+        text.discard(sys.stdout)
+        sys.exit(128 + signal.SIGPIPE)
+    ignored, secrets = (0, set()) if options.is_dry else _stored(run_folder(state, result.id))
+    if has_run:
+        console.sum_up(result, ignored, options.is_dry)
+    elif not quiet:
+        text.say(f"The run {result.id} has succeeded already, so nothing was done.")
+    if (result.status != "success" or ignored) and not options.is_dry:
+        is_chosen = state_dir or os.environ.get("LOOPKIT_STATE_DIR")
+        where = ["--state-dir", str(state)] if is_chosen else []
+        _say_how_to_resume(result, request, ignored, secrets, where)
+    if as_json:
+        try:
+            print(text.result_json(result), flush=True)
+        except BrokenPipeError:
+            text.discard(sys.stdout)
+    sys.exit(128 + signals[0] if result.status == "cancelled" else int(result.status != "success"))
+
+
+def _stored(folder: Path) -> tuple[int, set[str]]:
+    """Give how many failures a run has ignored, and the names of its secrets."""
+    try:
+        with closing(StoredRun(folder)) as run, run.database.explaining_damage():
+            return run.head.ignored, {row.name for row in run.database.rows(SecretRow)}
+    except PipelineError:  # The run has told of its journal's trouble.
+        return 0, set()
+
+
+def _say_how_to_resume(
+    result: RunResult, request: Request, ignored: int, secrets: set[str], where: list[str]
+) -> None:
+    is_finished = result.status == "success"
+    retries = is_finished or request.options.retries_failed
+    command = ["loopkit", "resume", result.id, *["--retry-failed"] * retries, *where]
+    additions = [f"--set {name}=... for the secret" for name in request.vars if name in secrets]
+    if ignored and not retries:
+        additions.append("--retry-failed for the ignored failures")
+    lead = "To try the failures again" if is_finished else "To go on from here"
+    aside = f" (add {', and '.join(additions)})" if additions else ""
+    text.say(f"{lead}{aside}: {shlex.join(command)}")
+
+
+async def _run(engine: Engine, request: Request) -> tuple[RunResult, bool, list[int]]:
+    """Also gives whether there was anything to do, and the signals that came."""
+    launch, signals = engine.start(request), list[int]()
+    loop = asyncio.get_running_loop()
+
+    # Not the event loop's handlers, which could not end an action that never gives way.
+    def on_signal(number: int, _: object) -> None:
+        if signals and number == signal.SIGINT:
+            os._exit(128 + number)
+        signals.append(number)
+        loop.call_soon_threadsafe(launch.cancel)
+
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, on_signal)
+    try:
+        return await engine.finish(launch), launch.has_started.is_set(), signals
+    finally:
+        await engine.close()
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _allow_many_open_files() -> None:
+    """Hundreds of commands or connections at once pass the usual limit of 1,024."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _MOST_OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _MOST_OPEN_FILES)
+    if 0 <= soft < wanted:
+        with suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))

@@ -1,0 +1,174 @@
+"""Shows how far a run's loops are: as bars on a terminal, else as a line now and then.
+
+A thread looks at the loops' counts, so an item costs nothing, and the display lives on while an
+action holds the event loop.
+"""
+
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterable
+from itertools import groupby
+from time import monotonic
+from typing import Any, TextIO
+
+from loopkit._cli import text
+from loopkit._cli.causes import Causes
+from loopkit._cli.loops import Loops, Reading
+
+_FIRST_BARS, _BETWEEN_BARS = 0.4, 0.125
+_FIRST_LINE, _MOST_BETWEEN_LINES = 5.0, 60.0
+_ERASE_BELOW = "\r\x1b[J"
+_MOST_HELD_CHARACTERS = 2**16
+
+
+class Ticker:
+    """Calls `tick` after `first` seconds, and again after as many as each call gives."""
+
+    def __init__(self, first: float, tick: Callable[[], float]) -> None:
+        self._is_stopped = threading.Event()
+        self._thread = threading.Thread(target=self._run, args=(first, tick), daemon=True)
+        self._thread.start()
+
+    def _run(self, wait: float, tick: Callable[[], float]) -> None:
+        while not self._is_stopped.wait(wait):
+            wait = tick()
+
+    def stop(self) -> None:
+        self._is_stopped.set()
+        self._thread.join()
+
+
+class Lines:
+    """Progress for a file or a pipe. The lines come further and further apart."""
+
+    def __init__(self, loops: Loops) -> None:
+        self._loops, self._wait = loops, _FIRST_LINE
+        self._ticker = Ticker(self._wait, self._tick)
+
+    def _tick(self) -> float:
+        if readings := self._loops.active(monotonic()):
+            text.write_stderr(f"{plain_line(readings)}\n")
+            self._wait = min(self._wait * 2, _MOST_BETWEEN_LINES)
+        return self._wait
+
+    def close(self) -> None:
+        self._ticker.stop()
+
+
+def plain_line(readings: list[Reading]) -> str:
+    parts = (
+        f"{text.one_line(it.step)}: {', '.join(filter(None, figures(it)))}" for it in readings[:8]
+    )
+    return "; ".join(parts)
+
+
+def figures(reading: Reading) -> tuple[str, str, str, str, str]:
+    """Spell how many are done, failed and retrying, the rate, and the time left."""
+    progress, rate, left = reading.progress, reading.rate, reading.seconds_left
+    if reading.loops:
+        done = f"{reading.done:,} done in {text.counted(reading.loops, 'loop')}"
+    elif progress.total:
+        done = f"{reading.done:,}/{progress.total:,} ({100 * reading.done // progress.total}%)"
+    else:
+        done = f"{reading.done:,} done"
+    return (
+        done,
+        f"{progress.failed:,} failed" if progress.failed else "",
+        f"{progress.retrying:,} retrying" if progress.retrying else "",
+        _rate(rate) if rate else "",
+        "" if left is None else f"{text.duration(max(left, 1)).replace('.0 ', ' ')} left",
+    )
+
+
+def _rate(per_second: float) -> str:
+    units = ((per_second, "s"), (per_second * 60, "min"), (per_second * 3600, "h"))
+    number, unit = next((it for it in units if it[0] >= 1), units[-1])
+    return f"{number:,.{int(number < 10)}f}/{unit}"
+
+
+class Bars:
+    """Progress for a terminal. All that Python writes to the terminal passes through here.
+
+    While bars are up, that text is held until the next frame. rich's own `Live` draws a frame for
+    each line, which would make a loop that prints many times as slow. Between frames the cursor
+    rests above the bars, so that neither a new width nor another program's text gets lines erased.
+    """
+
+    def __init__(self, loops: Loops, failures: Causes) -> None:
+        self._loops, self._failures = loops, failures
+        self._streams: tuple[TextIO, TextIO] = sys.stdout, sys.stderr
+        self._terminal = sys.stderr
+        self._held: list[tuple[TextIO, str]] = []
+        self._held_characters = 0
+        self._is_up = self._is_mid_line = False
+        self._lock = threading.RLock()
+        sys.stdout, sys.stderr = (
+            _Diverted(it, self._write) if text.is_terminal(it) else it for it in self._streams
+        )
+        self._ticker = Ticker(_FIRST_BARS, self._tick)
+
+    def _write(self, stream: TextIO, written: str) -> None:
+        with self._lock:
+            self._held.append((stream, written))
+            self._held_characters += len(written)
+            if not self._is_up or self._held_characters > _MOST_HELD_CHARACTERS:
+                self._show("")
+
+    def _tick(self) -> float:
+        frame = ""
+        if (readings := self._loops.active(monotonic())) and self._is_in_foreground():
+            from loopkit._cli.frame import draw
+
+            frame = draw(readings, self._failures, self._terminal)
+        with self._lock:
+            self._show(frame)
+        return _BETWEEN_BARS
+
+    def _is_in_foreground(self) -> bool:
+        try:
+            return os.tcgetpgrp(self._terminal.fileno()) == os.getpgrp()
+        except OSError:  # It is not this process's own terminal, so no shell has a prompt on it.
+            return True
+
+    def _show(self, frame: str) -> None:
+        """Replace the bars with the text that was held, and then with `frame`."""
+        pieces = [(self._terminal, _ERASE_BELOW)] * self._is_up + self._held
+        if last := next((written for _, written in reversed(self._held) if written), ""):
+            self._is_mid_line = not last.endswith("\n")
+        self._held, self._held_characters = [], 0
+        self._is_up = bool(frame) and not self._is_mid_line
+        if self._is_up:
+            height = frame.count("\n") + 1
+            pieces.append((self._terminal, f"\n{frame}\r\x1b[{height}A"))
+        for stream, group in groupby(pieces, key=lambda piece: piece[0]):
+            try:
+                stream.write("".join(written for _, written in group))
+                stream.flush()
+            except OSError:  # The terminal has gone.
+                text.discard(stream)
+
+    def close(self) -> None:
+        self._ticker.stop()
+        with self._lock:
+            self._show("")
+        sys.stdout, sys.stderr = self._streams
+
+
+class _Diverted:
+    """Stands in for a stream, and gives its text to `write`."""
+
+    def __init__(self, stream: TextIO, write: Callable[[TextIO, str], None]) -> None:
+        self._stream, self._write = stream, write
+
+    def write(self, written: str) -> int:
+        if not isinstance(written, str):  # click tries bytes, to learn what kind of stream this is.
+            raise TypeError(f"write() argument must be str, not {type(written).__name__}")
+        self._write(self._stream, written)
+        return len(written)
+
+    def writelines(self, lines: Iterable[str]) -> None:
+        self.write("".join(lines))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)

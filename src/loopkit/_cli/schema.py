@@ -1,0 +1,245 @@
+"""The command that prints a JSON Schema of pipelines.
+
+The schema is for editors, and errs on the side of accepting: `check` has the last word.
+"""
+
+import inspect
+import json
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
+from datetime import date, datetime
+from decimal import Decimal
+from enum import Enum
+from pathlib import Path
+from types import NoneType
+from typing import Any, get_args, get_origin
+
+import click
+
+from loopkit._cli import text
+from loopkit._cli.actions import choices
+from loopkit._cli.options import installed
+from loopkit._language.actions import Action
+from loopkit._language.conditions import COMPARATORS
+from loopkit._language.params import CHILD_PARAMS
+from loopkit._language.planner import DEFAULT_ACTION, PIPELINE_KEYS, STEP_KEYS
+from loopkit._language.reading import REF
+from loopkit._language.signature import REQUIRED, Param, Signature, members
+from loopkit._language.spelling import TYPES
+from loopkit._language.staging import NAMED_LOOP_KEYS
+from loopkit._language.table import Table
+from loopkit._language.template import Template
+from loopkit._language.toolbox import Toolbox
+from loopkit._language.values import FALSE_WORDS, as_text, jsonable
+from loopkit._language.variables import VARIABLE_KEYS
+
+Schema = dict[str, Any]
+
+
+def _ref(name: str) -> Schema:
+    return {"$ref": f"#/definitions/{name}"}
+
+
+def _any_of(*schemas: Schema) -> Schema:
+    return {"anyOf": list(schemas)}
+
+
+def _matching(pattern: str) -> Schema:
+    return {"type": "string", "pattern": pattern}
+
+
+def _words(*words: Any) -> Schema:
+    return _any_of({"enum": list(words)}, _EXPRESSION)
+
+
+def _in_any_case(words: Iterable[str]) -> Schema:
+    spelt = ("".join(f"[{letter}{letter.upper()}]" for letter in word) for word in words)
+    return _matching(rf"^\s*({'|'.join(spelt)})\s*$")
+
+
+_EXPRESSION, _TEXT, _CONDITION = _ref("expression"), _ref("text"), _ref("condition")
+_INTEGER, _NUMBER, _BOOLEAN = _ref("integer"), _ref("number"), _ref("boolean")
+_SPELT_NUMBER = _matching(r"^\s*[-+−]?[.]?[0-9][-+0-9.,'’\seE]*$")
+_MAPPING = _any_of({"type": "object"}, _EXPRESSION)
+
+_KEYS: dict[str, tuple[Schema, str]] = {
+    "description": ({}, "What this is for."),
+    "vars": ({"type": "object", "additionalProperties": _ref("variable")}, "The variables."),
+    "loops": ({"type": "object", "additionalProperties": _ref("loop")}, "Loops for in_loop."),
+    "max_operations": (_INTEGER, "Most rows times steps in named loops without levels."),
+    "steps": ({"type": "array", "items": _ref("step")}, "What to do, in order or by level."),
+    "output": ({}, "The value of the steps."),
+    "name": (_TEXT, "Later steps read the result as steps.NAME."),
+    "notes": ({}, "Remarks for the reader."),
+    "action": (_ref("action"), f"What the step does. The default is {DEFAULT_ACTION}."),
+    "params": ({"type": "object"}, "The params of the action."),
+    "condition": (_CONDITION, "False skips the step. It is checked once, before any item."),
+    "run_on": ({"enum": ["success", "failure", "always"]}, "After which outcome the step runs."),
+    "fail_when": (_CONDITION, "True fails the attempt. Its value is named output."),
+    "reread": (_BOOLEAN, "Keep the data out of the journal, and read it again on a resume."),
+    "rerun": (_BOOLEAN, "Run again on a resume, as a login must."),
+    "level": (_INTEGER, "Lower levels run first, and the steps of one level together."),
+    "loop": (_any_of({"type": "array"}, _MAPPING), "Run once for each of these items."),
+    "loop__ref": ({"type": "string"}, "The loop's items, as a bare expression."),
+    "in_loop": (_TEXT, "The named loop that the step belongs to."),
+    "retries": (_INTEGER, "Further attempts after the first."),
+    "retry_delay": (_NUMBER, "Seconds before the first retry. The wait then doubles."),
+    "timeout": (_NUMBER, "Seconds for one attempt."),
+    "rate": (_any_of(_matching("/"), _EXPRESSION), "Attempts in a time: 5/s, 100/m or 1000/h."),
+    "on_error": (_words("stop", "finish", "ignore"), "What a failure does."),
+    "tolerate": (_any_of(_INTEGER, _matching("%")), "Failures that do not count: 3, or 2%."),
+    "parallel": (_any_of(_INTEGER, {"const": "auto"}), "Items at once."),
+    "pause": (_NUMBER, "Seconds between two items."),
+    "max_iterations": (_INTEGER, "A longer source fails the step. null lifts the guard."),
+    "record_values": (_BOOLEAN, "false keeps the items out of the history."),
+    "verbosity": (_words("silent", "normal", "children"), "How much the console shows."),
+    "silent": (_BOOLEAN, "Keep what the iterations print off the console."),
+    "backend": (_TEXT, "Where the child pipelines run."),
+    "where": (_CONDITION, "False skips the item."),
+    "stop_when": (_CONDITION, "True ends the loop, before an item."),
+    "until": (_CONDITION, "True ends the loop, after an item. Its value is named output."),
+    "as": (_TEXT, "The item's variable."),
+    "key": ({}, "An expression that names the item, in the log and for a resume."),
+    "query": ({"type": "string"}, "SQL that gives a row for each pass."),
+    "database": (_TEXT, "A name from loopkit.toml, a URL or an SQLite file."),
+    "pipeline": (_TEXT, "The child pipeline."),
+    "set": ({"type": ["object", "string"]}, "Values for the child's variables."),
+    "var_set": (_TEXT, "A set of variables from loopkit.toml, for the child."),
+    "clear_vars": (_BOOLEAN, "The child inherits no variables."),
+    "default": ({}, "The value, unless one is given."),
+    "type": ({"enum": list(TYPES)}, "What a given value is converted to."),
+    "format": (_TEXT, "How a date is written, such as %d/%m/%Y."),
+    "required": (_BOOLEAN, "Refuse to run without a value."),
+    "env": (_TEXT, "The environment variable that gives the value."),
+    "secret": (_BOOLEAN, "Show it as ***, and never store it."),
+    "shared": (_BOOLEAN, "One value for all iterations."),
+}
+
+_SCALARS: dict[Any, Schema] = {
+    **dict.fromkeys((str, bytes, Template, Path, date, datetime), _TEXT),
+    **dict.fromkeys((float, Decimal), _NUMBER),
+    int: _INTEGER,
+    bool: _BOOLEAN,
+    NoneType: {"type": "null"},
+}
+_LISTS = (list, Sequence, Collection, Iterable, Iterator, set, Set, frozenset, Table)
+
+
+@click.command()
+def schema() -> None:
+    """Print a JSON Schema of pipelines, for editors.
+
+    It knows the params of the actions that are installed, and of the project's own.
+
+    \b
+    Example:
+      loopkit schema > loopkit.schema.json
+    """
+    print(json.dumps(_pipeline(installed(text.warn)), indent=2))
+
+
+def _pipeline(toolbox: Toolbox) -> Schema:
+    actions = {}
+    for name, action in sorted(toolbox.actions.items()):
+        try:
+            actions[name] = _params(action, toolbox.signature(action))
+        except ValueError as error:
+            text.warn(f"{name} cannot be used: {error}")
+    named_loop = _object(_properties(key for key in NAMED_LOOP_KEYS if key != "parallel"))
+    declares = _any_of(*({"required": [key]} for key in VARIABLE_KEYS))
+    booleans = ["true", "t", "yes", "y", "on", "x", *sorted(FALSE_WORDS)]
+    return {
+        "$schema": "http://json-schema.org/draft-07/schema#",
+        "title": "loopkit pipeline",
+        **_object(_properties(PIPELINE_KEYS)),
+        "anyOf": [{"required": ["steps"]}, {"required": ["output"]}],
+        "definitions": {
+            "step": _object(_properties(STEP_KEYS)) | {"allOf": list(_by_action(actions))},
+            "action": {"enum": list(actions)},
+            "loop": named_loop | {"required": ["description", "query"]},
+            "variable": {
+                "if": {"type": "object", **declares},
+                "then": _object(_properties(VARIABLE_KEYS)),
+            },
+            "condition": _any_of(_TEXT, _rule()),
+            "expression": _matching(r"\{\{|\{%|\$\{"),
+            "text": {"type": ["string", "number", "boolean"]},
+            "integer": _any_of({"type": "integer"}, _SPELT_NUMBER, _EXPRESSION),
+            "number": _any_of({"type": "number"}, _SPELT_NUMBER, _EXPRESSION),
+            "boolean": _any_of({"type": "boolean"}, _in_any_case(booleans), _NUMBER),
+        },
+    }
+
+
+def _object(properties: Schema) -> Schema:
+    return {"type": "object", "properties": properties, "additionalProperties": False}
+
+
+def _properties(keys: Iterable[str]) -> Schema:
+    """Every key may be null, which leaves it at its default."""
+    return {
+        key: _any_of(_KEYS[key][0], {"type": "null"}) | {"description": _KEYS[key][1]}
+        for key in keys
+    }
+
+
+def _rule() -> Schema:
+    rules = {"type": "array", "items": _CONDITION, "minItems": 1}
+    comparison = {
+        "variable": _TEXT,
+        "qualifier": {"enum": ["is", "not"]},
+        "comparator": {"enum": [*COMPARATORS, "blank"]},
+        "value": {},
+    }
+    return _object({"any": rules, "all": rules, **comparison})
+
+
+def _by_action(actions: dict[str, Schema]) -> Iterator[Schema]:
+    for name, params in actions.items():
+        is_named = {"properties": {"action": {"const": name}}}
+        is_required = name != DEFAULT_ACTION
+        then = {"properties": {"params": params}, "required": ["params"] * ("allOf" in params)}
+        yield {"if": is_named | {"required": ["action"] * is_required}, "then": then}
+
+
+def _params(action: Action, signature: Signature) -> Schema:
+    takes_child = action.is_loop or action.runs_child
+    properties = _properties(CHILD_PARAMS if takes_child else ())
+    properties |= {name: _param(param) for name, param in signature.params.items()}
+    for name in list(properties):
+        properties[name + REF] = {"type": "string", "description": f"{name}, as a bare expression."}
+    required = [name for name, param in signature.params.items() if param.default is REQUIRED]
+    required += ["pipeline"] * action.runs_child
+    found = _object(properties) | {
+        "description": inspect.getdoc(action.function) or action.name,
+        "additionalProperties": signature.others is not None,
+    }
+    if not required:
+        return found | {"type": ["object", "null"]}
+    either = [_any_of({"required": [name]}, {"required": [name + REF]}) for name in required]
+    return found | {"allOf": either}
+
+
+def _param(param: Param) -> Schema:
+    found = _value(param.annotation)
+    if param.default is None:
+        return _any_of(found, {"type": "null"})
+    if param.default is REQUIRED:
+        return found
+    default = param.default.value if isinstance(param.default, Enum) else param.default
+    return found | {"default": jsonable(default)}
+
+
+def _value(annotation: Any) -> Schema:
+    return _any_of(*map(_member, members(annotation)), _EXPRESSION)
+
+
+def _member(member: Any) -> Schema:
+    kind, arguments = get_origin(member) or member, get_args(member)
+    if values := choices(member):
+        names = getattr(member, "__members__", ())
+        return {"enum": [*dict.fromkeys([*jsonable(values), *map(as_text, values), *names])]}
+    if kind in _LISTS:
+        return {"type": "array", "items": _value(arguments[0]) if arguments else {}}
+    if kind in (dict, Mapping):
+        return {"type": "object", "additionalProperties": _value(arguments[1]) if arguments else {}}
+    return _SCALARS.get(kind, {})
