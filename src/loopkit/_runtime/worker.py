@@ -99,7 +99,10 @@ class Worker:
             answer |= _history(run, order)
             if not folder.exists():
                 return _zip(answer, folder)
-            return await to_thread(_zip, _moved(answer, str(folder), order["records"]), folder)
+            # A writer spells a path from the project's folder, where it can.
+            for here in (str(folder), str(folder).removeprefix(f"{run.project.root}/")):
+                answer = _moved(answer, here, order["records"])
+            return await to_thread(_zip, answer, folder)
         finally:
             journal.stop()
             shutil.rmtree(records, ignore_errors=True)

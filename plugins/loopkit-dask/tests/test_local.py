@@ -1,0 +1,107 @@
+"""The cluster that a run starts for itself."""
+
+import signal
+import sys
+
+import psutil
+import pytest
+
+HELD = """
+steps:
+  - action: shell.run
+    params: {command: "touch held; until [ -e go ]; do sleep 0.05; done"}
+"""
+
+
+def alive(processes):
+    def is_alive(process):
+        try:
+            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
+
+    return list(filter(is_alive, processes))
+
+
+@pytest.fixture
+def caller(project, wait_until):
+    project.loop(HELD, end=1)
+    caller = project.start("run", "p.yaml", "--json")
+    wait_until((project.path / "held").exists)
+    return caller
+
+
+def test_it_ends_with_the_run(project, caller):
+    family = caller.children(recursive=True)
+    (project.path / "go").touch()
+    assert project.rows(caller)[0]["status"] == "success"
+    assert len(family) > 2 and not alive(family)
+    assert not list(project.temporary.iterdir())
+
+
+@pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
+def test_it_ends_when_the_caller_is_killed(project, caller, wait_until, number):
+    family = caller.children(recursive=True)
+    caller.send_signal(number)
+    project.finish(caller)
+    wait_until(lambda: not alive(family))
+    assert not list(project.temporary.iterdir())
+
+
+def test_it_works_from_a_script_that_has_no_main_guard(project):
+    project.write(
+        "jobs.py",
+        """
+        import multiprocessing, os
+
+        def pid():
+            print("from a worker")
+            helper = multiprocessing.get_context("spawn").Process(target=int)
+            helper.start()
+            helper.join()
+            return os.getpid()
+        """,
+    )
+    project.loop(
+        """
+        steps: [{name: a, action: python.call, params: {function: "jobs:pid"}}]
+        output: "{{ steps.a.data }}"
+        """,
+        end=1,
+    )
+    project.write(
+        "main.py",
+        """
+        import os, loopkit
+        [row] = loopkit.run("p.yaml").output
+        print(row["status"], row["output"] == os.getpid())
+        """,
+    )
+    done = project.cli("main.py", program=sys.executable)
+    assert (done.stdout, done.stderr) == ("success False\n", "from a worker\n")
+
+
+def test_a_worker_that_dies_is_replaced(project):
+    project.write(
+        "crash.py",
+        """
+        import os
+
+        def once(mark):
+            if not os.path.exists(mark):
+                open(mark, "w").close()
+                os.kill(os.getpid(), 9)
+        """,
+    )
+    project.loop(
+        "steps: [{action: python.call, params: {function: 'crash:once', args: {mark: died}}}]"
+    )
+    assert [row["status"] for row in project.rows()] == ["success"] * 4
+    assert (project.path / "died").exists()
+
+
+def test_a_cluster_that_cannot_start_says_why(project):
+    project.environ |= {"DASK_DISTRIBUTED__SCHEDULER__PRELOAD": "['absent_module']"}
+    project.loop(HELD)
+    done = project.cli("run", "p.yaml")
+    assert "did not start: ModuleNotFoundError: No module named 'absent_module'" in done.stderr
