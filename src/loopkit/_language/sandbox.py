@@ -88,7 +88,7 @@ class _Generator(CodeGenerator):
             method = nodes.EnvironmentAttribute("method")
             arguments = [callee.node, nodes.Const(callee.attr)]
             node.node = nodes.Filter(method, "_apply", arguments, [], None, None)
-        super().visit_Call(node, frame, forward_caller)
+        super().visit_Call(node, frame, forward_caller=forward_caller)
 
 
 class Sandbox(ImmutableSandboxedEnvironment):
