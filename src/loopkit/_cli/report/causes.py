@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from loopkit._cli.report.cells import cut
-from loopkit._cli.report.scan import ITEM_WIDTH, IterationFacts
+from loopkit._cli.report.scan import ERROR_WIDTH, ITEM_WIDTH, IterationFacts
 from loopkit._store.codec import Codec
 from loopkit._store.secrets import leaves
 
@@ -79,4 +79,4 @@ class Causes:
 
 
 def _message(error: str) -> str:
-    return _FROM_INNER_LOOP.sub("", error)[: _WIDTH + 1]
+    return _FROM_INNER_LOOP.sub("", error[:ERROR_WIDTH])[: _WIDTH + 1]

@@ -35,11 +35,13 @@ def cell(codec: Codec, packed: str, width: int) -> Cell:
         return "(not recorded)"
     if not isinstance(value, dict) or not value:
         return cut(as_text(_pruned(value)), width)
-    each = max(NAME_WIDTH, width // len(value))
-    fields = [
-        (cut(as_text(name), NAME_WIDTH), cut(as_text(_pruned(entry)), each))
-        for name, entry in islice(value.items(), _MOST_FIELDS)
-    ]
+    each, room = max(NAME_WIDTH, width // len(value)), 2 * width
+    fields: list[tuple[str, str]] = []
+    for name, entry in islice(value.items(), _MOST_FIELDS):
+        fields.append((cut(as_text(name), NAME_WIDTH), cut(as_text(_pruned(entry)), each)))
+        room -= sum(map(len, fields[-1]))
+        if room <= 0:
+            break
     more = len(value) - len(fields)
     return [*fields, ("…", f"{more:,} more")] if more else fields
 

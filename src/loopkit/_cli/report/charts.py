@@ -3,7 +3,9 @@
 from collections import Counter
 from itertools import accumulate, chain, pairwise, repeat
 from math import floor, inf, log10
-from typing import Any, NamedTuple
+from typing import Any
+
+from loopkit._cli.report.scan import IterationFacts
 
 MOST_SPANS = 300
 """Up to this many iterations are drawn one by one. More are counted by slices of time."""
@@ -14,19 +16,12 @@ _WIDENINGS = (5, 2, 5, 2, 5, 2, 5, 2, 5, 2, 3, 2, 5, 2, 3, 2, 3, 2, 2, 2)
 _MOST_TRACKED = 2000
 _MOST_SLICES = 120
 _MOST_BREAKS = 3
+_SHORTEST_BREAK = 5 * _MICRO
 _STARTED = "started"
 
 _PER_DECADE = 240
 _MERGES = (2, 3, 4, 6, 8, 12, 16, 24, 30, 40, 48, 60, 80, 120, 240)
 _MOST_BINS = 32
-
-
-class Span(NamedTuple):
-    started: float
-    ended: float
-    status: str
-    loop: str
-    number: int
 
 
 class Timeline:
@@ -36,9 +31,9 @@ class Timeline:
         self._width = 100
         self._widenings = chain(_WIDENINGS, repeat(2))
         self._counts: Counter[tuple[int, str]] = Counter()
-        self.spans: list[Span] | None = []
+        self.spans: list[IterationFacts] | None = []
 
-    def add(self, spans: list[Span]) -> None:
+    def add(self, spans: list[IterationFacts]) -> None:
         width = self._width
         self._counts.update([(int(span.started * _MICRO) // width, _STARTED) for span in spans])
         self._counts.update([(int(span.ended * _MICRO) // width, span.status) for span in spans])
@@ -80,7 +75,7 @@ class Timeline:
         idle = [
             (after - before - 1, before + 1, after)
             for (before, after), count in zip(pairwise(indexes), running, strict=False)
-            if count == 0
+            if count == 0 and (after - before) * self._width > _SHORTEST_BREAK
         ]
         breaks = sorted(idle, reverse=True)[:_MOST_BREAKS]
         whole = indexes[-1] + 1 - indexes[0]
@@ -98,8 +93,8 @@ class Histogram:
         self._counts: Counter[tuple[int, str]] = Counter()
         self._shortest, self._longest = inf, 0.0
 
-    def add(self, spans: list[Span]) -> None:
-        if times := [max(span.ended - span.started, 1 / _MICRO) for span in spans]:
+    def add(self, spans: list[IterationFacts]) -> None:
+        if times := [span.ended - span.started or 1 / _MICRO for span in spans]:
             bins = [floor(log10(seconds) * _PER_DECADE) for seconds in times]
             self._counts.update(zip(bins, [span.status for span in spans], strict=True))
             self._shortest = min(self._shortest, min(times))

@@ -12,7 +12,9 @@ from loopkit._cli.report.scan import Route, Scan
 from loopkit._cli.report.tree import Tree
 from loopkit._store.history import StoredRun
 
-MOST_BYTES = 6_000_000
+MOST_BYTES = 5_000_000
+"""For the entries. The limits on the tree and the charts keep all else under 4 MB."""
+
 MOST_ENTRIES = 20_000
 
 _MOST_CANDIDATES = 100_000
@@ -35,9 +37,7 @@ class Content:
         self._scan = Scan(run.database, root)
         self._tree = Tree(self._scan)
         self._loops = {
-            route: LoopSummary(run, self._now)
-            for route in self._tree.nodes
-            if route in self._tree.loops
+            route: LoopSummary(run) for route in self._tree.nodes if route in self._tree.loops
         }
         self._candidates = self._summarise()
         self._loop_numbers = {route: number for number, route in enumerate(self._loops)}
@@ -70,7 +70,6 @@ class Content:
         if node.statuses.total() == 1:
             first = node.first
             described |= {"entry": self._ids.get(first.frame), "token": first.token}
-            described |= {"started": first.started}
         return described
 
     def _summarise(self) -> list[Candidates]:
@@ -78,7 +77,7 @@ class Content:
         routes = self._loops.keys() | {route[:-1] for route in nodes if len(route) > 1}
         most = min(MOST_ENTRIES, _MOST_CANDIDATES // max(len(routes), 1))
         candidates = {route: Candidates(most) for route in nodes if route in routes}
-        for route, rows in self._scan.iterations():
+        for route, rows in self._scan.iterations(self._now if self._run.is_live else 0):
             if route in candidates:
                 candidates[route].add(rows)
                 nodes[route].add_pipelines({row.child for row in rows})

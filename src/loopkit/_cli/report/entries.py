@@ -138,14 +138,13 @@ def _records(top: Path, most: int) -> dict[str, Any]:
                     if is_folder:
                         folders.append(f"{folder}{found.name}/")
                         room_for_folders -= 1
-                    else:
+                    elif not found.name.startswith(".loopkit-"):  # Still being written.
                         size = found.stat(follow_symlinks=False).st_size
                         files.append((cut(folder + found.name, _PATH_WIDTH), size))
         except FileNotFoundError:
             continue  # Folders are made on first use, and a live run deletes those of a retry.
         except OSError:
             has_more = True
-    files.sort(key=lambda file: (file[0].count("/"), file[0]))
     return {"records": files, "hasMoreRecords": has_more}
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from loopkit._cli.report.causes import Causes
-from loopkit._cli.report.charts import Histogram, Span, Timeline
+from loopkit._cli.report.charts import Histogram, Timeline
 from loopkit._cli.report.scan import IterationFacts
 from loopkit._store.history import StoredRun
 
@@ -23,15 +23,19 @@ class Candidates:
     def __init__(self, most: int) -> None:
         self._most = most
         self._places: defaultdict[str, list[_Place]] = defaultdict(list)
+        self._too_late: dict[str, _Place] = {}
 
     def add(self, rows: list[IterationFacts]) -> None:
         loops = {row.loop for row in rows}
         numbers = {loop: tuple(map(int, loop.split(".")[2::2])) for loop in loops}
         for row in rows:
-            self._places[row.status].append((numbers[row.loop], row.position, row.number, row.loop))
-        for places in self._places.values():
+            place = numbers[row.loop], row.position, row.number, row.loop
+            if place <= self._too_late.get(row.status, place):
+                self._places[row.status].append(place)
+        for status, places in self._places.items():
             if len(places) > 2 * self._most:
                 places.sort()
+                self._too_late[status] = places[self._most]
                 del places[self._most :]
 
     def sample(self) -> Iterator[str]:
@@ -51,24 +55,19 @@ def _paths(places: list[_Place]) -> Iterator[str]:
 class LoopSummary:
     """A loop inside another is summed up over all the times that it ran."""
 
-    def __init__(self, run: StoredRun, now: float) -> None:
+    def __init__(self, run: StoredRun) -> None:
         self.causes = Causes(run.codec)
         self._run = run
-        self._now = now
         self._statuses: Counter[str] = Counter()
         self._retried = 0
         self._timeline = Timeline()
         self._histogram = Histogram()
-        self._slowest: list[Span] = []
+        self._slowest: list[IterationFacts] = []
 
     def add(self, rows: list[IterationFacts]) -> None:
         self._statuses.update([row.status for row in rows])
         self._retried += sum([row.attempts > 1 for row in rows])
-        spans = [
-            Span(row.started, self._end(row), row.status, row.loop, row.number)
-            for row in rows
-            if row.started and row.status != "skipped"
-        ]
+        spans = [row for row in rows if row.started and row.status != "skipped"]
         finished = [span for span in spans if span.status in ("success", "failure")]
         self._timeline.add(spans)
         self._histogram.add(finished)
@@ -79,16 +78,10 @@ class LoopSummary:
             if row.status == "failure":
                 self.causes.add(row)
 
-    def _end(self, row: IterationFacts) -> float:
-        if row.status != "running":
-            # The system's clock may have been set back meanwhile.
-            return row.ended if row.ended > row.started else row.started
-        return max(self._now, row.started) if self._run.is_live else row.started
-
     def highlights(self) -> Iterator[str]:
         """Give an example of each cause, and the slowest iterations."""
         yield from (cause.example for cause in self.causes.commonest().values())
-        yield from (f"{span.loop}.{span.number}" for span in self._slowest)
+        yield from (span.path for span in self._slowest)
 
     def describe(self, ids: dict[str, int]) -> dict[str, Any]:
         """`ids` numbers the iterations that the page lists."""
@@ -99,9 +92,9 @@ class LoopSummary:
                     round(span.started, 6),
                     round(span.ended, 6),
                     self._run.status(span.status),
-                    ids.get(f"{span.loop}.{span.number}"),
+                    ids.get(span.path),
                 )
-                for span in sorted(spans)
+                for span in sorted(spans, key=lambda span: span.started)
             ]
         return {
             "statuses": {self._run.status(status): n for status, n in self._statuses.items()},

@@ -14,7 +14,7 @@ Route = tuple[str, ...]
 ERROR_WIDTH = 600
 ITEM_WIDTH = 2000
 
-_PAGE = 2000
+_PAGE = 500
 
 
 class StepFacts(NamedTuple):
@@ -30,7 +30,7 @@ class StepFacts(NamedTuple):
 
 
 class IterationFacts(NamedTuple):
-    """`item` is packed, and is there only for a failure."""
+    """Only a failure has `error` and its packed `item`. `ended` is never before `started`."""
 
     loop: str
     number: int
@@ -74,9 +74,12 @@ class Scan:
                 groups[*self.route(row.frame), row.token].append(row)
             yield from groups.items()
 
-    def iterations(self) -> Iterator[tuple[Route, list[IterationFacts]]]:
+    def iterations(self, now: float) -> Iterator[tuple[Route, list[IterationFacts]]]:
+        """One that is running ends `now`."""
+        ended = f"max(started, CASE status WHEN 'running' THEN {now} ELSE ended END)"
         columns = (
-            f"position, status, started, ended, attempts, child, substr(error, 1, {ERROR_WIDTH}), "
+            f"position, status, started, {ended}, attempts, child, "
+            f"CASE status WHEN 'failure' THEN substr(error, 1, {ERROR_WIDTH}) ELSE '' END, "
             f"CASE status WHEN 'failure' THEN substr(item, 1, {ITEM_WIDTH}) ELSE '' END"
         )
         # The one child of a plain step has number 0, and never had a position.

@@ -29,7 +29,7 @@ function figure(title, caption, top, plots) {
 
 function plot(weight, marks, ticks) {
   const labels = ticks.map(([at, text]) => el("span", { style: { left: percent(at) } }, text));
-  return el("div.plot", { style: { flexGrow: weight } }, el("div.area", marks), el("div.ticks", labels));
+  return el("div.plot", { style: { "flex-grow": weight } }, el("div.area", marks), el("div.ticks", labels));
 }
 
 function column(left, width, top, succeeded, failed, label) {

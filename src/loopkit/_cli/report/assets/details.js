@@ -18,10 +18,11 @@ function owningRun(entry) {
   return entry;
 }
 
+const byName = new Intl.Collator("en", { numeric: true }).compare;
 const part = (title, content) => content && el("div.part", el("h4", title), el("div", content));
 const errorText = (text) => text && el("pre.error", text);
 
-function entryDetails(entry) {
+function entryDetails(entry, hasSteps = true) {
   const facts = [moment(entry.started), entry.attempts && plural(entry.attempts, "attempt")];
   const reason = entry.status === "skipped" ? part("Reason", block(entry.error)) : null;
   return el(
@@ -31,7 +32,7 @@ function entryDetails(entry) {
     part("Item", block(entry.item)),
     reason ?? part("Error", errorText(entry.error)),
     part("Output", block(entry.output)),
-    part("Steps", entry.steps && stepList(entry)),
+    part("Steps", hasSteps && entry.steps && stepList(entry)),
     part("Log", logOf(entry)),
     part("Records", recordsOf(entry)),
   );
@@ -44,7 +45,7 @@ function stepList(entry) {
       el("span.about", stepAbout(entry, step)),
       el("span.time", duration(step.seconds)),
     ];
-    if (!hasContent(entry, step) && !step.error) return el("li", el("div.step", head));
+    if (!hasContent(entry, step)) return el("li", el("div.step", head));
     return el("li", disclosure(el("summary.step", head), () => stepDetails(entry, step)));
   });
   const more = entry.stepsLeftOut;
@@ -52,7 +53,7 @@ function stepList(entry) {
 }
 
 const plainChild = (entry, step) => entryAt.get(`${entry.path}.${step.token}.0`);
-const hasContent = (entry, step) => Boolean(step.data || step.loop || plainChild(entry, step));
+const hasContent = (entry, step) => Boolean(step.data || step.error || step.loop || plainChild(entry, step));
 
 function stepAbout(entry, step) {
   const child = plainChild(entry, step);
@@ -62,9 +63,10 @@ function stepAbout(entry, step) {
   return [attempts, child ? `runs ${child.pipeline}` : inline(step.data)];
 }
 
-function stepDetails(entry, step) {
+/** In the tree, the steps of a child have rows of their own. */
+function stepDetails(entry, step, isInTree = false) {
   const child = plainChild(entry, step);
-  if (child) return entryDetails(child);
+  if (child) return entryDetails(child, !isInTree);
   return el(
     "div.details",
     part("Error", errorText(step.error)),
@@ -99,14 +101,15 @@ function logOf(entry) {
     const text = `${plural(entry.logLeftOut, "line")} left out. For all: `;
     lines.splice(lines.length / 2, 0, note(text, command(`logs ${runId(entry)}`)));
   }
-  return el("div.log", { tabindex: 0, role: "log", "aria-label": `Log of ${entry.pipeline}` }, lines);
+  return el("div.log", { tabindex: 0, role: "group", "aria-label": `Log of ${entry.pipeline}` }, lines);
 }
 
 function recordsOf(entry) {
   if (!entry.records && !entry.hasMoreRecords) return null;
-  const files = (entry.records ?? []).map(([path, bytes]) =>
-    el("li", el("code", path), el("span.time", size(bytes))),
-  );
+  const depth = (path) => path.split("/").length;
+  const files = (entry.records ?? [])
+    .sort(([a], [b]) => depth(a) - depth(b) || byName(a, b))
+    .map(([path, bytes]) => el("li", el("code", path), el("span.time", size(bytes))));
   return [
     el("ul.records", { tabindex: 0, "aria-label": `Records of ${entry.pipeline}` }, files),
     entry.hasMoreRecords && note("Others are left out. For all: ", command(`records ${runId(entry)}`)),

@@ -20,8 +20,8 @@ function el(selector, ...children) {
   const element = document.createElement(tag);
   element.classList.add(...classes);
   if (children[0]?.constructor === Object) {
-    const { style, on = {}, ...attributes } = children.shift();
-    Object.assign(element.style, style);
+    const { style = {}, on = {}, ...attributes } = children.shift();
+    for (const [name, value] of Object.entries(style)) element.style.setProperty(name, value);
     for (const [type, listener] of Object.entries(on)) element.addEventListener(type, listener);
     for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
   }
@@ -30,7 +30,7 @@ function el(selector, ...children) {
 }
 
 const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
-const number = (value) => value.toLocaleString("en-US");
+const number = new Intl.NumberFormat("en-US").format;
 const plural = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
 const percent = (share) => `${100 * share}%`;
 const rounded = (value) => String(Number(value.toPrecision(value < 100 ? 2 : 3)));

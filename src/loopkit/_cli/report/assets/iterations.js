@@ -50,8 +50,6 @@ class IterationTable {
     this.more = el("button.plain", { on: { click: () => this.showMore() } }, "Show more");
     const table = el("table", { "aria-label": label }, el("thead", head), this.body);
     this.element = el("div.iterations", table, el("div.foot", this.count, this.more));
-    const widest = Math.max(...rows.map((row) => this.label(row).length), 2);
-    index.style.width = `calc(${Math.min(widest, 14)}ch + 2.4rem)`;
     this.sort("status");
   }
 
@@ -76,6 +74,8 @@ class IterationTable {
 
   showUpTo(most) {
     this.body.append(...this.found.slice(this.buttons.size, most).map((entry) => this.row(entry)));
+    const widest = Math.max(2, ...[...this.buttons.values()].map((button) => button.textContent.length));
+    this.sorters.index.style.width = `calc(${Math.min(widest, 18)}ch + 2.4rem)`;
     const [shown, found] = [this.buttons.size, this.found.length];
     this.more.hidden = shown === found;
     this.count.textContent =
@@ -185,14 +185,13 @@ class Explorer {
     const items = causes.map(({ text, count }, cause) => {
       const example = this.table.rows.find((row) => row.cause === cause);
       const share = el("span.share", el("i.failure", { style: { width: percent(count / statuses.failure) } }));
-      const such = example && ["such as #", this.table.label(example), " ", inline(example.key ?? example.item)];
+      const such = example && [`such as #${this.table.label(example)} · `, inline(example.key ?? example.item)];
       const parts = [el("b", number(count)), share, el("span.text", text), el("span.example", such)];
       return el("li", this.toggle("button.cause", { cause }, parts));
     });
     const others = statuses.failure - sum(causes.map(({ count }) => count));
     const rest = others && note(`${plural(others, "more failure")} had rarer causes.`);
-    const list = el("ol", items);
-    list.style.setProperty("--count", `${number(causes[0].count).length}ch`);
+    const list = el("ol", { style: { "--count": `${number(causes[0].count).length}ch` } }, items);
     return el("div.causes", el("h3", "Failures by cause"), list, rest);
   }
 }

@@ -3,14 +3,16 @@
 const DEEPEST_INDENT = 8;
 
 const timesOf = (node) => sum(Object.values(node.statuses));
+const inLoops = (node) =>
+  timesOf(node) > 1 ? ` in ${plural(timesOf(node) - (node.statuses.skipped ?? 0), "loop")}` : "";
 const stepOf = (node) => entries[node.entry]?.steps?.find((step) => step.token === node.token);
 
 function header() {
   const fact = (name, value) => value && el("div", el("dt", name), el("dd", value));
   const advice = {
-    running: ["This run was still going when the page was written, on ", moment(summary.written), "."],
+    running: `This run was still going when the page was written, on ${moment(summary.written)}.`,
     interrupted: ["Its process died. To go on from here: ", command(`resume ${summary.topId}`)],
-    cancelled: ["To go on from here: ", command(`resume ${summary.topId}`)],
+    cancelled: ["It was stopped. To go on from here: ", command(`resume ${summary.topId}`)],
   };
   return el(
     "header",
@@ -34,37 +36,42 @@ function splitBar(counts, whole) {
   return el("span.split", parts.map(([status, n]) => el(`i.${status}`, { style: { width: percent(n / whole) } })));
 }
 
-function treeRow(node) {
-  const loop = summary.loops[node.loop];
-  const [step, entry, times] = [stepOf(node), entries[node.entry], timesOf(node)];
-  const counts = loop?.statuses ?? (times > 1 ? node.statuses : {});
-  const rows = sum(Object.values(counts));
-  const about = [
-    node.items === null ? times > 1 && plural(times, "time") : plural(Math.max(node.items, loop ? rows : 0), "item"),
-    node.items !== null && times > 1 && `in ${plural(times, "loop")}`,
-    node.pipelines.length && `· runs ${node.pipelines.join(", ")}`,
-    counts.failure && el("span.problem", `· ${number(counts.failure)} failed`),
-    times === 1 && !loop && node.error && el("span.problem", node.error),
+function nodeAbout(node, counts) {
+  const [times, rows] = [timesOf(node), sum(Object.values(counts))];
+  const items = node.items !== null && plural(Math.max(node.items, node.loop === null ? 0 : rows), "item");
+  const facts = [
+    items ? items + inLoops(node) : times > 1 && plural(times, "time"),
+    node.pipelines.length && `runs ${node.pipelines.join(", ")}`,
+    counts.failure && el("span.problem", `${number(counts.failure)} failed`),
+    counts.skipped && `${number(counts.skipped)} skipped`,
+    !counts.failure && node.error && el("span.problem", node.error),
   ].filter(Boolean);
-  if (about.length === 1 && typeof about[0] === "string") about[0] = about[0].replace(/^· /, "");
-  const style = { paddingLeft: `calc(${Math.min(node.depth, DEEPEST_INDENT)} * var(--indent))` };
-  const head = [
-    el("span.title", { style }, mark(worstOf(node.statuses)), el("b", node.name)),
-    el("span.about", about.length ? about.map((each) => [each, " "]) : step && stepAbout(entry, step)),
-    rows ? splitBar(counts, Math.max(rows, loop ? node.items : 0)) : el("span"),
-    el("span.time", times > 1 && node.seconds ? `${duration(node.seconds / ranOf(node))} each` : duration(node.seconds)),
-  ];
-  const opens = step && (hasContent(entry, step) || step.error);
-  const row = loop
-    ? el("a.step", { href: `#loop-${node.loop}` }, head)
-    : opens
-      ? disclosure(el("summary.step", head), () => stepDetails(entry, step))
-      : el("div.step", head);
-  return el("li", { "aria-level": node.depth + 1 }, row);
+  const step = stepOf(node);
+  if (!facts.length && step) return stepAbout(entries[node.entry], step);
+  return facts.map((fact, place) => [place && " · ", fact]);
 }
 
-const worstOf = (statuses) => tally(statuses)[0][0];
-const ranOf = ({ statuses }) => sum(["success", "failure", "cancelled"].map((status) => statuses[status] ?? 0));
+function nodeTime(node) {
+  const ended = sum(["success", "failure", "cancelled"].map((status) => node.statuses[status] ?? 0));
+  return ended > 1 ? `${duration(node.seconds / ended)} each` : duration(node.seconds);
+}
+
+function treeRow(node) {
+  const [loop, entry, step] = [summary.loops[node.loop], entries[node.entry], stepOf(node)];
+  const counts = loop?.statuses ?? (timesOf(node) > 1 ? node.statuses : {});
+  const whole = Math.max(sum(Object.values(counts)), loop ? node.items : 0);
+  const style = { "--depth": Math.min(node.depth, DEEPEST_INDENT) };
+  const head = [
+    el("span.title", mark(tally(node.statuses)[0][0]), el("b", { title: node.name }, node.name)),
+    el("span.about", nodeAbout(node, counts)),
+    whole ? splitBar(counts, whole) : el("span"),
+    el("span.time", nodeTime(node)),
+  ];
+  const item = (row) => el("li", { style, "aria-level": node.depth + 1 }, row);
+  if (loop) return item(el("a.step", { href: `#loop-${node.loop}` }, head));
+  if (!step || !hasContent(entry, step)) return item(el("div.step", head));
+  return item(disclosure(el("summary.step", head), () => stepDetails(entry, step, true)));
+}
 
 function treeSection() {
   const { tree, stepsLeftOut, loopsLeftOut, isCounted } = summary;
@@ -109,7 +116,7 @@ function loopSection(node, outerNames, listed) {
   const explorer = new Explorer(listed, loop, node.name, times > 1);
   const outer = (outerNames.length > 3 ? ["…", ...outerNames.slice(-2)] : outerNames).map((name) => `${name} › `);
   const heading = el("h2", el("span.outer", outer), node.name);
-  const about = [plural(Math.max(node.items, rows), "item"), times > 1 ? ` in ${plural(times, "loop")}` : ""];
+  const about = [plural(Math.max(node.items, rows), "item"), inLoops(node)];
   if (times === 1 && node.seconds) about.push(` in ${duration(node.seconds)}`);
   return el(
     "section.loop",
