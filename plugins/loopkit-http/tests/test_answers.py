@@ -72,6 +72,18 @@ async def test_broken_json_is_kept_as_text_with_a_warning(send, server, log):
     assert "says that it is JSON" in log[0]
 
 
+async def test_bytes_that_are_no_text_do_not_break_the_journal(send, server):
+    async def odd(request):
+        head = b"HTTP/1.1 200 OK\r\nX-Name: caf\xe9\r\nContent-Type: application/json\r\n\r\n"
+        request.transport.write(head + rb'"\ud800"')
+        request.transport.close()
+        return web.Response()
+
+    server.answers(odd)
+    data = (await send()).data
+    assert (data["headers"]["X-Name"][:3], data["json"]) == ("caf", "\ud800")
+
+
 async def test_head_has_no_text(send):
     data = (await send(method="HEAD")).data
     assert (data["status"], data["text"], "json" in data) == (200, "", False)

@@ -108,6 +108,12 @@ async def test_a_url_needs_its_scheme(send, url):
     assert "does not start with http:// or https://" in (await send(url)).error
 
 
+async def test_an_impossible_port_is_not_tried_again(send, log):
+    step = await send("HTTP://127.0.0.1:{{ value }}/", value=99999, keys={"retries": 1})
+    assert "not a valid URL" in step.error
+    assert "tried again" not in str(log)
+
+
 async def test_query_adds_to_the_url_repeats_lists_and_leaves_out_null(send, server):
     query = {"q": "a&b=c +", "id": [1, 2], "cursor": None, "all": True, "on": "{{ value }}"}
     await send("{{ base }}?n=1", query=query, value=date(2025, 3, 4))
