@@ -19,7 +19,7 @@ class Cause:
 
 
 class Causes:
-    """Past a number of causes, a line with a new one is only counted in `total`."""
+    """When there are too many causes, the rarer half is forgotten, and counts only in `total`."""
 
     def __init__(self) -> None:
         self.total = 0
@@ -30,9 +30,9 @@ class Causes:
         self.total += 1
         message = (event.cause or "")[:_LONGEST_TEXT]
         if (cause := self._causes.get(message)) is None:
-            cause = Cause(message, _example(event))
-            if len(self._causes) < _MOST_CAUSES:
-                self._causes[message] = cause
+            if len(self._causes) == _MOST_CAUSES:
+                self._causes = {it.message: it for it in self.commonest(_MOST_CAUSES // 2)}
+            cause = self._causes[message] = Cause(message, _example(event))
         cause.count += 1
         return cause.count
 

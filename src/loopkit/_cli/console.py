@@ -110,5 +110,5 @@ def _loop_cells(loop: Reading) -> tuple[str, str]:
     if loop.progress.kept:
         outcomes += f" ({loop.progress.kept:,} done before this resume)"
     if loop.loops:
-        return f"  {text.one_line(loop.step)}", f"{outcomes}, in {text.counted(loop.loops, 'loop')}"
+        outcomes += f", in {text.counted(loop.loops, 'nested loop')}"
     return text.one_line(loop.step), outcomes

@@ -4,6 +4,7 @@ A thread looks at the loops' counts, so an item costs nothing, and the display l
 action holds the event loop.
 """
 
+import math
 import os
 import sys
 import threading
@@ -58,27 +59,28 @@ class Lines:
 
 def plain_line(readings: list[Reading]) -> str:
     parts = (
-        f"{text.one_line(it.step)}: {', '.join(filter(None, figures(it)))}" for it in readings[:8]
+        f"{text.one_line(it.step)}: {', '.join(filter(None, figures(it).values()))}"
+        for it in readings[:8]
     )
     return "; ".join(parts)
 
 
-def figures(reading: Reading) -> tuple[str, str, str, str, str]:
+def figures(reading: Reading) -> dict[str, str]:
     """Spell how many are done, failed and retrying, the rate, and the time left."""
     progress, rate, left = reading.progress, reading.rate, reading.seconds_left
     if reading.loops:
-        done = f"{reading.done:,} done in {text.counted(reading.loops, 'loop')}"
+        done = f"{reading.done:,} done in {text.counted(reading.loops, 'nested loop')}"
     elif progress.total:
         done = f"{reading.done:,}/{progress.total:,} ({100 * reading.done // progress.total}%)"
     else:
         done = f"{reading.done:,} done"
-    return (
-        done,
-        f"{progress.failed:,} failed" if progress.failed else "",
-        f"{progress.retrying:,} retrying" if progress.retrying else "",
-        _rate(rate) if rate else "",
-        "" if left is None else f"{text.duration(max(left, 1)).replace('.0 ', ' ')} left",
-    )
+    return {
+        "done": done,
+        "failed": f"{progress.failed:,} failed" if progress.failed else "",
+        "retrying": f"{progress.retrying:,} retrying" if progress.retrying else "",
+        "rate": _rate(rate) if rate else "",
+        "left": f"{text.duration(math.ceil(left)).replace('.0 ', ' ')} left" if left else "",
+    }
 
 
 def _rate(per_second: float) -> str:

@@ -143,10 +143,11 @@ class StoredRun:
                 yield self.codec.result(row) | {"status": shown}
 
     def sample(self, step: StepRow, most: int) -> list[IterationRow]:
-        """Give a few of a loop's rows, in order. Failed and unfinished ones are chosen first."""
-        sql = f"loop = ? AND position != {GONE} AND (status IN ('success', 'skipped')) = ? LIMIT ?"
-        rows = self.database.rows(IterationRow, sql, step.path, False, most)
-        rows += self.database.rows(IterationRow, sql, step.path, True, most - len(rows))
+        """Give a few of a loop's rows, in order. It chooses failed ones, then unfinished ones."""
+        rows: list[IterationRow] = []
+        for statuses in ("'failure'", "'running', 'cancelled'", "'success', 'skipped'"):
+            sql = f"loop = ? AND position != {GONE} AND status IN ({statuses}) LIMIT ?"
+            rows += self.database.rows(IterationRow, sql, step.path, most - len(rows))
         return sorted(rows, key=lambda row: row.position)
 
     def hides_items(self, step: StepRow) -> bool:

@@ -1,0 +1,83 @@
+import json
+from functools import cache
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+from jsonschema import Draft7Validator
+
+from loopkit._cli.main import loopkit
+from loopkit._language.document import Problems, read_yaml
+from loopkit._language.project import find_root
+
+REPOSITORY = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def complaints(monkeypatch):
+    @cache
+    def validator(root):
+        monkeypatch.chdir(root)
+        schema = json.loads(CliRunner().invoke(loopkit, ["schema"]).stdout)
+        return Draft7Validator(schema)
+
+    def of(text, folder):
+        pipeline = read_yaml(text, "p.yaml", Problems()).data()
+        return [error.message for error in validator(find_root(folder)).iter_errors(pipeline)]
+
+    return of
+
+
+def test_the_schema_is_a_schema(project):
+    Draft7Validator.check_schema(json.loads(project.cli("schema").stdout))
+
+
+def test_the_starter_and_every_example_fit_the_schema(project, complaints):
+    project.cli("init")
+    files = [*project.path.glob("*.yaml"), *REPOSITORY.glob("examples/**/*.yaml")]
+    found = {file: complaints(file.read_text(), file.parent) for file in files}
+    assert len(found) >= 2 and found == {file: [] for file in files}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "output: 1",
+        "vars: {a: 1, b: {x: 1}, c: {type: date, secret: yes, default: null}}\nsteps: []",
+        "steps: [{params: {output__ref: run.id}, retries: '3', timeout: 1.50, rate: 5/s}]",
+        "steps: [{loop: '${[1]}', parallel: auto, tolerate: 2%, max_iterations: null}]",
+        "steps: [{loop: {a: 1}, on_error: '{{ run.id }}', silent: 'No', steps: [{notes: x}]}]",
+        "steps: [{name: 7, condition: {any: [{variable: a, comparator: blank}, a > 1]}}]",
+        "steps: [{action: vars.set, params: {anything: 1}}, {action: fail, params: null}]",
+        "steps: [{action: loop.range, params: {start__ref: run.id, pipeline: p, set: a=1}}]",
+        "steps: [{action: shell.run, params: {command: [sleep, 1], env: {A: 1}, ok_codes: [0]}}]",
+        "loops: {l: {description: {en: x}, query: select 1}}\nsteps: [{in_loop: l, level: 1}]",
+    ],
+)
+def test_the_schema_accepts_what_the_check_accepts(project, complaints, text):
+    assert project.problems(text) == ""
+    assert complaints(text, project.path) == []
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "description: no steps",
+        "step: []\noutput: 1",
+        "vars: {a: {type: number}}\nsteps: []",
+        "steps: [{loop: [1], paralel: 4}]",
+        "steps: [{retries: many}]",
+        "steps: [{on_error: carry_on}]",
+        "steps: [{loop: text}]",
+        "steps: [{action: csv.raed}]",
+        "steps: [{action: sleep}]",
+        "steps: [{params: {text: hi}}]",
+        "steps: [{steps: [{action: sleep, params: {seconds: [1]}}]}]",
+        "steps: [{action: pipeline.run, params: {}}]",
+        "steps: [{action: pipeline.trigger, params: {pipeline: p, only_if: sometimes}}]",
+        "steps: [{condition: {variable: a, comparator: near}}]",
+        "loops: {l: {description: x, query: select 1, parallel: 2}}\nsteps: []",
+    ],
+)
+def test_the_schema_refuses_the_usual_slips(project, complaints, text):
+    assert project.problems(text) and complaints(text, project.path)
