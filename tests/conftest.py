@@ -5,11 +5,13 @@ import sys
 import textwrap
 from pathlib import Path
 
-import anyio.to_thread
 import pytest
 from hypothesis import HealthCheck, settings
 
 import loopkit
+from loopkit._kernel.threads import Thread
+from loopkit._language.library import Library
+from loopkit._runtime.engine import Engine
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
@@ -54,9 +56,6 @@ class Project:
 
     def problems(self, text):
         """Give the text of the check's refusal, or none."""
-        from loopkit._language.library import Library
-        from loopkit._runtime.engine import Engine
-
         file = self.write("p.yaml", textwrap.dedent(text))
         engine = Engine(self.path, self.plugins, self.state, self.events.append)
         try:
@@ -111,7 +110,7 @@ async def clock(monkeypatch):
     Calling the fixture gives the seconds so far. Commands and sockets are not waited for.
     """
     loop, now, threads = asyncio.get_running_loop(), 0.0, 0
-    select, run_sync = loop._selector.select, anyio.to_thread.run_sync
+    select, call = loop._selector.select, Thread.call
 
     def select_or_jump(timeout):
         nonlocal now
@@ -121,24 +120,50 @@ async def clock(monkeypatch):
         now += 0 if ready else timeout
         return ready
 
-    async def counted(*arguments, **options):
+    async def counted(*arguments):
         nonlocal threads
         threads += 1
         try:
-            return await run_sync(*arguments, **options)
+            return await call(*arguments)
         finally:
             threads -= 1
 
     monkeypatch.setattr(loop, "time", lambda: now)
     monkeypatch.setattr(loop._selector, "select", select_or_jump)
-    monkeypatch.setattr(anyio.to_thread, "run_sync", counted)
+    monkeypatch.setattr(Thread, "call", counted)
     return loop.time
 
 
-@pytest.hookimpl(wrapper=True)
-def pytest_runtest_makereport():
-    """CI has every real part, so a skip there means that something went untested."""
-    report = yield
-    if report.skipped and os.environ.get("CI"):
-        report.outcome = "failed"
-    return report
+class Probe:
+    """The action `probe`, which notes its calls, takes `seconds`, and fails for chosen values."""
+
+    def __init__(self):
+        self.calls, self.times, self.keys = [], [], []
+        self.failing = set()
+        self.running = self.most = 0
+
+    @loopkit.action("probe")
+    async def probe(self, ctx, value=None, seconds: float = 0, fails: int = 0):
+        self.calls.append(value)
+        self.times.append(round(asyncio.get_running_loop().time(), 6))
+        self.keys.append(ctx.idempotency_key)
+        self.running += 1
+        self.most = max(self.most, self.running)
+        try:
+            await asyncio.sleep(seconds)
+        finally:
+            self.running -= 1
+        if ctx.attempt <= fails or str(value) in self.failing:
+            raise RuntimeError(f"no {value}")
+        return value
+
+    def take(self):
+        """Give the values of the calls since the last time."""
+        calls, self.calls = self.calls, []
+        return calls
+
+
+@pytest.fixture
+def probe(project, clock):
+    project.plugins.append(found := Probe())
+    return found

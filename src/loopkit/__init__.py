@@ -15,7 +15,7 @@ from loopkit._kernel.events import (
 from loopkit._kernel.registry import hookimpl
 from loopkit._kernel.threads import to_thread
 from loopkit._language.actions import Iteration, Source, StepCheck, action, loop_action
-from loopkit._language.errors import ActionError, PipelineError, RunFailed
+from loopkit._language.errors import ActionError, PipelineError, RunFailed, suggest
 from loopkit._language.table import Table
 from loopkit._language.template import Template
 from loopkit._language.values import as_text, find_column, is_true
@@ -56,5 +56,6 @@ __all__ = [
     "is_true",
     "loop_action",
     "run",
+    "suggest",
     "to_thread",
 ]

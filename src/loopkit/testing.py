@@ -8,6 +8,7 @@ from typing import Any
 from loopkit._kernel.threads import to_thread
 from loopkit._language.actions import Action, Source, action_of
 from loopkit._language.errors import ActionError
+from loopkit._language.policy import default_policy
 from loopkit._language.reading import literal
 from loopkit._language.rules import to_items
 from loopkit._runtime.runtime import Runtime
@@ -25,6 +26,7 @@ async def call(function: Callable[..., Any], /, **params: Any) -> Any:
     action = action_of(function)
     if action is None:
         raise TypeError(f"{function!r} is not marked with @loopkit.action or @loopkit.loop_action")
+    default_policy(action.defaults)
     raised: list[Exception] = []
     items: list[Any] = []
 
@@ -42,7 +44,7 @@ async def call(function: Callable[..., Any], /, **params: Any) -> Any:
 
     step = {
         "name": "call",
-        "action": Action(action.name, watched, runs_child=action.runs_child),
+        "action": Action(action.name, watched, runs_child=action.runs_child, check=action.check),
         "params": {name.removesuffix("_"): literal(value) for name, value in params.items()},
     }
     async with Runtime() as runtime:

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from collections.abc import Awaitable
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,7 @@ from loopkit._kernel.failures import describe, traceback_of
 from loopkit._kernel.limits import Deadline
 from loopkit._kernel.replay import Replay, forget_iteration, forget_step
 from loopkit._kernel.scope import Scope
-from loopkit._kernel.threads import OwnThread, to_thread
+from loopkit._kernel.threads import Thread, to_thread
 from loopkit._language.errors import ActionError, Fault
 from loopkit._language.plan import Body, Call, Step
 from loopkit._language.policy import Policy
@@ -29,17 +30,17 @@ _LEVELS_IN_A_TASK = 16
 Row = StepRow | IterationRow
 
 
-async def run_attempts(
+def run(
     step: Step, scope: Scope, policy: Policy, row: Row, progress: Progress | None = None
-) -> Any:
+) -> Awaitable[Any]:
     """Give the value of the first attempt that succeeds, or raise the last one's failure."""
-    if policy.rate and step.loop is None:
-        await scope.run.pacers[step].wait(policy.rate)
     row.attempts = 1
-    if not policy.retries:
-        return await (
-            _timed(step, scope, policy, row) if policy.timeout else perform(step, scope, row)
-        )
+    if policy.retries:
+        return _retried(step, scope, policy, row, progress or Progress())
+    return _timed(step, scope, policy, row) if policy.timeout else perform(step, scope, row)
+
+
+async def _retried(step: Step, scope: Scope, policy: Policy, row: Row, progress: Progress) -> Any:
     before = scope.values.copy()
     while True:
         trial = scope.fork(before.copy())
@@ -53,7 +54,7 @@ async def run_attempts(
             if row.attempts > policy.retries or not error.retry or scope.run.ending:
                 _adopt(scope, trial, before)
                 raise
-            await _prepare_retry(step, scope, policy, row, error, progress or Progress())
+            await _prepare_retry(step, scope, policy, row, error, progress)
     _adopt(scope, trial, before)
     return value
 
@@ -144,7 +145,7 @@ async def perform(step: Step, scope: Scope, row: Row) -> Any:
 
 
 async def call_action(
-    call: Call, step: Step, scope: Scope, row: Row, thread: OwnThread | None = None
+    call: Call, step: Step, scope: Scope, row: Row, thread: Thread | None = None
 ) -> Any:
     """Call an action once all that came before it is in the journal."""
     run, action, deadlines = scope.run, call.action, scope.setting.deadlines
@@ -166,7 +167,7 @@ async def call_action(
             )
         result = action.function(**arguments)
         return result if call.signature.is_generator else await result
-    except (Exception, SystemExit, asyncio.CancelledError) as error:
+    except BaseException as error:
         raise as_failure(error, scope) from None
     finally:
         if slots:
@@ -175,6 +176,8 @@ async def call_action(
 
 def as_failure(error: BaseException, scope: Scope) -> BaseException:
     """Give what to raise for an exception from a plugin's code."""
+    if isinstance(error, KeyboardInterrupt | GeneratorExit):
+        return error
     task = asyncio.current_task()
     # An action may turn a cancellation into an error, or meet one that is not its own.
     if scope.run.ending or (task and task.cancelling()):

@@ -93,7 +93,7 @@ def _child_scope(
     if child.var_set:
         values.update(child.var_set(scope))
     if item and not is_isolated:
-        values.update(variables.of_item(item, pipeline, guarded, scope, is_target=True))
+        variables.feed(values, item, pipeline, guarded, scope, is_target=True)
     setting = scope.setting
     if child.set:
         values.update(given := child.set(scope))

@@ -7,8 +7,8 @@ from pathlib import Path
 from types import MappingProxyType, ModuleType
 from typing import Any, TypeVar
 
-from loopkit._kernel import children, executor, variables
-from loopkit._kernel.scope import Scope
+from loopkit._kernel import children, variables
+from loopkit._kernel.scope import LoopResult, Scope
 from loopkit._language.errors import Fault, suggest
 from loopkit._language.plan import Call, Step
 from loopkit._language.table import Table
@@ -89,6 +89,10 @@ class Context:
         """Show this text as `***` from now on, and keep it out of the journal."""
         self._scope.run.secrets.add(text)
 
+    def mask(self, text: str) -> str:
+        """Give the text with `***` for each secret. Call it before you cut text for a message."""
+        return self._scope.clean(text)
+
     @property
     def log(self) -> "Log":
         return Log(self._scope)
@@ -107,9 +111,10 @@ class Context:
         """Enter `factory(*arguments)` once for the top-level run, which leaves it at its end."""
         return await self._scope.run.resources.get(factory, arguments)  # type: ignore[no-any-return]
 
-    def import_module(self, name: str) -> ModuleType:
-        """Import a module, from the project if it is there."""
-        return self._scope.run.importer.module(name)
+    @property
+    def import_module(self) -> Callable[[str], ModuleType]:
+        """Imports a module, from the project if it is there. It can be sent to another process."""
+        return self._scope.run.importer.module
 
     def path(self, template: Template) -> Path:
         """Give a path from the project. Refuses a value that leads out of its folder."""
@@ -146,7 +151,7 @@ class Context:
         run, relative = self._scope.run, record.relative_to(self._scope.records())
         return run.id + records.owner(run.journal.database, self._scope.instance.path, relative)
 
-    def logs(self, run_id: str) -> list[str]:
+    def log_of(self, run_id: str) -> list[str]:
         """Give the lines that a child, and those below it, have logged and printed."""
         entries = reading.log_of(self._scope.run.journal.database, self._below(run_id))
         return [
@@ -161,10 +166,8 @@ class Context:
     def iterations(self, step: str) -> Iterator[dict[str, Any]]:
         """Give the result rows of an earlier loop."""
         result, codec = self._scope.steps.get(step), self._scope.run.codec
-        if not isinstance(result, executor.LoopResult):
-            loops = [
-                n for n, it in self._scope.steps.items() if isinstance(it, executor.LoopResult)
-            ]
+        if not isinstance(result, LoopResult):
+            loops = [n for n, it in self._scope.steps.items() if isinstance(it, LoopResult)]
             raise Fault(f"'{step}' is not a loop that has finished.{suggest(step, loops)}")
         return iter(codec.results(result.path, 0) if result.path else ())
 

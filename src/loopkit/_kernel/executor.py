@@ -2,107 +2,99 @@
 
 import asyncio
 import json
-import math
-import reprlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
-from fractions import Fraction
 from time import time
 from typing import Any
 
-from loopkit._kernel import attempts, context, rehearsal, remote, sources, variables
-from loopkit._kernel.events import IterationFinished, LoopStarted, Progress
+from loopkit._kernel import attempts, rehearsal, remote, sources, variables
+from loopkit._kernel.events import LoopStarted, Progress
 from loopkit._kernel.failures import Failure
 from loopkit._kernel.matching import EarlierRows
 from loopkit._kernel.pool import Pool
 from loopkit._kernel.replay import forget_iteration
-from loopkit._kernel.scope import Item, Scope
-from loopkit._kernel.threads import to_thread
+from loopkit._kernel.scope import Item, LoopResult, Scope
+from loopkit._kernel.sources import END
+from loopkit._kernel.tally import Tally
 from loopkit._language.actions import Iteration, Source
 from loopkit._language.errors import ActionError, Fault
-from loopkit._language.plan import Call, Child, Loop, Step
+from loopkit._language.plan import Child, Loop, Step
 from loopkit._language.policy import PER_ITEM_KEYS, Policy, default_policy
 from loopkit._language.rules import backend_problems, parallel_problems
-from loopkit._language.sandbox import Unknowable
-from loopkit._language.values import as_text, plain
+from loopkit._language.values import as_text
 from loopkit._store import reading
 from loopkit._store.codec import canonical
 from loopkit._store.history import COUNTS
 from loopkit._store.rows import GONE, NULL, IterationRow, StepRow
 
-_LABEL_WIDTH = 160
-
-
-class LoopResult(dict[str, Any]):
-    """What `steps.NAME` is for a loop. `path` leads to its rows in the journal."""
-
-    path: str | None = None
-
 
 class Execution:
     """One run of one loop step. It fills in `result`, also when it fails."""
 
-    def __init__(self, step: Step, scope: Scope, row: StepRow, result: dict[str, Any]) -> None:
-        assert step.loop is not None
+    def __init__(
+        self, step: Step, loop: Loop, scope: Scope, row: StepRow, result: LoopResult
+    ) -> None:
         self.policy = Policy()
-        self._step, self._scope, self._row, self._result = step, scope, row, result
-        self._loop: Loop = step.loop
-        self._run = scope.run
-        self._path = row.path
+        self._step, self._loop, self._scope, self._run = step, loop, scope, scope.run
+        self._row, self._result = row, result
+        self._path = result.path = row.path
         self._progress = Progress()
         self._pool = Pool(scope.run, self._work)
         self._stream = None if scope.path else scope.run.options.stream
         self._earlier: EarlierRows | None = None
-        self._previous: Item | None = None
         self._position = self._number = self._counter = 0
-        self._is_ended = self._is_stopped = self._is_exhausted = False
-        self._first_failure: ActionError | None = None
+        self._is_ended = self._is_stopped = False
         self._breakage: ActionError | None = None
 
     async def run(self) -> None:
-        """Raises `Failure` if the loop fails, even if `on_error` lets the pipeline go on."""
+        """Raises `ActionError` if the loop fails, even if `on_error` lets the pipeline go on."""
+        step, scope = self._step, self._scope
         try:
             async with AsyncExitStack() as exits:
-                self._source = await sources.open_source(
-                    self._loop, self._step, self._scope, self._row, exits
-                )
-                self._prepare(self._source)
-                if self.policy.backend and self._source.total != 0:
-                    await remote.connect(self.policy.backend, self._scope)
-                if self._scope.resumes:
+                source = await sources.open_source(self._loop, step, scope, self._row, exits)
+                await self._prepare(source)
+                if scope.resumes:
                     self._earlier = earlier = EarlierRows(self._run, self._path)
                     self._number, self._counter = earlier.last_number, earlier.last_counter
                     exits.callback(earlier.close)
-                await self._pool.run(min(self.policy.parallel, self._source.total or math.inf))  # type: ignore[arg-type]
+                await self._pool.run(
+                    min(self.policy.parallel, source.total or self.policy.parallel)
+                )
                 await self._settle_unmatched()
-        except (ActionError, Unknowable, ExceptionGroup):
-            raise
-        except Exception as error:
-            raise attempts.as_failure(error, self._scope) from None
+        except ActionError as error:
+            self._breakage = error
         finally:
             self._publish()
-        await self._reshape()
-        self._judge()
+        await sources.reshape(self._loop, step, scope, self._row, self._result)
+        if self._breakage:
+            raise Failure(self._breakage, step, is_final=True)
+        if self._position == 0:
+            message = f"'{step.name}' has nothing to do: its list is empty"
+            scope.log("info", message, cause=message)
+        self._tally.judge()
 
-    def _prepare(self, source: Source) -> None:
+    async def _prepare(self, source: Source) -> None:
         step, loop, scope = self._step, self._loop, self._scope
-        self._progress.total = source.total
+        self._source, self._progress.total = source, source.total
+        self._is_async = isinstance(source.items, AsyncIterator)
         self._item_keys = {
             key: expr
             for key, expr in step.policy.items()
             if key in PER_ITEM_KEYS and not expr.is_literal
         }
         keys = {key: expr for key, expr in step.policy.items() if key not in self._item_keys}
-        defaults = {**loop.defaults, **source.defaults}
-        policy = rehearsal.policy(default_policy(defaults), keys, scope)
+        defaults = default_policy({**loop.defaults, **source.defaults})
+        self.policy = policy = rehearsal.policy(defaults, keys, scope)
         self._name = loop.item_name.evaluate(scope)
         problems = [*backend_problems(step.work)] if policy.backend else []
         if policy.parallel > 1:
             problems += parallel_problems(loop, self._name, scope.instance.pipeline.variables)
         if problems:
             raise Fault(problems[0][1])
-        self._check_guards(source, policy)
-        self.policy = policy
+        sources.check_guards(loop, source, policy, scope.instance)
+        if policy.backend and source.total != 0:
+            await remote.connect(policy.backend, scope)
+        self._tally = Tally(step, scope, policy, self._progress, self._stream)
         outer = scope.setting
         scope.setting = outer._replace(verbosity=policy.verbosity or outer.verbosity)
         self._setting = scope.setting._replace(
@@ -118,148 +110,91 @@ class Execution:
             is_nested, verbosity = scope.item is not None, scope.setting.verbosity
             scope.tell(LoopStarted(scope.run_id, step.name, self._progress, is_nested, verbosity))
 
-    def _check_guards(self, source: Source, policy: Policy) -> None:
-        length = source.total if source.guarded is None else source.guarded
-        if length and policy.max_iterations is not None and length > policy.max_iterations:
-            raise _past_guard(f"has {length:,} items, which is more than", policy.max_iterations)
-        instance = self._scope.instance
-        instance.operations += (source.total or 0) * self._loop.operations
-        most = instance.pipeline.max_operations
-        if self._loop.operations and most is not None and instance.operations > most:
-            raise Fault(
-                f"this loop takes the pipeline to {instance.operations:,} operations (rows times "
-                f"steps), and max_operations is {most:,}. Raise it, or set it to null."
-            )
-
     async def _work(self) -> None:
-        """Be one worker: draw an item, wait for its turn, run it, and go on to the next."""
+        """Be one worker: draw an item, wait until it may start, run it, and go on to the next."""
         pool, task, pause = self._pool, asyncio.current_task(), 0.0
+        assert task is not None
         while not self._is_ended:
-            if task and task.cancelling():  # An action has swallowed it.
+            if task.cancelling():  # An action has swallowed it.
                 raise asyncio.CancelledError
             pool.idle.add(task)
             if pool.is_taken:
                 await pool.wait_for_turn()
-            pool.is_taken, scope = True, None
+            pool.is_taken, item = True, None
             try:
-                scope = await self._draw()
+                item = await self._draw()
             except ActionError as error:
                 self._stop(error)
             finally:
-                pool.end_turn(has_item=scope is not None)
-            if scope and pause:
+                pool.end_turn(item is not None)
+            if item and pause:
                 await self._pause(pause)
-            if scope and self.policy.rate:
+            if item and self.policy.rate:
                 await self._run.pacers[self._step].wait(self.policy.rate)
             pool.idle.discard(task)
-            if scope and not self._is_stopped:
-                pause = await self._iterate(scope)
+            if item and not self._is_stopped:
+                pause = await self._iterate(*item)
         # The worker that is next in the queue must also learn that the loop has ended.
-        pool.end_turn(has_item=False)
+        pool.end_turn(False)
 
     async def _pause(self, seconds: float) -> None:
         if "pause" not in self._step.policy and self._run.is_first(self._step):
-            message = (
-                f"'{self._step.name}' waits {seconds:g} s between items. For none, set pause: 0."
-            )
-            self._scope.log("info", message)
+            waits = f"'{self._step.name}' waits {seconds:g} s between items."
+            self._scope.log("info", f"{waits} For no wait, set pause: 0.")
         await asyncio.sleep(seconds)
 
-    async def _draw(self) -> Scope | None:
-        """Give the scope of the next item that must run. The ones before it get their rows."""
-        items: Iterator[Any] | AsyncIterator[Any] = self._source.items  # type: ignore[assignment]
+    async def _draw(self) -> tuple[Item, Scope] | None:
+        """Give the next item that must run. The ones before it get their rows."""
+        items: Any = self._source.items
         while not self._is_ended:
             if self._stream and self._stream.is_full:
                 await self._stream.wait_for_room()
             try:
-                if isinstance(items, Iterator):
-                    entry = next(items, sources.END)
-                else:
-                    entry = await anext(items, sources.END)
-            except (Exception, asyncio.CancelledError) as error:
+                entry = await anext(items, END) if self._is_async else next(items, END)
+            except BaseException as error:
                 raise attempts.as_failure(error, self._scope) from None
-            if entry is sources.END:
-                self._is_ended = self._is_exhausted = True
-            elif scope := await self._admit(entry):
-                return scope
-            elif self._run.is_out_of_breath():
+            if entry is END:
+                self._is_ended, self._progress.total = True, self._position
+                break
+            item, scope, verdict = self._enter(entry)
+            old = await self._earlier.take(item.row) if self._earlier else None
+            if not (old and await self._adopt(item, scope, old)) and self._admit(
+                item, scope, verdict
+            ):
+                return item, scope
+            if self._run.is_out_of_breath():
                 await asyncio.sleep(0)
         return None
 
-    async def _admit(self, entry: Any) -> Scope | None:
-        loop, skip = self._loop, entry.skip if type(entry) is Iteration else False
+    def _enter(self, entry: Any) -> tuple[Item, Scope, Any]:
+        """Make an item's row and scope. Also give its reason to be skipped, or its fault."""
+        outer, setting, codec = self._scope, self._setting, self._run.codec
         self._position += 1
-        item, scope, problem = self._enter(entry)
-        old = await self._earlier.take(item.row) if self._earlier else None
-        if old is None:
-            self._number += 1
-            item.row.number = self._number
-        elif await self._adopt(item, scope, old):
-            return None
-        row = item.row
-        scope.path = f"{self._path}.{row.number}"
-        if old is None and loop.stop_when and not problem and rehearsal.ask(loop.stop_when, scope):
-            self._is_ended = True
-            return None
-        guard = self.policy.max_iterations
-        if guard is not None and self._position > guard and self._source.total is None:
-            raise _past_guard("has gone on past", guard)
-        try:
-            if problem and not skip:
-                raise problem
-            if loop.where and not skip and not scope.resumes:
-                skip = not rehearsal.ask(loop.where, scope)
-        except ActionError as error:
-            self._progress.started += 1
-            self._fail(item, scope, error)
-            return None
-        if skip:
-            row.status, row.error = "skipped", scope.clean(skip) if isinstance(skip, str) else ""
-            scope.save(row)
-            self._progress.skipped += 1
-            self._report(item, scope)
-            self._stop_if_beyond_allowance()
-            return None
-        if counter := self._source.counter:
-            if not row.counter:
-                row.counter = self._counter = self._counter + 1
-            scope.values[counter] = row.counter
-        return scope
-
-    def _enter(self, entry: Any) -> tuple[Item, Scope, ActionError | None]:
-        """Make an item's scope and row. Also give what is wrong with its columns or its key."""
-        outer, setting, problem = self._scope, self._setting, None
-        value, columns, pipeline = (
-            (entry.item, entry.vars, entry.pipeline)
-            if type(entry) is Iteration
-            else (entry, None, None)
-        )
         row = IterationRow(self._path, 0, self._position)
+        value, columns, child = entry, None, None
+        verdict: Any = None
+        if type(entry) is Iteration:
+            value, columns, child, verdict = entry.item, entry.vars, entry.pipeline, entry.skip
         item = Item(
-            value, columns, pipeline, row, self._name, self._source, self.policy.backend,
-            outer.values, outer.item, self._previous,
+            value, columns, child, row, self._name, self._source, self.policy.backend,
+            outer.values, outer.item, self._tally.previous,
         )  # fmt: skip
         if setting.hidden is not None:
             setting = setting._replace(hidden=(*setting.hidden, value, columns))
-        instance, is_inline = outer.instance, not isinstance(self._step.work, Child)
-        scope = Scope(
-            self._run, instance, "", outer.values.copy(), outer.steps.copy(), item, setting,
-            1, outer.nesting,
-        )  # fmt: skip
-        codec = self._run.codec
+        instance, values, steps = outer.instance, outer.values.copy(), outer.steps.copy()
+        scope = Scope(self._run, instance, "", values, steps, item, setting, 1, outer.nesting)
         if setting.is_kept:
             row.item = codec.pack(value)
         try:
-            scope.values.update(
-                variables.of_item(item, instance.pipeline, instance.guarded, scope, is_inline)
-            )
+            is_target = type(self._step.work) is not Child
+            variables.feed(values, item, instance.pipeline, instance.guarded, scope, is_target)
             if self._loop.key:
                 row.key = codec.pack(self._loop.key(scope))
         except Fault as error:
-            problem = error
+            verdict = verdict or error
         if setting.hidden is not None:
             row.item, row.key = codec.conceal(row.item), row.key and codec.conceal(row.key)
-        return item, scope, problem
+        return item, scope, verdict
 
     async def _adopt(self, item: Item, scope: Scope, old: IterationRow) -> bool:
         """Give an item the row that it had. True means that it needs nothing more."""
@@ -268,9 +203,10 @@ class Execution:
             old.position = new.position
             scope.save(old)
         if old.status == "success" and not (old.ignored and self._run.options.retries_failed):
-            self._count_kept(old)
-            self._ask_until(item, scope)
-            self._report(item, scope)
+            self._tally.kept(old)
+            self._tally.tell(item, scope)
+            if self._loop.until:
+                self._ask_until(item, scope)
             return True
         if old.item != new.item and canonical(old.item) != canonical(new.item):
             await forget_iteration(scope, old)
@@ -278,42 +214,62 @@ class Execution:
         scope.resumes = old.attempts > 0
         return False
 
-    def _count_kept(self, row: IterationRow) -> None:
-        progress = self._progress
-        progress.started += 1
-        progress.succeeded += 1
-        progress.kept += 1
-        self._scope.ignored += row.ignored
+    def _admit(self, item: Item, scope: Scope, verdict: Any) -> bool:
+        """Ask `stop_when`, the guard and `where`. True means that the item must run."""
+        loop, row, guard = self._loop, item.row, self.policy.max_iterations
+        is_faulty = isinstance(verdict, Fault)
+        if not row.number:
+            if loop.stop_when and not is_faulty and rehearsal.ask(loop.stop_when, scope):
+                self._is_ended = True
+                return False
+            row.number = self._number = self._number + 1
+        if guard is not None and self._position > guard and self._source.total is None:
+            raise sources.past_guard("has gone on past", guard)
+        scope.path = f"{self._path}.{row.number}"
+        if loop.where and not verdict and not scope.resumes:
+            try:
+                verdict = not rehearsal.ask(loop.where, scope)
+            except Fault as error:
+                verdict, is_faulty = error, True
+        if is_faulty:
+            self._progress.started += 1
+            self._tally.failed(item, scope, verdict)
+        elif verdict:
+            self._tally.skipped(item, scope, verdict)
+        else:
+            if counter := self._source.counter:
+                if not row.counter:
+                    row.counter = self._counter = self._counter + 1
+                scope.values[counter] = row.counter
+            return True
+        self._stop_unless_tolerable()
+        return False
 
-    async def _iterate(self, scope: Scope) -> float:
+    async def _iterate(self, item: Item, scope: Scope) -> float:
         """Run one item, and give the pause that follows it."""
-        item, policy, progress = scope.item, self.policy, self._progress
-        assert item is not None
-        row = item.row
+        policy, row = self.policy, item.row
         row.status, row.started, row.attempts = "running", time(), 1
         row.output, row.error, row.until = NULL, "", ""
         scope.save(row)
-        progress.started += 1
+        self._progress.started += 1
         try:
             if self._item_keys:
                 policy = rehearsal.policy(policy, self._item_keys, scope)
-                scope.setting = scope.setting._replace(
-                    is_silent=scope.setting.is_silent or policy.silent
-                )
-            output = await attempts.run_attempts(self._step, scope, policy, row, progress)
-            row.output = await attempts.pack(output, scope)
+                is_silent = scope.setting.is_silent or policy.silent
+                scope.setting = scope.setting._replace(is_silent=is_silent)
+            item.output = await attempts.run(self._step, scope, policy, row, self._progress)
+            if item.output is not None and scope.setting.is_kept:
+                row.output = await attempts.pack(item.output, scope)
         except ActionError as error:
-            self._fail(item, scope, error)
+            self._tally.failed(item, scope, error)
+            self._stop_unless_tolerable()
         except asyncio.CancelledError as cancellation:
             scope.close(row, cancellation)
             raise
         else:
-            item.output, row.ignored = output, scope.ignored
-            self._scope.ignored += scope.ignored
-            scope.close(row, None)
-            progress.succeeded += 1
-            self._ask_until(item, scope)
-            self._report(item, scope)
+            self._tally.succeeded(item, scope)
+            if self._loop.until:
+                self._ask_until(item, scope)
         # A body without an action never gives way by itself.
         if self._run.is_out_of_breath():
             await scope.settle()
@@ -321,9 +277,7 @@ class Execution:
 
     def _ask_until(self, item: Item, scope: Scope) -> None:
         """The answer is saved, since it may rest on shared variables that have moved on."""
-        if self._loop.until is None:
-            return
-        if not item.row.until:
+        if self._loop.until and not item.row.until:
             asked = scope.fork(scope.values | {"output": item.result(self._run)["output"]})
             try:
                 item.row.until = as_text(rehearsal.ask(self._loop.until, asked))
@@ -332,63 +286,8 @@ class Execution:
             scope.save(item.row)
         self._is_ended |= item.row.until == "true"
 
-    def _fail(self, item: Item, scope: Scope, error: ActionError) -> None:
-        row, failure = item.row, Failure.of(error, self._step)
-        item.output, row.ignored = None, scope.ignored
-        scope.close(row, error)
-        self._progress.failed += 1
-        what = f"item {row.position} of '{self._step.name}'{self._label(item, scope)} failed"
-        scope.log("warning", failure.placed(what), cause=str(error))
-        if self._first_failure is None:
-            self._first_failure = ActionError(
-                f"item {row.position} failed: {row.error}", retry=False
-            )
-        self._first_failure.retry |= error.retry
-        self._report(item, scope)
-        self._stop_if_beyond_allowance()
-
-    def _label(self, item: Item, scope: Scope) -> str:
-        if scope.setting.hidden is not None:
-            return ""
-        try:
-            text = as_text(
-                self._run.codec.unpack(item.row.key) if item.row.key else plain(item.value)
-            )
-        except Fault:
-            text = reprlib.repr(item.value)
-        # Cut only after masking, which would not know half of a secret.
-        text = scope.clean(text)
-        return f" ({text[:_LABEL_WIDTH]}{'…' if len(text) > _LABEL_WIDTH else ''})"
-
-    def _report(self, item: Item, scope: Scope) -> None:
-        row = item.row
-        if self.policy.parallel == 1 and row.status != "skipped":
-            self._previous, item.previous = item, None
-        if self._stream:
-            self._stream.put(item.result(self._run))
-        if self._loop.description:
-            scope.log(
-                "info", f"'{self._step.name}'{self._label(item, scope)}: {row.status}", quiet=True
-            )
-        if IterationFinished in self._run.audience.hears:
-            name, error = self._step.name, row.error or None
-            scope.tell(IterationFinished(scope.run_id, name, row.position, row.status, error))
-
-    def _allowance(self, total: int | None) -> float:
-        """Give the number of failures that do not count."""
-        if not isinstance(self.policy.tolerate, Fraction):
-            return self.policy.tolerate
-        if total is None:
-            return math.inf
-        return math.floor(self.policy.tolerate * (total - self._progress.skipped))
-
-    def _stop_if_beyond_allowance(self) -> None:
-        failed = self._progress.failed
-        if (
-            failed
-            and self.policy.on_error == "stop"
-            and failed > self._allowance(self._source.total)
-        ):
+    def _stop_unless_tolerable(self) -> None:
+        if self.policy.on_error == "stop" and not self._tally.is_tolerable:
             self._stop(None)
 
     def _stop(self, breakage: ActionError | None) -> None:
@@ -400,57 +299,23 @@ class Execution:
 
     async def _settle_unmatched(self) -> None:
         """Items that are gone leave the table. A success that the loop did not reach stays."""
+        has_seen_all = self._position == self._progress.total
         for row in self._earlier.unmatched() if self._earlier else ():
-            if row.position != GONE and (self._is_exhausted or row.status != "success"):
+            if row.position != GONE and (has_seen_all or row.status != "success"):
                 row.position = GONE
                 self._run.journal.save(row)
             elif row.position != GONE:
-                self._count_kept(row)
+                self._tally.kept(row)
             if self._run.is_out_of_breath():
                 await asyncio.sleep(0)
 
     def _publish(self) -> None:
-        progress = self._progress
+        progress, codec = self._progress, self._run.codec
         rows = progress.started + progress.skipped
         progress.total = rows if progress.total is None else progress.total
         progress.is_finished = True
         if self._scope.resumes:
             rows = reading.count_present(self._run.journal.database, self._path)
         self._result["counts"] = counts = {name: getattr(progress, name) for name in COUNTS}
-        self._result["data"] = table = self._run.codec.results(self._path, rows)
-        self._row.counts, self._row.data = json.dumps(counts), self._run.codec.pack(table)
-        if isinstance(self._result, LoopResult):
-            self._result.path = self._path
-
-    async def _reshape(self) -> None:
-        source = self._loop.source
-        if isinstance(source, Call) and (reshape := source.action.reshape):
-            ctx, total = context.Context(self._scope, self._step, self._row), self._progress.total
-            await self._scope.settle()
-            try:
-                table = await to_thread(
-                    lambda: self._run.codec.store(reshape(ctx, self._result["data"], total or 0))
-                )
-            except Exception as error:
-                raise attempts.as_failure(error, self._scope) from None
-            self._result["data"], self._row.data = table, self._run.codec.pack(table)
-
-    def _judge(self) -> None:
-        progress, first = self._progress, self._first_failure
-        if self._breakage:
-            raise Failure(self._breakage, self._step, is_final=True)
-        if self._position == 0:
-            message = f"'{self._step.name}' has nothing to do: its list is empty"
-            self._scope.log("info", message, cause=message)
-        is_tolerated = progress.failed <= self._allowance(progress.total)
-        if is_tolerated or self.policy.on_error == "ignore":
-            self._scope.ignored += progress.failed
-        if first and not is_tolerated:
-            more = f"{progress.failed:,} of {progress.started:,} items failed. First, "
-            raise ActionError(f"{more if progress.failed > 1 else ''}{first}", first.retry)
-
-
-def _past_guard(what: str, guard: int) -> Fault:
-    return Fault(
-        f"this loop {what} its max_iterations of {guard:,}. Raise that, or set it to null."
-    )
+        self._result["data"] = table = codec.results(self._path, rows)
+        self._row.counts, self._row.data = json.dumps(counts), codec.pack(table)

@@ -23,7 +23,11 @@ class Importer:
         self._added: list[str] = []
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[type["Importer"], tuple[Path]]:
+        return Importer, (self._root,)
+
     def module(self, name: str) -> ModuleType:
+        name = name.removeprefix(f"{self._package}.")
         top = name.partition(".")[0]
         importlib.invalidate_caches()
         own = PathFinder.find_spec(top, [str(self._root)])

@@ -12,7 +12,7 @@ class Pool:
     """`work` is what each worker does. `idle` holds those that may be cancelled on a stop."""
 
     def __init__(self, run: Run, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
-        self.idle: set[asyncio.Task[Any] | None] = set()
+        self.idle: set[asyncio.Task[Any]] = set()
         self.is_taken = False
         self._run = run
         self._work = work
@@ -56,5 +56,4 @@ class Pool:
 
     def dismiss_idle(self) -> None:
         for task in self.idle - {asyncio.current_task()}:
-            if task:
-                task.cancel()
+            task.cancel()

@@ -1,7 +1,8 @@
 """Finds plugins, and gathers their actions and hooks."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from importlib.metadata import EntryPoint, entry_points
+from importlib.metadata import entry_points
+from inspect import iscoroutinefunction
 from typing import Any
 
 import attrs
@@ -56,9 +57,10 @@ def load_plugins(project: Project, importer: Importer, given: Iterable[Any]) -> 
     backends: dict[str, Any] = {}
     warnings = []
     # Not pluggy's own loader, which stops at the first plugin that is broken.
-    entries: list[Any] = [*entry_points(group=GROUP), *project.plugins, *given]
-    for entry in entries:
-        is_installed = isinstance(entry, EntryPoint)
+    installed: list[Any] = [*entry_points(group=GROUP)]
+    entry: Any
+    for number, entry in enumerate([*installed, *project.plugins, *given]):
+        is_installed = number < len(installed)
         name = entry.name if is_installed else str(getattr(entry, "__name__", entry))
         try:
             plugin = entry.load() if is_installed else _load(importer, entry)
@@ -117,6 +119,10 @@ def _register(
     try:
         manager.register(plugin, name=str(id(plugin)))
         manager.check_pending()
+        if any(
+            iscoroutinefunction(it.function) for it in manager.hook.loopkit_event.get_hookimpls()
+        ):
+            raise TypeError("loopkit_event must be a plain function. Let it fill a queue.")
         others = manager.get_plugins() - {plugin}
         for hook, found in (("loopkit_filters", filters), ("loopkit_backends", backends)):
             for given in manager.subset_hook_caller(hook, others)():

@@ -8,6 +8,7 @@ import attrs
 
 from loopkit._kernel.scope import Scope
 from loopkit._language.conditions import Condition
+from loopkit._language.errors import without_passwords
 from loopkit._language.plan import Call, Step
 from loopkit._language.policy import Policy
 from loopkit._language.reading import Expr
@@ -44,7 +45,7 @@ def arguments(call: Call, scope: Scope) -> dict[str, Any]:
     if call.action.read_only and not any(given.get(keyword) is UNKNOWN for keyword in names):
         return given
     shown = (f" {names.get(keyword, keyword)}={_shown(value)}" for keyword, value in given.items())
-    scope.print(f"would run {call.action.name}{''.join(shown)}")
+    scope.print(without_passwords(f"would run {call.action.name}{''.join(shown)}"))
     raise Unknowable
 
 

@@ -1,11 +1,16 @@
 """What actions share for the length of a run, such as connection pools."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 Factory = Callable[..., AbstractAsyncContextManager[Any]]
+
+
+def _key(factory: Factory, arguments: tuple[Any, ...]) -> object:
+    """Settings and other mappings have no hash, and are known by what they hold."""
+    return factory, *[repr(it) if isinstance(it, Mapping | list) else it for it in arguments]
 
 
 class Resources:
@@ -17,7 +22,7 @@ class Resources:
         self._open: list[tuple[asyncio.Task[Any], asyncio.Event]] = []
 
     async def get(self, factory: Factory, arguments: tuple[Any, ...]) -> Any:
-        key = factory, arguments
+        key = _key(factory, arguments)
         if key in self._values:
             return self._values[key]
         if key not in self._opening:
@@ -30,7 +35,7 @@ class Resources:
     async def _hold(
         self, factory: Factory, arguments: tuple[Any, ...], opened: asyncio.Future[Any]
     ) -> None:
-        key, release = (factory, arguments), asyncio.Event()
+        key, release = _key(factory, arguments), asyncio.Event()
         try:
             async with factory(*arguments) as value:
                 self._values[key] = value

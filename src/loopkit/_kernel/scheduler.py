@@ -9,7 +9,7 @@ from loopkit._kernel import attempts, executor, rehearsal
 from loopkit._kernel.events import StepFinished, StepStarted
 from loopkit._kernel.failures import Failure
 from loopkit._kernel.replay import REREAD, forget_step
-from loopkit._kernel.scope import Scope
+from loopkit._kernel.scope import LoopResult, Scope
 from loopkit._language.errors import ActionError
 from loopkit._language.plan import Body, Step
 from loopkit._language.policy import Policy
@@ -75,8 +75,8 @@ async def run_step(step: Step, scope: Scope, is_after_failure: bool) -> Failure 
             own.resumes = old is not None
             row.source = old.source if old and old.digest == step.digest else ""
             scope.save(row)
-        if step.loop:
-            loop = executor.Execution(step, own, row, result)
+        if step.loop and isinstance(result, LoopResult):
+            loop = executor.Execution(step, step.loop, own, row, result)
             try:
                 await loop.run()
             finally:
@@ -84,16 +84,18 @@ async def run_step(step: Step, scope: Scope, is_after_failure: bool) -> Failure 
         else:
             if step.policy:
                 policy = rehearsal.policy(_NO_POLICY, step.policy, own)
-            result["data"] = await attempts.run_attempts(step, own, policy, row)
-        if not step.reread:
-            row.data = await attempts.pack(result["data"], scope)
+            if policy.rate:
+                await scope.run.pacers[step].wait(policy.rate)
+            result["data"] = await attempts.run(step, own, policy, row)
+            if result["data"] is not None and not step.reread:
+                row.data = await attempts.pack(result["data"], scope)
     except Unknowable:
         rehearsal.say_unknown(step, scope)
         result.update(dict.fromkeys(result.keys() & {"data", "counts"}, UNKNOWN))
     except ActionError as raised:
         error = Failure.of(raised, step)
     except asyncio.CancelledError as cancellation:
-        scope.close(row, cancellation)
+        _close(step, scope, row, result, cancellation)
         raise
     row.ignored = 0 if own is scope else own.ignored
     is_ignored = policy.on_error == "ignore" and not (
@@ -111,17 +113,27 @@ def _finish(
     is_ignored: bool,
 ) -> Failure | None:
     if error:
-        result.update(status="failure", error=str(error))
+        if scope.setting.hidden:
+            # The steps further out do not know all that is hidden here.
+            error.args = (scope.clean(str(error)),)
+        result["error"] = str(error)
         row.ignored += is_ignored and step.loop is None
         _log_failure(step, scope, error, is_ignored)
     if row.resume == CONTINUE and (error is None or is_ignored):
         row.resume = KEEP
     scope.ignored += row.ignored
-    scope.steps[step.name] = result
+    _close(step, scope, row, result, error)
+    return None if is_ignored else error
+
+
+def _close(
+    step: Step, scope: Scope, row: StepRow, result: dict[str, Any], error: BaseException | None
+) -> None:
     scope.close(row, error)
+    result["status"] = row.status
+    scope.steps[step.name] = result
     if StepFinished in scope.run.audience.hears:
         scope.tell(StepFinished(scope.run_id, step.name, row.status, row.error or None))
-    return None if is_ignored else error
 
 
 def _log_failure(step: Step, scope: Scope, error: Failure, is_ignored: bool) -> None:
@@ -140,7 +152,7 @@ def _row(step: Step, scope: Scope) -> StepRow:
 
 def _result(step: Step, status: str) -> dict[str, Any]:
     result = {"status": status, "data": None, "error": None}
-    return executor.LoopResult(result, counts=dict.fromkeys(COUNTS, 0)) if step.loop else result
+    return LoopResult(result, counts=dict.fromkeys(COUNTS, 0)) if step.loop else result
 
 
 def _skip(step: Step, scope: Scope, resume: str) -> Failure | None:
@@ -168,7 +180,7 @@ async def _restore(step: Step, scope: Scope, row: StepRow | None) -> Failure | N
         result.update(data=scope.run.restore(row.data), error=row.error or None)
         scope.values.update(scope.run.restore(row.writes) if row.writes else {})
         scope.ignored += row.ignored
-        if step.loop and row.counts and isinstance(result, executor.LoopResult):
+        if step.loop and row.counts and isinstance(result, LoopResult):
             result["counts"], result.path = json.loads(row.counts), row.path
             scope.instance.operations += result["counts"]["total"] * step.loop.operations
     return next(filter(None, failures), None)

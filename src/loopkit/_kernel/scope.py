@@ -71,6 +71,12 @@ class Item:
         return result_row(run.id, self.row, self.value, output)
 
 
+class LoopResult(dict[str, Any]):
+    """What `steps.NAME` is for a loop. `path` leads to its rows in the journal."""
+
+    path: str | None = None
+
+
 class Setting(NamedTuple):
     """What steps inherit from the loops around them.
 

@@ -1,16 +1,18 @@
-"""Opens a loop's source, whether it is a value, a query or a loop action."""
+"""A loop's two ends: its source, be it a value, a query or a loop action, and its data."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sized
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from typing import Any
 
 import attrs
 
-from loopkit._kernel import attempts
-from loopkit._kernel.scope import Scope
-from loopkit._kernel.threads import OwnThread
+from loopkit._kernel import attempts, context
+from loopkit._kernel.scope import Instance, LoopResult, Scope
+from loopkit._kernel.threads import Thread, to_thread
 from loopkit._language.actions import Source
+from loopkit._language.errors import Fault
 from loopkit._language.plan import Call, Loop, Step
+from loopkit._language.policy import Policy
 from loopkit._language.reading import misfit
 from loopkit._language.rules import to_items
 from loopkit._store.rows import StepRow
@@ -21,19 +23,18 @@ END: Any = object()
 async def open_source(
     loop: Loop, step: Step, scope: Scope, row: StepRow, exits: AsyncExitStack
 ) -> Source:
-    """Give a source whose `items` is an iterator, sync or async, and whose `total` is known."""
+    """Give a source whose `items` is an iterator, sync or async, with its `total` if it has one."""
     call, thread = loop.source, None
     if not isinstance(call, Call):
         given = call(scope)
     elif loop.adapt:
         # A query's result stays as it first was.
         if not row.source:
-            result = await attempts.call_action(call, step, scope, row)
-            row.source = scope.run.codec.pack(result)
+            row.source = scope.run.codec.pack(await attempts.call_action(call, step, scope, row))
         given = loop.adapt(scope.run.restore(row.source))
     else:
         if not call.signature.is_async:
-            thread = OwnThread()
+            thread = Thread()
             exits.callback(thread.close)
         given = await attempts.call_action(call, step, scope, row, thread)
     source = given if isinstance(given, Source) else Source(given)
@@ -41,19 +42,62 @@ async def open_source(
         items = to_items(source.items)
     except ValueError as error:
         raise misfit("the loop's items", source.items, error) from None
-    total = len(items) if source.total is None and isinstance(items, Sized) else source.total
-    if thread and isinstance(items, Iterator):
-        exits.callback(thread.send, getattr(items, "close", object))
-        items = _drawn_on(thread, items)
-    if isinstance(items, AsyncIterable):
-        items = aiter(items)
-        if hasattr(items, "aclose"):
-            exits.push_async_callback(items.aclose)
-    else:
-        items = iter(items)
+    try:
+        total = len(items) if source.total is None and isinstance(items, Sized) else source.total
+        if thread and isinstance(items, Iterator):
+            items = _drawn_on(thread, items)
+        items = aiter(items) if isinstance(items, AsyncIterable) else iter(items)
+    except Exception as error:
+        raise attempts.as_failure(error, scope) from None
+    # What a caller of `map` gave is the caller's to close.
+    if hasattr(items, "aclose") and isinstance(call, Call):
+        exits.push_async_callback(_close, items, scope)
     return attrs.evolve(source, items=items, total=total)
 
 
-async def _drawn_on(thread: OwnThread, items: Iterator[Any]) -> AsyncIterator[Any]:
-    while (item := await thread.call(lambda: next(items, END))) is not END:
-        yield item
+async def _drawn_on(thread: Thread, items: Iterator[Any]) -> AsyncIterator[Any]:
+    def close() -> None:
+        with suppress(Exception):
+            getattr(items, "close", object)()
+
+    try:
+        while (item := await thread.call(lambda: next(items, END))) is not END:
+            yield item
+    finally:
+        thread.close(close)
+
+
+async def _close(items: Any, scope: Scope) -> None:
+    try:
+        await items.aclose()
+    except Exception as error:
+        raise attempts.as_failure(error, scope) from None
+
+
+def check_guards(loop: Loop, source: Source, policy: Policy, instance: Instance) -> None:
+    length = source.total if source.guarded is None else source.guarded
+    if length and policy.max_iterations is not None and length > policy.max_iterations:
+        raise past_guard(f"has {length:,} items, which is more than", policy.max_iterations)
+    instance.operations += (source.total or 0) * loop.operations
+    most = instance.pipeline.max_operations
+    if loop.operations and most is not None and instance.operations > most:
+        raise Fault(
+            f"this loop takes the pipeline to {instance.operations:,} operations (rows times "
+            f"steps), and max_operations is {most:,}. Raise it, or set it to null."
+        )
+
+
+def past_guard(what: str, guard: int) -> Fault:
+    return Fault(f"this loop {what} its max_iterations of {guard:,}. Raise it, or set it to null.")
+
+
+async def reshape(loop: Loop, step: Step, scope: Scope, row: StepRow, result: LoopResult) -> None:
+    """Let a loop action make the step's data from the result table."""
+    if isinstance(loop.source, Call) and (make := loop.source.action.reshape):
+        arguments = context.Context(scope, step, row), result["data"], result["counts"]["total"]
+        await scope.settle()
+        try:
+            result["data"] = await to_thread(lambda: scope.run.codec.store(make(*arguments)))
+        except Exception as error:
+            raise attempts.as_failure(error, scope) from None
+        row.data = scope.run.codec.pack(result["data"])

@@ -1,10 +1,14 @@
-"""Blocking calls, off the event loop. No thread of these keeps the process from ending."""
+"""Blocking calls, off the event loop.
+
+The threads are daemons, unlike asyncio's and anyio's, so one that is stuck holds up no exit.
+"""
 
 import asyncio
-import math
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar, copy_context
+from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar, TypeVarTuple
 
@@ -12,20 +16,88 @@ _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
 
 
+class Thread:
+    """Makes calls one after another, so that they may share what belongs to one thread."""
+
+    def __init__(self) -> None:
+        self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
+        threading.Thread(target=self._serve, name="loopkit", daemon=True).start()
+
+    async def call(self, function: Callable[[], _Result]) -> _Result:
+        outcome = asyncio.get_running_loop().create_future()
+        self._calls.put(partial(copy_context().run, _call, function, outcome))
+        result, error = await outcome
+        if error:
+            raise error
+        return result  # type: ignore[no-any-return]
+
+    def close(self, last: Callable[[], object] = object) -> None:
+        """End the thread, once it has made its calls and then `last`."""
+        self._calls.put(last)
+        self._calls.put(None)
+
+    def _serve(self) -> None:
+        while call := self._calls.get():
+            call()
+            del call
+
+
+def _call(function: Callable[[], Any], outcome: asyncio.Future[Any]) -> None:
+    if outcome.cancelled():
+        return
+    try:
+        pair: tuple[Any, BaseException | None] = function(), None
+    except BaseException as error:
+        pair = None, error
+    with suppress(RuntimeError):  # The event loop has ended, and no one is waiting.
+        outcome.get_loop().call_soon_threadsafe(_settle, outcome, pair)
+
+
+def _settle(outcome: asyncio.Future[Any], pair: object) -> None:
+    if not outcome.done():
+        outcome.set_result(pair)
+
+
+class _Spares(list[Thread]):
+    is_open = True
+
+
+_spares: ContextVar[_Spares | None] = ContextVar("spare threads", default=None)
+
+
+@contextmanager
+def reusing_threads() -> Iterator[None]:
+    """Keep threads for the next call, in this task and those that it starts."""
+    _spares.set(spares := _Spares())
+    try:
+        yield
+    finally:
+        spares.is_open = False
+        while spares:
+            spares.pop().close()
+
+
 async def to_thread(function: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
     """Call a blocking function on a thread, however many are busy already.
 
     A call that is cancelled is abandoned: its thread runs on, and its result is dropped.
     """
-    from anyio import CapacityLimiter
-    from anyio.to_thread import run_sync
-
-    limiter = CapacityLimiter(math.inf)
-    return await run_sync(function, *arguments, abandon_on_cancel=True, limiter=limiter)
+    spares = _spares.get()
+    thread = spares.pop() if spares else Thread()
+    try:
+        return await thread.call(partial(function, *arguments))
+    except asyncio.CancelledError:
+        spares = None
+        raise
+    finally:
+        if spares is not None and spares.is_open:
+            spares.append(thread)
+        else:
+            thread.close()
 
 
 async def to_the_end(
-    task: asyncio.Task[_Result], on_cancel: Callable[[], object] = lambda: None
+    task: asyncio.Task[_Result], on_cancel: Callable[[], object] = object
 ) -> _Result:
     """Await a task that must not be cut short. A cancellation is raised once it has ended."""
     try:
@@ -37,40 +109,9 @@ async def to_the_end(
         # A host that uses anyio would otherwise cancel this wait again in every turn.
         with CancelScope(shield=True):
             while not task.done():
-                try:
+                with suppress(asyncio.CancelledError):
                     await asyncio.wait([task])
-                except asyncio.CancelledError:
-                    continue
         if not task.cancelled():
             task.exception()  # The cancellation takes its place, and asyncio need not report it.
         raise
     return task.result()
-
-
-class OwnThread:
-    """One thread for a series of calls, since a generator may hold what belongs to its thread."""
-
-    def __init__(self) -> None:
-        self._calls: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
-        threading.Thread(target=self._serve, name="loopkit source", daemon=True).start()
-
-    def send(self, function: Callable[[], _Result]) -> Future[_Result]:
-        future: Future[_Result] = Future()
-        self._calls.put((future, function))
-        return future
-
-    async def call(self, function: Callable[[], _Result]) -> _Result:
-        return await asyncio.wrap_future(self.send(function))
-
-    def close(self) -> None:
-        """End the thread, once it has made the calls that were sent."""
-        self._calls.put(None)
-
-    def _serve(self) -> None:
-        while call := self._calls.get():
-            future, function = call
-            if future.set_running_or_notify_cancel():
-                try:
-                    future.set_result(function())
-                except BaseException as error:
-                    future.set_exception(error)

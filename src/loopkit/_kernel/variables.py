@@ -57,23 +57,29 @@ def restore_shared(scope: Scope) -> None:
             scope.instance.shared[row.name] = scope.run.restore(row.value)
 
 
-def of_item(
-    item: Item, pipeline: Pipeline, guarded: frozenset[str], scope: Scope, is_target: bool
-) -> dict[str, Any]:
-    """Give the variables that an item makes in a pipeline, which `is_target` if its steps run."""
+def feed(
+    values: dict[str, Any],
+    item: Item,
+    pipeline: Pipeline,
+    guarded: frozenset[str],
+    scope: Scope,
+    is_target: bool,
+) -> None:
+    """Add the variables that an item makes in a pipeline, which `is_target` if its steps run."""
     declared = pipeline.variables.get(item.name)
     if item.columns is None:
-        return {item.name: declared.fit(item.value) if declared else item.value}
-    feed = scope.run.feed(tuple(item.columns), pipeline, guarded)
-    for name, column in feed.near_misses if is_target else ():
+        values[item.name] = declared.fit(item.value) if declared else item.value
+        return
+    plan = scope.run.feed(tuple(item.columns), pipeline, guarded)
+    for name, column in plan.near_misses if is_target else ():
         scope.warn_once(
             f"{pipeline.variables[name].place}: no column feeds the variable '{name}', and the "
             f"column '{column}' is not used. Rename one of them if they are the same."
         )
-    values = feed.values(item.columns)
-    if not (declared and item.name in values):
+    fed = plan.values(item.columns)
+    values.update(fed)
+    if not (declared and item.name in fed):
         values[item.name] = item.value
-    return values
 
 
 def assign(scope: Scope, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -20,8 +20,8 @@ class Iteration:
 
     item: Any
     vars: Mapping[str, Any] | None = None
-    pipeline: str | None = None
-    skip: bool | str = False
+    pipeline: str | None = attrs.field(default=None, kw_only=True)
+    skip: bool | str = attrs.field(default=False, kw_only=True)
 
 
 @attrs.frozen
@@ -47,7 +47,8 @@ class StepCheck:
     """What an action's `check` function can know about a step before anything runs.
 
     `params` holds the params that were written. `...` stands for each value that only an
-    expression can give, at any depth and inside templates too. `variables` maps each variable
+    expression can give, at any depth and inside templates too. Such a template has all branches
+    of an `{% if %}` end to end, and the word `trusted` for a value that is marked so. `variables` maps each variable
     that is known here to its type's name, or to None. `item_name` is the step's `as`, if it loops.
     `steps` and `databases` are the names that the step can use.
     """

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 import yaml
 
-from loopkit._language.errors import PipelineError, Place, suggest
+from loopkit._language.errors import PipelineError, Place, suggest, without_passwords
 from loopkit._language.values import kind_of
 
 MAX_BYTES = 5 * 1024 * 1024
@@ -83,8 +83,9 @@ class Problems:
 def _excerpt(lines: list[str], place: Place) -> str:
     if not 0 < place.line <= len(lines):
         return ""
+    line = without_passwords(lines[place.line - 1])
     start = max(0, place.column - _SHOWN_WIDTH // 2) if place.column > _SHOWN_WIDTH else 0
-    return f"\n{place.line:5} | {lines[place.line - 1][start : start + _SHOWN_WIDTH].rstrip()}"
+    return f"\n{place.line:5} | {line[start : start + _SHOWN_WIDTH].rstrip()}"
 
 
 class _Unreadable(Exception):

@@ -1,7 +1,10 @@
 """The errors that users see, and the pieces that their messages are made of."""
 
+import re
 from collections.abc import Iterable
 from typing import NamedTuple
+
+_PASSWORD = re.compile(r"""(://[^\s:/@]{0,200}:)[^\s"']{1,500}(?=@)|([?&]password=)[^\s&"']+""")
 
 
 class ActionError(Exception):
@@ -29,7 +32,11 @@ class PipelineError(Exception):
 
 
 class RunFailed(Exception):
-    """The loop of a `Runtime.map` failed."""
+    """The loop of a `Runtime.map` failed. `run_id` resumes it."""
+
+    def __init__(self, message: str, run_id: str = "") -> None:
+        super().__init__(message)
+        self.run_id = run_id
 
 
 class Fault(ActionError):
@@ -50,6 +57,11 @@ class Place(NamedTuple):
         return f"{self.file}:{self.line}:{self.column}" if self.line else self.file
 
 
+def without_passwords(text: str) -> str:
+    """Hide the password in each URL, for text that is shown before any action has met it."""
+    return _PASSWORD.sub(lambda found: f"{found[1] or found[2]}***", text)
+
+
 def nearest(name: object, known: Iterable[object], cutoff: float = 0.6) -> str | None:
     """Find the known name that `name` is most likely a misspelling of."""
     import difflib
@@ -60,7 +72,10 @@ def nearest(name: object, known: Iterable[object], cutoff: float = 0.6) -> str |
 
 
 def suggest(name: object, known: Iterable[object]) -> str:
-    """Give a sentence, with a leading space, that leads from an unknown name to a known one."""
+    """Give what leads from an unknown name to a known one, such as " Did you mean 'x'?".
+
+    It starts with a space, to follow a sentence, and is empty if there is nothing to say.
+    """
     names = sorted(map(str, known))
     if close := nearest(name, names):
         return f" Did you mean '{close}'?"

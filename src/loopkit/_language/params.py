@@ -43,7 +43,9 @@ def compile_call(
             continue
         expr = reader.converted(_compile(reader, param, node), param.convert, name, node.place)
         known[name] = expr.known
-        if expr.is_literal:
+        if expr.is_literal and isinstance(expr.known, list | dict | set):
+            varying[param.keyword] = _copies_of(expr.known)
+        elif expr.is_literal:
             fixed[param.keyword] = expr.known
         else:
             varying[param.keyword] = expr.evaluate
@@ -51,6 +53,11 @@ def compile_call(
         if param.default is REQUIRED and name not in written:
             reader.problems.add(place, f"{action.name} needs the param '{name}'.")
     return Call(action, signature, fixed, varying), known
+
+
+def _copies_of(value: Any) -> Evaluate:
+    """An action that adds to a param must not change it for the next item."""
+    return lambda _: value.copy()
 
 
 def _compile(reader: Reader, param: Param, node: Node) -> Expr:

@@ -2,9 +2,10 @@
 
 import dataclasses
 import inspect
+import re
 import typing
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 from enum import Enum
 from pathlib import Path, PurePath
@@ -22,6 +23,9 @@ from loopkit._language.template import Template
 from loopkit._language.values import as_text, brief
 
 REQUIRED = inspect.Parameter.empty
+
+# By its spelling, since it may have been imported only for type checkers.
+_CONTEXT = re.compile(r"""['"]*(Optional\[)?(loopkit\.[\w.]*)?Context( \| None|\])?['"]*""")
 
 
 @attrs.frozen
@@ -71,7 +75,7 @@ def read_signature(function: Callable[..., Any], converter: cattrs.Converter) ->
     params, context, others = {}, None, None
     namespace = getattr(inspect.unwrap(function), "__globals__", {})
     for keyword, parameter in inspect.signature(function).parameters.items():
-        if keyword == "ctx" or str(parameter.annotation).rstrip("'>").endswith("Context"):
+        if keyword == "ctx" or _CONTEXT.fullmatch(inspect.formatannotation(parameter.annotation)):
             context = keyword
         elif parameter.kind is not parameter.VAR_POSITIONAL:
             try:
@@ -138,6 +142,7 @@ def strict_converter(project: Path) -> cattrs.Converter:
         Decimal: spelling.to_decimal,
         date: spelling.to_date,
         datetime: spelling.to_datetime,
+        timedelta: _to_timedelta,
         bytes: lambda value: (
             value if isinstance(value, bytes) else spelling.to_text(value).encode()
         ),
@@ -178,6 +183,10 @@ def _is_a(kind: Any, base: type) -> bool:
 def _is_record(kind: Any) -> bool:
     is_class = dataclasses.is_dataclass(kind) or attrs.has(kind) or typing.is_typeddict(kind)
     return is_class and kind is not Template
+
+
+def _to_timedelta(value: Any) -> timedelta:
+    return value if isinstance(value, timedelta) else timedelta(seconds=spelling.to_float(value))
 
 
 def _path(value: Any) -> str:

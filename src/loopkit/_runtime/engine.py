@@ -9,7 +9,7 @@ from inspect import iscoroutinefunction
 from pathlib import Path
 from typing import Any
 
-from loopkit._kernel.events import Audience, Event, Listener, Logged
+from loopkit._kernel.events import EVENT_TYPES, Audience, Event, Listener, Logged
 from loopkit._kernel.importer import Importer
 from loopkit._kernel.registry import Registry, load_plugins
 from loopkit._kernel.threads import to_the_end, to_thread
@@ -101,8 +101,12 @@ class Engine:
             return await to_the_end(self._active[launch], launch.cancel)
         finally:
             del self._active[launch]
-            if launch.database and not self.is_durable:
-                self._still_read.add(launch.database)
+            if launch.database:
+                self.keep_readable(launch.database)
+
+    def keep_readable(self, database: Database) -> None:
+        """Let the tables of a result outlive a temporary state folder, if they are still in use."""
+        self._still_read.add(database)
 
     async def close(self) -> None:
         await to_the_end(asyncio.create_task(self._close()))
@@ -130,6 +134,10 @@ class Engine:
 
 def _listeners(on_event: OnEvent) -> list[tuple[type[Event], Listener]]:
     found = [*on_event.items()] if isinstance(on_event, Mapping) else [(Event, on_event)]
-    if any(iscoroutinefunction(listener) for _, listener in found):
-        raise TypeError("on_event takes a plain function. To do async work, let it fill a queue.")
-    return [(kind, listener) for kind, listener in found if listener is not None]
+    listeners = [(kind, listener) for kind, listener in found if listener is not None]
+    for kind, listener in listeners:
+        if kind not in (Event, *EVENT_TYPES) or not callable(listener):
+            raise TypeError("on_event takes a function, or maps types of event to functions.")
+        if iscoroutinefunction(listener):
+            raise TypeError("on_event takes a plain function. For async work, let it fill a queue.")
+    return listeners

@@ -19,7 +19,7 @@ from loopkit._kernel.registry import Registry
 from loopkit._kernel.replay import Replay
 from loopkit._kernel.run import Commons, Run
 from loopkit._kernel.scope import Instance, Scope, Setting
-from loopkit._kernel.threads import to_thread
+from loopkit._kernel.threads import reusing_threads, to_thread
 from loopkit._language.errors import ActionError, Fault, PipelineError
 from loopkit._language.library import Library
 from loopkit._language.plan import Pipeline
@@ -71,6 +71,10 @@ class Launch:
 
     async def run(self) -> RunResult:
         """Raises `PipelineError` if the run is refused. Only `cancel` may cancel it."""
+        with reusing_threads():
+            return await self._run_stored()
+
+    async def _run_stored(self) -> RunResult:
         request = self._request
         storage = Storage(self._folder if self._is_kept and not request.options.is_dry else None)
         try:

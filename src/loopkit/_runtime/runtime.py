@@ -5,7 +5,7 @@ import contextvars
 import threading
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
 from concurrent.futures import Future
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, closing, suppress
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -19,7 +19,8 @@ from loopkit._language.errors import PipelineError, RunFailed
 from loopkit._runtime import wrappers
 from loopkit._runtime.engine import Engine, OnEvent
 from loopkit._runtime.request import Request
-from loopkit._store.history import RunInfo, RunResult, find_run, list_runs
+from loopkit._store.database import Database
+from loopkit._store.history import RunInfo, RunResult, StoredRun, find_run, list_runs
 
 _Path = str | PathLike[str]
 _Pipeline = _Path | Mapping[str, Any]
@@ -42,6 +43,8 @@ class Runtime:
         state_dir: _Path | None = None,
         on_event: OnEvent = None,
     ) -> None:
+        if isinstance(plugins, str):
+            raise TypeError(f"plugins takes a list: plugins=[{plugins!r}]")
         folder, state = (None if path is None else Path(path) for path in (project, state_dir))
         self._closed_engine = Engine(folder, plugins, state, on_event)
         self._is_open = False
@@ -93,6 +96,18 @@ class Runtime:
         options = Options(retries_failed=retry_failed)
         request = Request(None, None, vars=vars or {}, run_id=folder.name, options=options)
         return await engine.finish(engine.start(request, on_event))
+
+    async def result(self, run_id: str) -> RunResult:
+        """Give a run or a child as it now stands in its journal."""
+
+        def read(state: Path) -> tuple[RunResult, Database]:
+            folder, path = find_run(state, run_id, lambda _: None)
+            with closing(StoredRun(folder)) as run, run.database.explaining_damage():
+                return run.result(path), run.database
+
+        result, database = await to_thread(read, self._engine.state)
+        self._engine.keep_readable(database)
+        return result
 
     async def runs(self) -> list[RunInfo]:
         """List the top-level runs, newest first."""
@@ -180,7 +195,7 @@ class _Rows(AsyncIterator[dict[str, Any]]):
             if self._task.done():
                 result = self._task.result()
                 if result.status != "success":
-                    raise RunFailed(result.error or "the run was cancelled.")
+                    raise RunFailed(result.error or "the run was cancelled.", result.id)
                 raise StopAsyncIteration
             stream.has_news.clear()
             await stream.has_news.wait()

@@ -45,7 +45,7 @@ async def loop_rows(
                     "runs. To skip a row, write no, false or 0."
                 )
             child = loopkit.as_text(row.get(pipeline)).strip() if pipeline else None
-            yield Iteration(row, row, child, not runs)
+            yield Iteration(row, row, pipeline=child, skip=not runs)
 
     name = "gpcounter" if counter is True else counter or None
     return loopkit.Source(iterations(), total=total, counter=name)

@@ -18,7 +18,7 @@ _Condition = Literal[
 def _reshape(ctx: loopkit.Context, results: Table, total: int) -> Table:
     def rows() -> Iterator[dict[str, Any]]:
         for row in results:
-            logs = ctx.logs(row["run_id"]) if row["run_id"] else []
+            logs = ctx.log_of(row["run_id"]) if row["run_id"] else []
             cells = row["status"], row["run_id"], row["started"], row["ended"], row["error"], logs
             yield dict(zip(_COLUMNS, cells, strict=True))
         for _ in range(total - len(results)):

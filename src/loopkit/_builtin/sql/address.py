@@ -7,7 +7,7 @@ from typing import NamedTuple
 from urllib.parse import parse_qsl, quote, unquote, unquote_plus
 
 import loopkit
-from loopkit import ActionError, Template, as_text
+from loopkit import ActionError, Template, as_text, suggest
 from loopkit._builtin.sql.syntax import POSTGRESQL, SQLITE, Syntax
 
 _MEMORY = ":memory:"
@@ -85,16 +85,6 @@ def possible_syntaxes(database: object, names: Collection[str]) -> list[Syntax]:
     syntax = _syntax_of(str(database))
     (_postgres_url if syntax is POSTGRESQL else _sqlite_file)(database)
     return [syntax]
-
-
-def suggest(name: str, known: Iterable[str]) -> str:
-    """Give a sentence, with a leading space, that leads from an unknown name to a known one."""
-    import difflib
-
-    names = list(known)
-    if close := difflib.get_close_matches(name, names, n=1):
-        return f" Did you mean '{close[0]}'?"
-    return f" Choose from: {', '.join(names)}." if names else ""
 
 
 def _refuse_unknown_name(text: str, names: Iterable[str]) -> None:

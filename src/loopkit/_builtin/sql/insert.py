@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 from sqlalchemy.exc import OperationalError, StatementError
 
-from loopkit import ActionError, find_column
-from loopkit._builtin.sql.address import suggest
+from loopkit import ActionError, find_column, suggest
 from loopkit._builtin.sql.session import Column, Session
 
 _ROWS_PER_BATCH = 1000

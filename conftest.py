@@ -1,0 +1,17 @@
+"""What holds for the tests of the plugins too."""
+
+import os
+
+import pytest
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """CI has every real part, so a skip there means that something went untested."""
+    report = yield
+    if report.skipped and os.environ.get("CI"):
+        report.outcome = "failed"
+    return report
+
+
+pytest_make_collect_report = pytest_runtest_makereport

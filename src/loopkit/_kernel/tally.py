@@ -1,0 +1,108 @@
+"""Keeps a loop's score: counts how each item ends, tells of it, and judges the whole."""
+
+import math
+import reprlib
+from fractions import Fraction
+
+from loopkit._kernel.events import IterationFinished, Progress
+from loopkit._kernel.failures import Failure
+from loopkit._kernel.scope import Item, Scope
+from loopkit._kernel.stream import Stream
+from loopkit._language.errors import ActionError, Fault
+from loopkit._language.plan import Step
+from loopkit._language.policy import Policy
+from loopkit._language.values import as_text, plain
+from loopkit._store.rows import IterationRow
+
+_LABEL_WIDTH = 160
+
+
+class Tally:
+    """`previous` is the last item that ran, in a loop that runs one at a time."""
+
+    def __init__(
+        self, step: Step, scope: Scope, policy: Policy, progress: Progress, stream: Stream | None
+    ) -> None:
+        self.previous: Item | None = None
+        self._step, self._scope, self._policy = step, scope, policy
+        self._progress = progress
+        self._stream = stream
+        self._is_audited = bool(step.loop and step.loop.description)
+        self._first_failure: ActionError | None = None
+
+    def succeeded(self, item: Item, scope: Scope) -> None:
+        item.row.ignored = scope.ignored
+        self._scope.ignored += scope.ignored
+        scope.close(item.row, None)
+        self._progress.succeeded += 1
+        self.tell(item, scope)
+
+    def kept(self, row: IterationRow) -> None:
+        """Count a success of an earlier process."""
+        self._progress.started += 1
+        self._progress.succeeded += 1
+        self._progress.kept += 1
+        self._scope.ignored += row.ignored
+
+    def skipped(self, item: Item, scope: Scope, reason: object) -> None:
+        item.row.status = "skipped"
+        item.row.error = scope.clean(reason) if isinstance(reason, str) else ""
+        scope.save(item.row)
+        self._progress.skipped += 1
+        self.tell(item, scope)
+
+    def failed(self, item: Item, scope: Scope, error: ActionError) -> None:
+        row = item.row
+        item.output, row.ignored = None, scope.ignored
+        scope.close(row, error)
+        self._progress.failed += 1
+        what = f"item {row.position} of '{self._step.name}'{_label(item, scope)} failed"
+        scope.log("warning", Failure.of(error, self._step).placed(what), cause=str(error))
+        if self._first_failure is None:
+            self._first_failure = Fault(f"item {row.position} failed: {row.error}")
+        self._first_failure.retry |= error.retry
+        self.tell(item, scope)
+
+    def tell(self, item: Item, scope: Scope) -> None:
+        row, name = item.row, self._step.name
+        if self._policy.parallel == 1 and row.status != "skipped":
+            self.previous, item.previous = item, None
+        if self._stream:
+            self._stream.put(item.result(scope.run))
+        if self._is_audited:
+            scope.log("info", f"'{name}'{_label(item, scope)}: {row.status}", quiet=True)
+        if IterationFinished in scope.run.audience.hears:
+            error = row.error or None
+            scope.tell(IterationFinished(scope.run_id, name, row.position, row.status, error))
+
+    @property
+    def is_tolerable(self) -> bool:
+        """Whether the failures so far can still be within `tolerate`."""
+        progress, allowance = self._progress, self._policy.tolerate
+        if isinstance(allowance, Fraction):
+            if progress.total is None:
+                return True
+            allowance = math.floor(allowance * (progress.total - progress.skipped))
+        return progress.failed <= allowance
+
+    def judge(self) -> None:
+        """Raise the loop's failure, if it has one, even if `on_error` lets the pipeline go on."""
+        progress, first = self._progress, self._first_failure
+        if self.is_tolerable or self._policy.on_error == "ignore":
+            self._scope.ignored += progress.failed
+        if first and not self.is_tolerable:
+            more = f"{progress.failed:,} of {progress.started:,} items failed. First, "
+            raise ActionError(f"{more if progress.failed > 1 else ''}{first}", first.retry)
+
+
+def _label(item: Item, scope: Scope) -> str:
+    """Name an item in the log, by its key or its content."""
+    if scope.setting.hidden is not None:
+        return ""
+    try:
+        text = as_text(scope.run.codec.unpack(item.row.key) if item.row.key else plain(item.value))
+    except Fault:
+        text = reprlib.repr(item.value)
+    # Cut only after masking, which would not know half of a secret.
+    text = scope.clean(text)
+    return f" ({text[:_LABEL_WIDTH]}{'…' if len(text) > _LABEL_WIDTH else ''})"

@@ -1,0 +1,216 @@
+"""Real processes, which die at every commit in turn, at random moments, and of a full disk."""
+
+import json
+import random
+import resource
+import signal
+import subprocess
+import sys
+from collections import Counter
+
+import pytest
+
+NOTE = '''
+import asyncio, os, time
+import loopkit
+
+@loopkit.action("note")
+async def note(ctx, text: str, fails: int = 0, seconds: float = 0):
+    """Leave a trace outside the journal."""
+    with open(ctx.project / "notes", "a") as notes:
+        notes.write(f"{text}#{ctx.attempt} {ctx.idempotency_key}\\n")
+    await asyncio.sleep(seconds)
+    if ctx.attempt <= fails:
+        raise RuntimeError("once more")
+    return text
+
+@loopkit.action("stuck")
+def stuck():
+    print("stuck", flush=True)
+    time.sleep(600)
+
+@loopkit.action("stubborn")
+async def stubborn():
+    print("stubborn", flush=True)
+    while True:
+        try:
+            await asyncio.sleep(600)
+        except asyncio.CancelledError:
+            print("cancelled", flush=True)
+'''
+
+# Forks for each run, since starting Python hundreds of times would take minutes.
+SWEEP = """
+import json, os, shutil, sys
+from contextlib import contextmanager
+from pathlib import Path
+import loopkit
+from loopkit._store.database import Database
+
+def attempt(folder, commits):
+    if pid := os.fork():
+        return os.waitpid(pid, 0)[1] == 0
+    def count():
+        nonlocal commits
+        if (commits := commits - 1) == 0:
+            os._exit(9)
+    write, transaction = Database.write, Database.transaction
+    def counted_write(*arguments):
+        write(*arguments)
+        count()
+    @contextmanager
+    def counted_transaction(database):
+        with transaction(database) as connection:
+            yield connection
+        count()
+    Database.write, Database.transaction = counted_write, counted_transaction
+    result = loopkit.run(folder / "p.yaml", run_id="r", state_dir=folder / "state")
+    records = folder / "state/runs/r/records"
+    files = {str(f.relative_to(records)): f.read_text() for f in records.rglob("*.txt")}
+    notes = (folder / "notes").read_text().splitlines()
+    (folder / "found").write_text(json.dumps([result.status, result.output, files, notes]))
+    os._exit(0)
+
+for commits in range(1, 1000):
+    folder = Path(shutil.copytree("project", f"copy{commits}")).resolve()
+    is_whole = attempt(folder, commits)
+    assert is_whole or attempt(folder, -1)
+    print((folder / "found").read_text(), flush=True)
+    if is_whole:
+        break
+"""
+
+PARENT = """
+    vars: {total: {default: 0, shared: true}, label: ""}
+    steps:
+      - {action: vars.set, params: {label: shop}}
+      - name: shops
+        loop: [a, b]
+        as: shop
+        parallel: %d
+        steps:
+          - {action: vars.set, params: {total: "{{ total + 100 }}"}}
+          - name: days
+            action: loop.rows
+            params: {rows: [{day: 1}, {day: 2}, {day: 2}], pipeline: day, counter: n}
+            where: iteration.index != 3 or shop == 'a'
+            parallel: %d
+            retries: 1
+            retry_delay: 0
+          - {name: all, action: records.merge, params: {step: days, name: day.txt, record: "{{ shop }}.txt"}}
+          - {action: vars.set, params: {total: "{{ total + item.output }}"}, loop__ref: steps.days.data, where: item.output, pause: 0}
+        output: "{{ steps.days.counts }}"
+      - {action: note, params: {text: "end {{ total }}"}}
+    output: "{{ [total, label, steps.shops.data | map(attribute='output') | list] }}"
+"""
+CHILD = """
+    vars: {own: {default: 0, shared: true}}
+    steps:
+      - {action: vars.set, params: {own: "{{ own + day }}", name: "{{ label }} {{ shop }}{{ n }}"}}
+      - {action: file.write, params: {record: day.txt, text: "{{ name }} {{ own }}"}}
+      - {action: note, params: {text: "{{ name }}", fails: "{{ 1 if n == 2 else 0 }}"}}
+    output: "{{ own }}"
+"""
+
+
+@pytest.fixture(autouse=True)
+def plugin(project):
+    for folder in ("", "project/"):
+        project.write(f"{folder}loopkit.toml", 'plugins = ["note.py"]')
+        project.write(f"{folder}note.py", NOTE)
+
+
+@pytest.mark.parametrize("wide", [1, 2])
+def test_a_crash_at_any_commit_resumes_to_the_same_result(project, wide):
+    project.write("project/p.yaml", PARENT % (wide, wide))
+    project.write("project/day.yaml", CHILD)
+    sweep = subprocess.run(
+        [sys.executable, "-c", SWEEP], capture_output=True, text=True, check=False
+    )
+    assert sweep.returncode == 0, sweep.stderr
+    *resumed, unbroken = map(json.loads, sweep.stdout.splitlines())
+    assert unbroken[:2] == ["success", [208, "shop", unbroken[1][2]]]
+    assert len(resumed) > 20
+    once = Counter(note.rpartition(" ")[0] for note in unbroken[3])
+    for *result, notes in resumed:
+        assert result == unbroken[:3]
+        repeated = Counter(note.rpartition(" ")[0] for note in notes) - once
+        assert len({text.partition("#")[0] for text in repeated}) <= wide * wide
+        assert len({(note.partition("#")[0], note.rpartition(" ")[2]) for note in notes}) == 6
+
+
+def notes_of(project):
+    file = project.path / "notes"
+    return (
+        [line.partition("#")[0] for line in file.read_text().splitlines()] if file.exists() else []
+    )
+
+
+WIDE = """
+    vars: {n: {default: 0, shared: true}}
+    steps:
+      - loop: "{{ range(1500) }}"
+        parallel: 8
+        steps:
+          - {action: note, params: {text: "a{{ item }}", seconds: "{{ item % 3 / 1000 }}"}}
+          - {action: vars.set, params: {n: "{{ n + 1 }}"}}
+          - {action: note, params: {text: "b{{ item }}"}}
+          - params: {output: "{{ '.' * 200 }}"}
+    output: "{{ n }}"
+"""
+
+
+def test_kill_9_loses_nothing_and_repeats_only_steps_in_flight(project):
+    project.write("p.yaml", WIDE)
+    dice, repeats = random.Random(9), 0
+    for _ in range(6):
+        with project.start("run", "p.yaml", "--run-id", "r") as process:
+            for _ in range(dice.randint(1, 60)):
+                process.stdout.readline()
+            process.kill()
+        notes = notes_of(project)
+        assert len(notes) - len(set(notes)) - repeats <= 8
+        repeats = len(notes) - len(set(notes))
+    result = json.loads(project.cli("resume", "--json").stdout)
+    notes = notes_of(project)
+    assert (result["output"], len(set(notes))) == (1500, 3000)
+    assert len(notes) - 3000 - repeats <= 8
+
+
+def test_a_full_disk_fails_the_run_with_its_cause_and_it_resumes(project):
+    def little_room():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (300_000, 300_000))
+
+    project.write("p.yaml", WIDE)
+    full = project.cli("run", "p.yaml", preexec_fn=little_room)
+    assert (full.returncode, "journal.db cannot be written" in full.stderr) == (1, True)
+    assert "loopkit resume" in full.stderr
+    assert json.loads(project.cli("resume", "--json").stdout)["output"] == 1500
+    assert len(notes_of(project)) <= 3008
+
+
+def test_a_state_folder_that_cannot_be_made_is_refused_with_its_cause(project):
+    project.write("p.yaml", "steps: [{params: {output: ran}}]")
+    refused = project.cli("run", "p.yaml", "--state-dir", "p.yaml/state")
+    assert (refused.returncode, refused.stdout) == (2, "")
+    assert "cannot be written: Not a directory" in refused.stderr
+
+
+@pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
+def test_a_signal_runs_no_handler_and_waits_for_no_thread(project, number, code):
+    project.write("p.yaml", "steps: [{action: stuck}, {run_on: always, params: {output: handler}}]")
+    with project.start("run", "p.yaml") as process:
+        assert process.stdout.readline() == "stuck\n"
+        process.send_signal(number)
+        stdout, stderr = process.communicate(timeout=60)
+    assert (process.returncode, stdout, "loopkit resume" in stderr) == (code, "", True)
+    assert json.loads(project.cli("show", "--json").stdout)["status"] == "cancelled"
+
+
+def test_a_second_ctrl_c_exits_at_once(project):
+    project.write("p.yaml", "steps: [{action: stubborn}]")
+    with project.start("run", "p.yaml") as process:
+        for expected in ("stubborn\n", "cancelled\n"):
+            assert process.stdout.readline() == expected
+            process.send_signal(signal.SIGINT)
+        assert process.wait(timeout=60) == 130
