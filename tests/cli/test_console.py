@@ -132,6 +132,7 @@ def test_a_dry_run_lists_what_it_leaves_out_and_writes_nothing(project):
     done = project.cli("run", "p.yaml", "--dry-run")
     assert re.findall(r"would run shell.run .*touch (\w)", done.stdout) == ["a", "b"]
     assert "The dry run of p failed" in done.stderr and "resume" not in done.stderr
+    assert "make  2 items: 2 would run" in done.stderr
     assert [file.name for file in project.path.iterdir()] == ["p.yaml"]
 
 

@@ -308,6 +308,11 @@ def test_a_closed_pipe_ends_a_listing_quietly(project, top):
         assert (done.returncode, done.stderr) == (0, ""), shlex.join(command)
 
 
+def test_a_listing_needs_no_stdout(project, top):
+    done = project.cli("show", "--step", "each", preexec_fn=lambda: os.close(1))
+    assert (done.returncode, done.stderr) == (0, "")
+
+
 async def test_prune_keeps_the_newest_and_those_that_can_be_resumed(project):
     texts = ["steps: [{action: fail}]", "output: 1", "output: 2", "steps: [{action: fail}]"]
     ids = [(await project.run(text)).id for text in texts]

@@ -32,10 +32,20 @@ def test_the_schema_is_a_schema(project):
     Draft7Validator.check_schema(json.loads(project.cli("schema").stdout))
 
 
+def project_for(folder, project):
+    """An example that is a plugin to install gets a project that loads it."""
+    if not (folder / "pyproject.toml").exists():
+        return folder
+    modules = json.dumps([str(file) for file in folder.glob("*.py")])
+    return project.write(f"{folder.name}/loopkit.toml", f"plugins = {modules}").parent
+
+
 def test_the_starter_and_every_example_fit_the_schema(project, complaints):
     project.cli("init")
     files = [*project.path.glob("*.yaml"), *REPOSITORY.glob("examples/**/*.yaml")]
-    found = {file: complaints(file.read_text(), file.parent) for file in files}
+    found = {
+        file: complaints(file.read_text(), project_for(file.parent, project)) for file in files
+    }
     assert len(found) >= 2 and found == {file: [] for file in files}
 
 

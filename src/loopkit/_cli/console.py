@@ -68,7 +68,7 @@ class Console:
         lines, loops = [], self._loops.all()
         is_silent = self._has_silent_loop and not loops and result.status == "success"
         if not self._is_quiet and (ignored or is_dry or not is_silent):
-            lines += [self._heading(result, is_dry), *self._counts(loops, ignored)]
+            lines += [self._heading(result, is_dry), *self._counts(loops, ignored, is_dry)]
         # A lone failure that is the run's own error has just been said twice.
         is_repetition = self._failures.total == 1 and result.status == "failure" and not ignored
         if (lines and not is_repetition) or self._failures.total > _FAILURES_SHOWN:
@@ -83,10 +83,11 @@ class Console:
         word = "in" if result.status == "success" else "after"
         return f"{name} {ending} {word} {took} (run {result.id})"
 
-    def _counts(self, loops: list[Reading], ignored: int) -> Iterator[str]:
+    def _counts(self, loops: list[Reading], ignored: int, is_dry: bool) -> Iterator[str]:
         if self._loops.forgotten:
             yield f"  {text.counted(self._loops.forgotten, 'earlier loop')}, and then:"
-        yield from (f"  {line}" for line in text.aligned([_loop_cells(loop) for loop in loops]))
+        rows = [_loop_cells(loop, "would run" if is_dry else "succeeded") for loop in loops]
+        yield from (f"  {line}" for line in text.aligned(rows))
         if ignored:
             yield f"  {text.counted(ignored, 'failure')} ignored or tolerated"
         if hidden := self._notes.total - self._notes_shown:
@@ -105,8 +106,8 @@ class Console:
             yield f"  {rest:{width},} more, which the log has"
 
 
-def _loop_cells(loop: Reading) -> tuple[str, str]:
-    outcomes = text.outcomes(asdict(loop.progress))
+def _loop_cells(loop: Reading, success: str) -> tuple[str, str]:
+    outcomes = text.outcomes(asdict(loop.progress), success)
     if loop.progress.kept:
         outcomes += f" ({loop.progress.kept:,} done before this resume)"
     if loop.loops:

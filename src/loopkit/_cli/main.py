@@ -1,8 +1,10 @@
 """The `loopkit` command."""
 
 import importlib
+import os
 import signal
 import sys
+from pathlib import Path
 from typing import Any
 
 import click
@@ -81,7 +83,9 @@ def loopkit() -> None:
 
 
 def main() -> None:
-    for stream in (sys.stdout, sys.stderr):
+    for name in ("stdout", "stderr"):
+        if (stream := getattr(sys, name)) is None:  # The process was started with it closed.
+            setattr(sys, name, stream := Path(os.devnull).open("w"))  # noqa: SIM115
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     loopkit(prog_name="loopkit")

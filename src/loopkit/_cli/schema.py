@@ -176,10 +176,14 @@ def _object(properties: Schema) -> Schema:
 
 def _properties(keys: Iterable[str]) -> Schema:
     """Every key may be null, which leaves it at its default."""
-    return {
-        key: _any_of(_KEYS[key][0], {"type": "null"}) | {"description": _KEYS[key][1]}
-        for key in keys
-    }
+    return {key: _or_null(_KEYS[key][0]) | {"description": _KEYS[key][1]} for key in keys}
+
+
+def _or_null(found: Schema) -> Schema:
+    # Below an anyOf, a validator would blame a whole list of steps for one slip in it.
+    if isinstance(found.get("type"), str):
+        return found | {"type": [found["type"], "null"]}
+    return _any_of(found, {"type": "null"})
 
 
 def _rule() -> Schema:
@@ -222,7 +226,7 @@ def _params(action: Action, signature: Signature) -> Schema:
 def _param(param: Param) -> Schema:
     found = _value(param.annotation)
     if param.default is None:
-        return _any_of(found, {"type": "null"})
+        return _or_null(found)
     if param.default is REQUIRED:
         return found
     default = param.default.value if isinstance(param.default, Enum) else param.default

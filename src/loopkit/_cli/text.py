@@ -41,11 +41,11 @@ def indented(message: str) -> str:
     return printable(message).replace("\n", "\n    ")
 
 
-def is_terminal(stream: TextIO | None) -> bool:
-    return stream is not None and stream.isatty() and os.environ.get("TERM") != "dumb"
+def is_terminal(stream: TextIO) -> bool:
+    return stream.isatty() and os.environ.get("TERM") != "dumb"
 
 
-def has_colour(stream: TextIO | None) -> bool:
+def has_colour(stream: TextIO) -> bool:
     return is_terminal(stream) and not os.environ.get("NO_COLOR")
 
 
@@ -57,9 +57,8 @@ def painted(text: str, state: str, stream: TextIO) -> str:
 def write_stderr(text: str) -> None:
     """Write what is printable already. A run goes on if nobody reads its stderr any more."""
     try:
-        if sys.stderr:
-            sys.stderr.write(text)
-            sys.stderr.flush()
+        sys.stderr.write(text)
+        sys.stderr.flush()
     except OSError:
         discard(sys.stderr)
 
@@ -110,11 +109,11 @@ def time_taken(run: RunInfo) -> str:
     return ""
 
 
-def outcomes(counts: Mapping[str, int]) -> str:
+def outcomes(counts: Mapping[str, int], success: str = "succeeded") -> str:
     """Spell a loop's counts, without those that are zero."""
     if not counts["total"]:
         return "no items"
-    ended = {name: counts[name] for name in ("succeeded", "failed", "skipped")}
+    ended = {success: counts["succeeded"], "failed": counts["failed"], "skipped": counts["skipped"]}
     ended["unfinished"] = counts["total"] - sum(ended.values())
     parts = ", ".join(f"{number:,} {name}" for name, number in ended.items() if number > 0)
     return f"{counted(counts['total'], 'item')}: {parts}"
