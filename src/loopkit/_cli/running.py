@@ -30,6 +30,12 @@ def _assignments(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) 
     return {name.strip(): value for name, _, value in (pair.partition("=") for pair in pairs)}
 
 
+def _set_option(help: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    return click.option(
+        "--set", "values", multiple=True, metavar="K=V", callback=_assignments, help=help
+    )
+
+
 def _common_options(command: Callable[..., None]) -> Callable[..., None]:
     options = [
         click.option(
@@ -49,14 +55,7 @@ def _common_options(command: Callable[..., None]) -> Callable[..., None]:
 
 @click.command()
 @click.argument("file", type=click.Path())
-@click.option(
-    "--set",
-    "values",
-    multiple=True,
-    metavar="K=V",
-    callback=_assignments,
-    help="Give a variable a value.",
-)
+@_set_option("Give a variable a value.")
 @click.option("--var-set", metavar="NAME", help="Take variables from a set in loopkit.toml.")
 @click.option("--run-id", metavar="ID", help="Name the run. If it exists, it is resumed.")
 @click.option(
@@ -136,14 +135,7 @@ def _for_each_row(table: Path, root: Path, keys: dict[str, Any]) -> dict[str, An
 @click.command()
 @run_argument
 @click.option("--retry-failed", is_flag=True, help="Also reopen ignored and tolerated failures.")
-@click.option(
-    "--set",
-    "values",
-    multiple=True,
-    metavar="K=V",
-    callback=_assignments,
-    help="Give a secret again.",
-)
+@_set_option("Give a secret again.")
 @_common_options
 def resume(run_id: str | None, retry_failed: bool, values: dict[str, str], **common: Any) -> None:
     """Go on with a run from where it stopped.
