@@ -115,7 +115,7 @@ def serve(connection):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--tiny", action="store_true", help="only show that it works")
-    sizes = (8, 40, 1) if parser.parse_args().tiny else (100, 2000, 3)
+    sizes = (8, 40, 1) if parser.parse_args().tiny else (100, 1000, 3)
     context = multiprocessing.get_context("spawn")
     near, far = context.Pipe()
     cluster = context.Process(target=serve, args=[far])

@@ -337,7 +337,7 @@ async def test_map_without_a_journal_takes_a_backend(project):
 async def test_cancelling_the_run_closes_the_worker(project, near, far_folder):
     project.write("child.yaml", "steps: [{action: sleep, params: {seconds: 999}}]")
     running = asyncio.create_task(project.run(NEAR))
-    while not near.jobs:
+    while not near.jobs and not running.done():
         await asyncio.sleep(0)
     running.cancel()
     await asyncio.wait([running])

@@ -180,7 +180,7 @@ class Project:
 
     def finish(self, process):
         stdout, stderr = process.communicate(timeout=120)
-        assert "Traceback" not in stderr and "distributed" not in stderr
+        assert "Traceback" not in stderr and "distributed" not in stderr, stderr
         return subprocess.CompletedProcess(process.args, process.returncode, stdout, stderr)
 
     def cli(self, *arguments, **options):

@@ -101,6 +101,17 @@ def test_a_worker_with_another_python_is_named(project, own_cluster):
     assert "has Python 3.99, and the caller has" in refusal(project)
 
 
+def test_a_worker_that_breaks_logs_no_secret(project, own_cluster):
+    [worker] = own_cluster.add_workers(
+        at_start="import loopkit\nasync def full(*_): raise OSError('disk full')\n"
+        "loopkit.Worker.run = full"
+    )
+    project.environ |= {"TOKEN": "opensesame"}
+    project.loop("vars: {token: {secret: true, env: TOKEN}}\n" + NOTED, end=1)
+    assert "failed: OSError: disk full" in project.cli("run", "p.yaml").stderr
+    assert "disk full" in (log := worker.log.read_text()) and "opensesame" not in log
+
+
 def test_an_inline_body_is_refused_by_the_check(project):
     project.write(
         "p.yaml", "steps: [{loop: [1], backend: dask, steps: [{action: vars.set, params: {a: 1}}]}]"

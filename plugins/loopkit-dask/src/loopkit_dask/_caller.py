@@ -1,6 +1,7 @@
 """The caller's end: joins a cluster, and makes one Dask task of each job."""
 
 import asyncio
+import io
 import logging
 import operator
 import sys
@@ -14,7 +15,7 @@ import cloudpickle  # type: ignore[import-untyped]
 import dask
 from dask.task_spec import Task
 from dask.utils import parse_timedelta
-from distributed import Client, Future, KilledWorker, get_worker
+from distributed import Client, KilledWorker, get_worker
 
 from loopkit import ActionError
 from loopkit_dask import _cluster
@@ -22,6 +23,8 @@ from loopkit_dask import _cluster
 cloudpickle.register_pickle_by_value(_cluster)
 
 _SECONDS_TO_LEAVE = 15
+_WAIT_FOR_EACH_JOB = 0.0005
+_LONGEST_WAIT = 0.03
 # Jobs that are sent together may be large, and the user can do nothing about it.
 _NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": sys.maxsize}
 
@@ -105,18 +108,24 @@ async def _leave(client: Any, name: str) -> None:
 
 
 class _Sender:
+    """Each job is a task of its own, so that none waits for another.
+
+    Most of a task's cost is in the requests that submit and fetch it, and jobs share those.
+    """
+
     def __init__(self, client: Any, name: str, address: str) -> None:
         self._client = client
-        self._name = name
         self._address = address
-        self._waiting: list[tuple[bytes, asyncio.Future[Future[Any]]]] = []
+        self._unsent: list[tuple[bytes, asyncio.Future[Any]]] = []
+        self._under_way = 0
+        self._next_fetch: asyncio.Event | None = None
         # This is `get_worker().plugins[name]`, in words that any scheduler can unpickle.
         plugins = Task(None, getattr, Task(None, get_worker), "plugins")
         self._runner = Task(None, operator.getitem, plugins, name)
 
     async def send(self, job: bytes) -> bytes:
         try:
-            answer = await self._result(await self._submit(job))
+            answer = await self._answer(await self._submit(job))
         except KilledWorker as error:
             raise ActionError(
                 f"{error.allowed_failures + 1} Dask workers died while they ran this child. "
@@ -132,41 +141,56 @@ class _Sender:
             raise ActionError(answer)
         return answer
 
-    def _submit(self, job: bytes) -> asyncio.Future[Future[Any]]:
-        """Submit all the jobs of one turn of the event loop together, which costs far less."""
+    def _submit(self, job: bytes) -> asyncio.Future[Any]:
+        """Give Dask's future for a job. All those of one turn of the event loop go together."""
         loop = asyncio.get_running_loop()
-        if not self._waiting:
-            loop.call_soon(self._submit_waiting)
-        self._waiting.append((job, submitted := loop.create_future()))
+        if not self._unsent:
+            loop.call_soon(self._submit_unsent)
+        self._unsent.append((job, submitted := loop.create_future()))
         return submitted
 
-    def _submit_waiting(self) -> None:
-        waiting = [entry for entry in self._waiting if not entry[1].cancelled()]
-        self._waiting = []
+    def _submit_unsent(self) -> None:
+        unsent = [entry for entry in self._unsent if not entry[1].cancelled()]
+        self._unsent = []
         try:
-            futures = self._map([job for job, _ in waiting]) if waiting else []
+            futures = self._map([job for job, _ in unsent]) if unsent else []
         except Exception as error:
-            for _, submitted in waiting:
+            for _, submitted in unsent:
                 submitted.set_exception(error)
         else:
-            for (_, submitted), future in zip(waiting, futures, strict=True):
+            for (_, submitted), future in zip(unsent, futures, strict=True):
                 submitted.set_result(future)
 
     def _map(self, jobs: list[bytes]) -> Any:
         if self._client.status != "running":
             raise CancelledError
-        runners = [self._runner] * len(jobs)
+        # Dask logs the arguments of a task that raises, and bare bytes would show their secrets.
+        keyed = {f"loopkit-{uuid.uuid4().hex}": io.BytesIO(job) for job in jobs}
+        calls = [Task(None, operator.call, self._runner, *entry) for entry in keyed.items()]
         with dask.config.set(_NO_SIZE_WARNING):
-            return self._client.map(operator.call, runners, jobs, key="loopkit", pure=False)
+            # Dask awaits a task only if its outermost function is async, as `wait_for` is.
+            return self._client.map(
+                asyncio.wait_for, calls, [None] * len(calls), key=[*keyed], pure=False
+            )
 
-    @staticmethod
-    async def _result(future: Future[Any]) -> bytes | str:
-        # Dask fetches many results in one request, which a cancelled wait would cancel for all.
-        fetch = asyncio.gather(future, return_exceptions=True)
+    async def _answer(self, future: Any) -> bytes | str:
+        self._under_way += 1
         try:
-            [answer] = await asyncio.shield(fetch)
+            await future.exception()
+            await self._fetch_time().wait()
+            # Dask makes one request of these fetches, which a cancelled wait would cancel for all.
+            [answer] = await asyncio.shield(asyncio.gather(future, return_exceptions=True))
         finally:
-            future.release()  # type: ignore[no-untyped-call]
+            self._under_way -= 1
+            future.release()
         if isinstance(answer, BaseException):
             raise answer
         return answer  # type: ignore[no-any-return]
+
+    def _fetch_time(self) -> asyncio.Event:
+        """Let finished jobs gather, for longer the more there are that may join them."""
+        if self._next_fetch is None or self._next_fetch.is_set():
+            self._next_fetch = asyncio.Event()
+            seconds = min(self._under_way * _WAIT_FOR_EACH_JOB, _LONGEST_WAIT)
+            asyncio.get_running_loop().call_later(seconds, self._next_fetch.set)
+        return self._next_fetch

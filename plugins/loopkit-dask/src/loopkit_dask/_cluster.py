@@ -5,11 +5,14 @@ worker without loopkit can say so.
 """
 
 import asyncio
-import concurrent.futures
+import io
 from contextlib import AsyncExitStack
 from typing import Any
 
-from distributed import Reschedule, Scheduler, SchedulerPlugin, Worker, WorkerPlugin, secede
+from distributed import Reschedule, Scheduler, SchedulerPlugin, Worker, WorkerPlugin
+from distributed.worker_state_machine import SecedeEvent
+
+_SECONDS_IN_A_SLOT = 0.003
 
 
 class Runner(WorkerPlugin):
@@ -19,7 +22,7 @@ class Runner(WorkerPlugin):
         self._bundle = bundle
 
     async def setup(self, worker: Worker) -> None:
-        self._dask, self._loop = worker, asyncio.get_running_loop()
+        self._dask = worker
         self._running: dict[Any, asyncio.Task[bytes]] = {}
         self._exits = AsyncExitStack()
         self._is_closed = False
@@ -39,28 +42,31 @@ class Runner(WorkerPlugin):
             return str(error)
         return None
 
-    def __call__(self, job: bytes) -> bytes | str:
+    async def __call__(self, key: str, job: io.BytesIO) -> bytes | str:
         """Be the task of one child, and give its answer, or why this worker is of no use."""
         if self._problem:
             return self._problem
-        # The loop's `parallel` says how many children run at once. One that waited for a worker's
-        # thread would use up its `timeout` there.
-        secede()  # type: ignore[no-untyped-call]
-        work = self._run(self._dask.get_current_task(), job)
-        try:
-            return asyncio.run_coroutine_threadsafe(work, self._loop).result()
-        except concurrent.futures.CancelledError:
-            # If anyone still wants this child, it is the worker that is leaving.
-            raise Reschedule from None
-
-    async def _run(self, key: Any, job: bytes) -> bytes:
         if self._is_closed or self._dask.state.tasks[key].state == "cancelled":
-            raise asyncio.CancelledError
-        self._running[key] = asyncio.create_task(self._worker.run(job))
+            raise Reschedule
+        self._running[key] = child = asyncio.create_task(self._worker.run(job.getvalue()))
+        timer = asyncio.get_running_loop().call_later(_SECONDS_IN_A_SLOT, self._secede, key)
         try:
-            return await self._running[key]
+            await asyncio.wait([child])
         finally:
-            del self._running[key]
+            timer.cancel()
+        del self._running[key]
+        if child.cancelled():  # If anyone still wants it, it is the worker that is leaving.
+            raise Reschedule
+        return child.result()
+
+    def _secede(self, key: str) -> None:
+        """Do for an async task what `distributed.secede` does: let the next one start.
+
+        The loop's `parallel` says how many children run at once. One that waited for a free
+        thread of the worker would use up its `timeout` there.
+        """
+        event = SecedeEvent(key=key, compute_duration=_SECONDS_IN_A_SLOT, stimulus_id=key)
+        self._dask.handle_stimulus(event)
 
     def transition(self, key: Any, start: str, finish: str, **_: Any) -> None:
         """Stop a child that its caller has let go of. Dask would let it run to its end."""
