@@ -211,3 +211,8 @@ def test_a_common_cause_is_found_among_any_number_of_rare_ones():
 )
 def test_a_duration_has_the_units_that_suit_it(seconds, spelt):
     assert duration(seconds) == spelt
+
+
+def test_stdout_is_utf8_where_the_environment_says_ascii(project):
+    project.write("p.yaml", "steps: [{params: {output: Società}}]")
+    assert project.cli("run", "p.yaml", env={"PYTHONIOENCODING": "ascii"}).stdout == "Società\n"

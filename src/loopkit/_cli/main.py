@@ -1,5 +1,6 @@
 """The `loopkit` command."""
 
+import codecs
 import importlib
 import os
 import signal
@@ -87,5 +88,7 @@ def main() -> None:
         if (stream := getattr(sys, name)) is None:  # The process was started with it closed.
             setattr(sys, name, stream := Path(os.devnull).open("w"))  # noqa: SIM115
         if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
+            # ASCII is what a bare environment, such as cron's, gives. Escapes would spoil the data.
+            is_bare = name == "stdout" and codecs.lookup(stream.encoding).name == "ascii"
+            stream.reconfigure(encoding="utf-8" if is_bare else None, errors="backslashreplace")
     loopkit(prog_name="loopkit")
