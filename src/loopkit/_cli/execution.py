@@ -1,6 +1,7 @@
 """Runs a request as this process's one job: its streams, its signals and its exit code."""
 
 import asyncio
+import gc
 import os
 import resource
 import shlex
@@ -36,6 +37,10 @@ def execute(
     console, state = Console(quiet, verbose), state_dir or default_state()
     engine = Engine(None, (), state, console.listeners)
     _allow_many_open_files()
+    # What is loaded stays to the end, and a wide loop keeps many objects alive: looking through
+    # either for garbage as often as Python does would take a fifth of the time.
+    gc.freeze()
+    gc.set_threshold(50_000)
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         request = make_request(engine)
         verbosity = "children" if verbose else "normal"

@@ -150,7 +150,10 @@ async def call_action(
     """Call an action once all that came before it is in the journal."""
     run, action, deadlines = scope.run, call.action, scope.setting.deadlines
     if not (call.child and action.read_only):
-        await scope.settle()
+        if run.must_yield():
+            await asyncio.sleep(0)
+        if run.ending:
+            raise asyncio.CancelledError
     slots = None if call.child or action.is_loop else run.slots
     if slots:
         await slots.take(deadlines)

@@ -1,6 +1,7 @@
 """Starts a child pipeline with the values that it receives, and gives its output."""
 
 import asyncio
+from collections.abc import Awaitable
 from time import time
 from typing import Any
 
@@ -17,10 +18,14 @@ from loopkit._store.rows import IterationRow
 _NONE: frozenset[str] = frozenset()
 
 
-async def run_child(child: Child, step: Step, scope: Scope) -> Any:
+def run_child(child: Child, step: Step, scope: Scope) -> Awaitable[Any]:
     """A loop's child has the row of its iteration. Any other is its step's iteration 0."""
     if step.loop and scope.item:
-        return await _run(child, scope, scope.item.row, scope.item)
+        return _run(child, scope, scope.item.row, scope.item)
+    return _run_alone(child, step, scope)
+
+
+async def _run_alone(child: Child, step: Step, scope: Scope) -> Any:
     path = f"{scope.path}.{step.token}"
     old = reading.iteration_at(scope.run.journal.database, f"{path}.0") if scope.resumes else None
     row = old or IterationRow(path, 0, 0, started=time())
@@ -125,7 +130,7 @@ def _inherited(scope: Scope, pipeline: Pipeline) -> dict[str, Any]:
     return values
 
 
-async def _announced(work: Any, own: Scope) -> Any:
+async def _announced(work: Awaitable[Any], own: Scope) -> Any:
     name, status, error = own.instance.pipeline.name, "cancelled", None
     is_logged = own.setting.verbosity == "children"
     own.tell(RunStarted(own.run_id, name, own.parent_id))

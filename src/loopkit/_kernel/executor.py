@@ -18,7 +18,7 @@ from loopkit._kernel.sources import END
 from loopkit._kernel.tally import Tally
 from loopkit._language.actions import Iteration, Source
 from loopkit._language.errors import ActionError, Fault
-from loopkit._language.plan import Child, Loop, Step
+from loopkit._language.plan import Body, Child, Loop, Step
 from loopkit._language.policy import PER_ITEM_KEYS, Policy, default_policy
 from loopkit._language.rules import backend_problems, parallel_problems
 from loopkit._language.values import as_text
@@ -181,13 +181,15 @@ class Execution:
         )  # fmt: skip
         if setting.hidden is not None:
             setting = setting._replace(hidden=(*setting.hidden, value, columns))
-        instance, values, steps = outer.instance, outer.values.copy(), outer.steps.copy()
+        instance, values, work = outer.instance, outer.values.copy(), type(self._step.work)
+        steps = outer.steps.copy() if work is Body else outer.steps
         scope = Scope(self._run, instance, "", values, steps, item, setting, 1, outer.nesting)
         if setting.is_kept:
             row.item = codec.pack(value)
         try:
-            is_target = type(self._step.work) is not Child
-            variables.feed(values, item, instance.pipeline, instance.guarded, scope, is_target)
+            variables.feed(
+                values, item, instance.pipeline, instance.guarded, scope, work is not Child
+            )
             if self._loop.key:
                 row.key = codec.pack(self._loop.key(scope))
         except Fault as error:
@@ -247,7 +249,7 @@ class Execution:
 
     async def _iterate(self, item: Item, scope: Scope) -> float:
         """Run one item, and give the pause that follows it."""
-        policy, row = self.policy, item.row
+        policy, row, commits_asked = self.policy, item.row, self._run.commits_asked
         row.status, row.started, row.attempts = "running", time(), 1
         row.output, row.error, row.until = NULL, "", ""
         scope.save(row)
@@ -271,7 +273,7 @@ class Execution:
             if self._loop.until:
                 self._ask_until(item, scope)
         # A body without an action never gives way by itself.
-        if self._run.is_out_of_breath():
+        if self._run.commits_asked == commits_asked:
             await scope.settle()
         return policy.pause
 

@@ -45,12 +45,16 @@ def arguments(call: Call, scope: Scope) -> dict[str, Any]:
     if call.action.read_only and not any(given.get(keyword) is UNKNOWN for keyword in names):
         return given
     shown = (f" {names.get(keyword, keyword)}={_shown(value)}" for keyword, value in given.items())
-    scope.print(without_passwords(f"would run {call.action.name}{''.join(shown)}"))
+    _list(call.action.name + "".join(shown), scope)
     raise Unknowable
 
 
 def say_unknown(step: Step, scope: Scope) -> None:
-    scope.print(f"would run '{step.name}', which needs what only a real run can know")
+    _list(f"'{step.name}', which needs what only a real run can know", scope)
+
+
+def _list(what: str, scope: Scope) -> None:
+    scope.run.print(without_passwords(scope.run.secrets.mask(f"would run {what}")))
 
 
 def _shown(value: Any) -> str:

@@ -94,6 +94,7 @@ class Run:
         self.project_defaults: dict[str, Any] = {}
         self.ending: tuple[str, str] | None = None
         self.tasks = 1
+        self.commits_asked = 0
         self._root: asyncio.Task[Any] | None = None
         self._next_breath = 0.0
 
@@ -130,6 +131,8 @@ class Run:
             self.options.print(text)
         except BrokenPipeError:
             self.stop("cancelled")
+        except OSError as error:
+            self.stop("failure", f"stdout cannot be written: {error.strerror}.")
 
     def restore(self, packed: str) -> Any:
         """Unpack what an earlier process stored. A missing secret must not undo finished work."""
@@ -139,10 +142,11 @@ class Run:
             self.abort(str(error))
 
     def must_yield(self) -> bool:
-        """Say whether to give the event loop a turn before new work. Then all is committed.
+        """Commit what has finished, or say that this takes a turn of the event loop.
 
         With many tasks, the turn lets one commit serve them all.
         """
+        self.commits_asked += 1
         if self.journal.waiting:
             if self.tasks > 1:
                 return True

@@ -42,14 +42,17 @@ class Text:
         With `lazy`, what a lazy filter gives is left to stream.
         """
         render, sole = self.render, self.sole
-        name = sole.name if isinstance(sole, nodes.Name) else None
+        name, *keys = _dotted(sole) or [""]
         is_path = sole is not None and _is_path(sole)
 
         def evaluate(names: Names) -> Any:
             try:
                 if sole is None:
                     return "".join([as_text(part) for part in render(names)])
+                # The commonest expression, `a.b.c`, needs no Jinja unless a key is missing.
                 value = names.lookup(name) if name else MISSING
+                for key in keys:
+                    value = value.get(key, MISSING) if type(value) is dict else MISSING
                 if value is MISSING:
                     [value] = render(names)
                 # What a path leads to is already settled, and may be large.
@@ -77,6 +80,12 @@ class Text:
                 raise _explained(error, place) from None
 
         return evaluate
+
+
+def _dotted(node: nodes.Node | None) -> list[str]:
+    if isinstance(node, nodes.Getattr) and (start := _dotted(node.node)):
+        return [*start, node.attr]
+    return [node.name] if isinstance(node, nodes.Name) else []
 
 
 def _is_path(node: nodes.Node) -> bool:

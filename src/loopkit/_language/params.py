@@ -41,7 +41,9 @@ def compile_call(
             cause = f"{action.name} has no param '{name}'.{suggest(name, names)}"
             reader.problems.add(node.key_place, cause)
             continue
-        expr = reader.converted(_compile(reader, param, node), param.convert, name, node.place)
+        expr = _compile(reader, param, node)
+        if param.annotation is not Any:
+            expr = reader.converted(expr, param.convert, name, node.place)
         known[name] = expr.known
         if expr.is_literal and isinstance(expr.known, list | dict | set):
             varying[param.keyword] = _copies_of(expr.known)

@@ -103,25 +103,19 @@ class Reader:
     def converted(self, expr: Expr, convert: Callable[[Any], Any], what: str, at: Place) -> Expr:
         """Pass a value through `convert`: now if it is literal, else at each evaluation."""
 
-        def fit(value: Any) -> Any:
-            try:
-                return convert(value)
-            except ValueError as error:
-                raise misfit(what, value, error) from None
-
         if expr.is_literal:
             try:
-                return literal(fit(expr.known))
-            except Fault as error:
-                self.problems.add(at, str(error))
+                return literal(convert(expr.known))
+            except ValueError as error:
+                self.problems.add(at, str(misfit(what, expr.known, error)))
                 return Expr(expr.evaluate)
 
         def evaluate(names: Names) -> Any:
             value = expr.evaluate(names)
             try:
-                return fit(value)
-            except Fault as error:
-                raise Fault(f"{at}: {error}") from None
+                return convert(value)
+            except ValueError as error:
+                raise misfit(f"{at}: {what}", value, error) from None
 
         return Expr(evaluate, expr.known)
 

@@ -82,14 +82,6 @@ class _Generator(CodeGenerator):
         node.expr2 = node.expr2 or nodes.Const(None)
         super().visit_CondExpr(node, frame)
 
-    def visit_Call(self, node: nodes.Call, frame: Frame, forward_caller: bool = False) -> None:  # noqa: N802
-        # `row.items` is a column, and `row.items()` is the method.
-        if isinstance(callee := node.node, nodes.Getattr):
-            method = nodes.EnvironmentAttribute("method")
-            arguments = [callee.node, nodes.Const(callee.attr)]
-            node.node = nodes.Filter(method, "_apply", arguments, [], None, None)
-        super().visit_Call(node, frame, forward_caller=forward_caller)
-
 
 class Sandbox(ImmutableSandboxedEnvironment):
     code_generator_class = _Generator
@@ -97,7 +89,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def __init__(self, filters: Mapping[str, Callable[..., Any]]) -> None:
         # Without the optimiser, a check evaluates nothing.
         super().__init__(undefined=_Undefined, keep_trailing_newline=True, optimized=False)
-        self.filters.update(filters, _apply=lambda function, *values: function(*values))
+        self.filters.update(filters, _method=super().getattr)
         self.globals["range"] = _range
         self.policies["json.dumps_function"] = lambda value, **options: json.dumps(
             jsonable(value), **options
@@ -118,12 +110,14 @@ class Sandbox(ImmutableSandboxedEnvironment):
             return self.getitem(obj, attribute)
         return super().getattr(obj, attribute)
 
-    def method(self, obj: Any, name: str) -> Any:
-        return super().getattr(obj, name)
-
     def renderer(self, tree: nodes.Template) -> Callable[[Names], Iterator[Any]]:
         """Compile a parsed template to a function that yields `Literal`s and values."""
         namespace: dict[str, Any] = {"environment": self, "Literal": Literal, "as_text": as_text}
+        for call in list(tree.find_all(nodes.Call)):
+            # `row.items` is a column, and `row.items()` is the method.
+            if isinstance(callee := call.node, nodes.Getattr):
+                name = [nodes.Const(callee.attr)]
+                call.node = nodes.Filter(callee.node, "_method", name, [], None, None, lineno=1)
         tree.set_environment(self)
         exec(self.compile(tree), namespace)
         namespace["str_join"] = lambda values: "".join(map(as_text, values))

@@ -127,7 +127,13 @@ def find_column(name: str, columns: Iterable[str]) -> str | None:
 
 def plain(value: Any) -> Any:
     """Turn a result into data that the journal can give back unchanged, or raise `Fault`."""
-    if type(value) in SCALARS or isinstance(value, Table):
+    if type(value) in SCALARS:
+        return value
+    if type(value) is dict and SCALARS.issuperset(map(type, (*value, *value.values()))):
+        return value.copy()
+    if type(value) is list:
+        return [plain(cell) for cell in value]
+    if isinstance(value, Table):
         return value
     if isinstance(value, Mapping):
         return {_plain_key(key): plain(cell) for key, cell in value.items()}

@@ -26,7 +26,11 @@ _TAG = "$"
 _JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
 _TEXT = frozenset({str})
 _CHUNK_BYTES = 64 * 1024
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+# `json.dumps` makes one of these for each call, which takes longer than to encode a row.
+_encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
+    None, None, json.encoder.encode_basestring_ascii, None, ":", ",", False, False, True
+)
 
 
 class StoredTable(Table):
@@ -53,7 +57,7 @@ class Codec:
         try:
             if type(value) is int and not self.secrets.forms:
                 return str(value)
-            return _to_json(self._tagged(value))
+            return "".join(_encode(self._tagged(value), 0))
         except (RecursionError, ValueError) as error:
             raise Fault(f"this value is too deep or too long to keep: {error}") from None
 
@@ -62,7 +66,7 @@ class Codec:
 
     def conceal(self, packed: str) -> str:
         """Give what tells a value from others, and unpacks as null."""
-        return _to_json({_TAG: "hidden", "hash": self.secrets.hash(canonical(packed))})
+        return json.dumps({_TAG: "hidden", "hash": self.secrets.hash(canonical(packed))})
 
     def _tagged(self, value: Any) -> Any:
         kind, has_secrets = type(value), bool(self.secrets.forms)
