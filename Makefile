@@ -28,4 +28,5 @@ $(INSTALLED): pins.txt pyproject.toml $(wildcard plugins/*/pyproject.toml)
 	$(BIN)/pip install --quiet --disable-pip-version-check -r pins.txt
 	$(BIN)/pip install --quiet --disable-pip-version-check --no-build-isolation --no-deps \
 		-e . $(addprefix -e ,$(wildcard plugins/loopkit-*))
+	$(BIN)/python -m compileall -q src plugins
 	touch $@

@@ -1,0 +1,155 @@
+"""Runs each workload on loopkit and on its peers, in turns, and gives the ratios of their times."""
+
+import math
+import shlex
+import shutil
+import socket
+import statistics
+import subprocess
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from measuring import LOOPKIT, PEERS, measure, workspace
+
+RUN = f"{LOOPKIT}/loopkit run"
+EMBEDDED = f"{LOOPKIT}/python embedded.py"
+PROGRAM = f"{PEERS}/python programs.py"
+PYPYR = {
+    "pypyr": f"{PEERS}/pypyr pypyr_shared n={{n}}",
+    "pypyr, own contexts": f"{PEERS}/pypyr pypyr_own n={{n}}",
+}
+
+
+class Workload(NamedTuple):
+    name: str
+    title: str
+    size: int
+    command: str
+    peers: dict[str, str]
+    repeats: int = 1
+
+
+class Ratio(NamedTuple):
+    title: str
+    peer: str
+    own_seconds: float
+    peer_seconds: float
+    ratios: list[float]
+
+    @property
+    def median(self):
+        return statistics.median(self.ratios)
+
+
+WORKLOADS = [
+    Workload(
+        "wide", "{n:,} one-step children, 64 wide", 30_000,
+        f"{RUN} children.yaml --set n={{n}} --set wide=64", PYPYR,
+    ),
+    Workload(
+        "narrow", "{n:,} one-step children, one at a time", 30_000,
+        f"{RUN} children.yaml --set n={{n}}", PYPYR,
+    ),
+    Workload(
+        "map", "map of {n:,} coroutines, 64 wide, no journal", 100_000,
+        f"{EMBEDDED} in_memory {{n}}", {"aiometer": f"{PROGRAM} aiometer_amap {{n}}"},
+    ),
+    Workload(
+        "durable", "{n:,} durable items, start-up aside", 2000, f"{EMBEDDED} durable {{n}}",
+        {"DBOS": f"{PROGRAM} dbos_steps {{n}}", "Prefect": f"{PROGRAM} prefect_map {{n}}"},
+    ),
+    Workload(
+        "waits", "{n:,} waits of 1 s, all at once", 10_000,
+        f"{RUN} waits.yaml --set n={{n}}", {"asyncio.gather": f"{PROGRAM} gather {{n}}"},
+    ),
+    Workload(
+        "commands", "{n:,} runs of /bin/true, 8 wide", 3000, f"{RUN} commands.yaml --set n={{n}}",
+        {
+            "xargs": "sh -c 'seq {n} | xargs -P8 -n1 /bin/true && echo {n}'",
+            "GNU parallel": "sh -c 'seq {n} | parallel -j8 --joblog log /bin/true && sed 1d log | wc -l'",
+        },
+    ),
+    Workload(
+        "requests", "{n:,} requests, 500 wide", 20_000,
+        f"{RUN} requests.yaml --set n={{n}} --set port={{port}}",
+        {"aiohttp": f"{PROGRAM} aiohttp_requests {{n}} {{port}}"},
+    ),
+    Workload(
+        "start", "start to end of a one-step pipeline", 1, f"{RUN} one_step.yaml --set n={{n}}",
+        {"pypyr": f"{PEERS}/pypyr pypyr_one_step n={{n}}"}, repeats=4,
+    ),
+]  # fmt: skip
+
+
+def compare(names, rounds, shrink):
+    """Print a table, and give its rows."""
+    print("| Workload | Peer | loopkit, s | Peer, s | Ratio | Spread |\n" + "| --- " * 6 + "|")
+    rows = []
+    with _server() as port:
+        for workload in (it for it in WORKLOADS if it.name in names):
+            for row in _ratios(workload, rounds, max(1, workload.size // shrink), port):
+                rows.append(row)
+                times = f"{row.own_seconds:.2f} | {row.peer_seconds:.2f}"
+                spread = f"{_figure(min(row.ratios))} to {_figure(max(row.ratios))}"
+                print(
+                    f"| {row.title} | {row.peer} | {times} | {_figure(row.median)} | {spread} |",
+                    flush=True,
+                )
+    return rows
+
+
+def _figure(ratio):
+    return f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.3f}"
+
+
+def _ratios(workload, rounds, n, port):
+    peers = dict(workload.peers)
+    if not shutil.which("parallel") and peers.pop("GNU parallel", None):
+        print("GNU parallel is not installed, and is left out.")
+    times = {name: [] for name in ("loopkit", *peers)}
+    for _ in range(rounds * workload.repeats):
+        for name, command in {"loopkit": workload.command, **peers}.items():
+            with workspace() as folder:
+                times[name].append(measure(command.format(n=n, port=port), folder, n).seconds)
+    own = times["loopkit"]
+    for name in peers:
+        ratios = [mine / theirs for mine, theirs in zip(own, times[name], strict=True)]
+        medians = statistics.median(own), statistics.median(times[name])
+        yield Ratio(workload.title.format(n=n), name, *medians, ratios)
+
+
+@contextmanager
+def _server():
+    with socket.create_server(("127.0.0.1", 0), backlog=2048) as listener, workspace() as folder:
+        command = shlex.split(f"{PROGRAM} server {listener.fileno()}")
+        with subprocess.Popen(command, cwd=folder, pass_fds=[listener.fileno()]) as server:
+            try:
+                yield listener.getsockname()[1]
+            finally:
+                server.kill()
+
+
+def chart(rows):
+    """Draw the ratios as an SVG, on a scale of powers of ten."""
+    def x(ratio):
+        return round(430 + 110 * math.log10(max(ratio, 0.001) / 0.001))
+
+    bottom = 34 + 24 * len(rows)
+    parts = [f'<rect width="860" height="{bottom + 30}" fill="#fff"/>']
+    parts.append(
+        f'<text x="{x(1)}" y="18" text-anchor="end">loopkit\'s time over the peer\'s</text>'
+    )
+    for tick in (0.001, 0.01, 0.1, 1):
+        colour = "#444" if tick == 1 else "#ddd"
+        parts.append(f'<path d="M{x(tick)} 28V{bottom}" stroke="{colour}"/>')
+        parts.append(f'<text x="{x(tick)}" y="{bottom + 18}" text-anchor="middle">{tick}</text>')
+    for line, row in enumerate(rows):
+        y, (left, right) = 34 + 24 * line, sorted((x(row.median), x(1)))
+        colour = "#2b7a4b" if row.median <= 1 else "#b4562a"
+        parts.append(f'<text x="420" y="{y + 13}" text-anchor="end">{row.title}: {row.peer}</text>')
+        parts.append(
+            f'<rect x="{left}" y="{y}" width="{right - left}" height="17" fill="{colour}"/>'
+        )
+        parts.append(f'<text x="{right + 6}" y="{y + 13}">{_figure(row.median)}</text>')
+    size = f'viewBox="0 0 860 {bottom + 30}" font-family="sans-serif" font-size="12"'
+    return "\n".join([f'<svg xmlns="http://www.w3.org/2000/svg" {size}>', *parts, "</svg>\n"])

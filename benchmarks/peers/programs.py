@@ -1,0 +1,105 @@
+"""The peers that are Python libraries. Each prints how many items it did, and imports only its own."""
+
+import asyncio
+import sys
+import time
+
+
+def aiometer_amap(n):
+    import aiometer
+
+    async def double(number):
+        return number * 2
+
+    async def main():
+        async with aiometer.amap(double, range(n), max_at_once=64) as results:
+            print(sum([result % 2 == 0 async for result in results]))
+
+    asyncio.run(main())
+
+
+def gather(n):
+    async def main():
+        print(len(await asyncio.gather(*(asyncio.sleep(1) for _ in range(n)))))
+
+    asyncio.run(main())
+
+
+def aiohttp_requests(n, port):
+    import aiohttp
+
+    async def work(session, numbers):
+        done = 0
+        for number in numbers:
+            async with session.get(f"http://127.0.0.1:{port}/{number}") as answer:
+                done += (await answer.json())["number"] == number
+        return done
+
+    async def main():
+        numbers = iter(range(n))
+        async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
+            print(sum(await asyncio.gather(*(work(session, numbers) for _ in range(500)))))
+
+    asyncio.run(main())
+
+
+def server(descriptor):
+    import socket
+
+    from aiohttp import web
+
+    async def answer(request):
+        return web.json_response({"number": int(request.match_info["number"])})
+
+    application = web.Application()
+    application.router.add_get("/{number}", answer)
+    listener = socket.socket(fileno=descriptor)
+    web.run_app(application, sock=listener, backlog=2048, access_log=None, print=None)
+
+
+def dbos_steps(n):
+    """One workflow with a step for each item, which is faster than a workflow for each."""
+    from dbos import DBOS
+
+    DBOS(
+        config={
+            "name": "peer",
+            "system_database_url": "sqlite:///dbos.db",
+            "run_admin_server": False,
+        }
+    )
+
+    @DBOS.step()
+    def double(number):
+        return number * 2
+
+    @DBOS.workflow()
+    def batch(count):
+        return sum(double(number) == number * 2 for number in range(count))
+
+    DBOS.launch()
+    _print_timed(batch, n)
+    DBOS.destroy()
+
+
+def prefect_map(n):
+    from prefect import flow, task
+
+    @task
+    def double(number):
+        return number * 2
+
+    @flow
+    def batch(count):
+        return len(double.map(range(count)).result())
+
+    _print_timed(batch, n)
+
+
+def _print_timed(batch, n):
+    batch(1)
+    start = time.perf_counter()
+    print(batch(n), time.perf_counter() - start)
+
+
+globals()[sys.argv[1]](*map(int, sys.argv[2:]))

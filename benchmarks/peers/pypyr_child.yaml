@@ -1,0 +1,3 @@
+steps:
+  - name: pypyr.steps.set
+    in: {set: {double: !py i * 2}}

@@ -1,0 +1,2 @@
+steps:
+  - {action: vars.set, params: {double: "{{ item * 2 }}"}}

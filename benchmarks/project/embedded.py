@@ -1,0 +1,44 @@
+"""The workloads that use loopkit from Python. Each prints how many items it did."""
+
+import asyncio
+import sys
+import time
+
+import loopkit
+
+
+async def double(number):
+    return number * 2
+
+
+async def mapped(n, state_dir=None):
+    async with (
+        loopkit.Runtime(state_dir=state_dir) as runtime,
+        runtime.map(double, range(n), parallel=64) as rows,
+    ):
+        return sum([row["output"] == row["item"] * 2 async for row in rows])
+
+
+async def in_memory(n):
+    print(await mapped(n))
+
+
+async def durable(n):
+    await mapped(1, ".loopkit")
+    start = time.perf_counter()
+    print(await mapped(n, ".loopkit"), time.perf_counter() - start)
+
+
+async def longest_hold(n):
+    """Also prints the longest time for which the host's own task had to wait."""
+    async with loopkit.Runtime(".", state_dir=".loopkit") as runtime:
+        await runtime.run("children", vars={"n": 1})
+        run, longest = asyncio.create_task(runtime.run("children", vars={"n": n, "wide": 64})), 0
+        while not run.done():
+            start = time.perf_counter()
+            await asyncio.sleep(0)
+            longest = max(longest, time.perf_counter() - start)
+    print(run.result().steps["all"].counts["succeeded"], longest)
+
+
+asyncio.run(globals()[sys.argv[1]](int(sys.argv[2])))

@@ -1,0 +1,3 @@
+vars: {n: 0}
+steps:
+  - params: {output: "{{ n }}"}

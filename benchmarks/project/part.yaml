@@ -1,0 +1,2 @@
+steps:
+  - {action: file.write, params: {record: part.csv, text: "n\n{{ item }}\n"}}
