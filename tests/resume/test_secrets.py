@@ -97,7 +97,7 @@ async def test_record_values_false_reaches_children_errors_and_keys(project, pro
             record_values: false
             key: card
     """)
-    assert result.error == "item 2 failed: *** of ***"
+    assert result.error == "item 2 of 'l': *** of ***"
     project.write("ok", "")
     project.write("t.csv", "card,holder\n5500-0004,Bo Wu\n4111-1111,Ann Lee")
     result = await project.resume()

@@ -11,7 +11,7 @@ from loopkit._kernel.stream import Stream
 from loopkit._language.errors import ActionError, Fault
 from loopkit._language.plan import Step
 from loopkit._language.policy import Policy
-from loopkit._language.values import as_text, plain
+from loopkit._language.values import PositionalRow, as_text, plain
 from loopkit._store.rows import IterationRow
 
 _LABEL_WIDTH = 160
@@ -56,10 +56,16 @@ class Tally:
         item.output, row.ignored = None, scope.ignored
         scope.close(row, error)
         self._progress.failed += 1
-        what = f"item {row.position} of '{self._step.name}'{_label(item, scope)} failed"
-        scope.log("warning", Failure.of(error, self._step).placed(what), cause=str(error))
+        which, failure = (
+            f"item {row.position} of '{self._step.name}'",
+            Failure.of(error, self._step),
+        )
+        # The items of an inner loop have told their own causes.
+        is_inner = failure.step.loop and failure.step is not self._step and not failure.is_final
+        cause = f"items of '{failure.step.name}' failed" if is_inner else str(error)
+        scope.log("warning", failure.placed(f"{which}{_label(item, scope)} failed"), cause=cause)
         if self._first_failure is None:
-            self._first_failure = Fault(f"item {row.position} failed: {row.error}")
+            self._first_failure = Fault(f"{which}: {row.error}")
         self._first_failure.retry |= error.retry
         self.tell(item, scope)
 
@@ -99,8 +105,11 @@ def _label(item: Item, scope: Scope) -> str:
     """Name an item in the log, by its key or its content."""
     if scope.setting.hidden is not None:
         return ""
+    value = item.value
+    if isinstance(value, PositionalRow):
+        value = ", ".join(map(as_text, value.values()))
     try:
-        text = as_text(scope.run.codec.unpack(item.row.key) if item.row.key else plain(item.value))
+        text = as_text(scope.run.codec.unpack(item.row.key) if item.row.key else plain(value))
     except Fault:
         text = reprlib.repr(item.value)
     # Cut only after masking, which would not know half of a secret.

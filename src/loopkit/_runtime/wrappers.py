@@ -36,7 +36,7 @@ def over_function(function: Callable[[Any], Any], items: Items, keys: Mapping[st
 
 def over_pipeline(items: Items, keys: Mapping[str, Any]) -> Any:
     def row(item: Any) -> Iteration:
-        return Iteration(item, item if isinstance(item, Mapping) else None)
+        return Iteration(item, {"row": item, **item} if isinstance(item, Mapping) else None)
 
     async def rows() -> Source:
         if isinstance(items, str | bytes | Mapping):

@@ -1,0 +1,78 @@
+"""A run of each journal format, as it was stored, opens and resumes.
+
+A folder in `formats/` is never changed: it holds what a release wrote.
+"""
+
+import json
+import shutil
+import sqlite3
+from contextlib import closing
+from datetime import date
+from pathlib import Path
+
+import pytest
+
+import loopkit
+from loopkit._store.rows import FORMAT
+
+FORMATS = Path(__file__).parent / "formats"
+
+
+def restore(project, version=FORMAT):
+    shutil.copytree(FORMATS / str(version), project.path, dirs_exist_ok=True)
+    file = project.write(".loopkit/runs/old/journal.db", b"")
+    with closing(sqlite3.connect(file)) as journal:
+        journal.executescript((project.path / "journal.sql").read_text())
+    return file
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+async def test_a_stored_run_opens_whole_and_resumes(project, version):
+    restore(project, version)
+    shown = json.loads(project.cli("show", "old.firms.2.rows.2", "--json").stdout)
+    assert (shown["pipeline"], shown["status"], shown["error"]) == ("child", "failure", "not yet")
+    assert "Bearer ***" in project.cli("logs").stdout
+    project.write("mended", "")
+    result = await project.resume(vars={"token": "hunter2"})
+    assert result.output == [12, date(2024, 2, 29), True, b"\0\xff", 1]
+    assert (project.printed, project.warnings) == (["end south 2"], [])
+
+
+def test_a_new_journal_has_the_tables_of_the_stored_one(project):
+    def tables(file):
+        with closing(sqlite3.connect(file)) as journal:
+            return sorted(journal.execute("select sql from sqlite_master where sql is not null"))
+
+    old = restore(project)
+    loopkit.run({"output": 1}, state_dir=project.state, run_id="new")
+    assert tables(project.state / "runs/new/journal.db") == tables(old)
+
+
+def newer(file):
+    with closing(sqlite3.connect(file)) as journal:
+        journal.execute(f"pragma user_version = {FORMAT + 1}")
+
+
+def overwritten(file):
+    file.write_bytes(b"not a database" * 100)
+
+
+def cut_short(file):
+    file.write_bytes(file.read_bytes()[:20_000])
+
+
+def scribbled_on(file):
+    content = file.read_bytes()
+    file.write_bytes(content[:-8192] + b"\xff" * 8192)
+
+
+@pytest.mark.parametrize("harm", [newer, overwritten, cut_short, scribbled_on])
+def test_a_newer_or_damaged_journal_is_refused_by_name_and_left_as_it_is(project, harm):
+    harm(file := restore(project))
+    before = file.read_bytes()
+    loopkit.run({"output": 1}, state_dir=project.state, run_id="good")
+    for command in (["resume", "old"], ["run", "main.yaml", "--run-id", "old"]):
+        refused = project.cli(*command)
+        assert (refused.returncode, "old/journal.db" in refused.stderr) == (2, True)
+    assert "good" in project.cli("runs").stdout
+    assert (file.read_bytes(), [*file.parent.iterdir()]) == (before, [file])
