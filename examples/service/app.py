@@ -4,7 +4,7 @@ import asyncio
 import dataclasses
 import uuid
 from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ class Job:
     def hear(self, event: loopkit.Event) -> None:
         if isinstance(event, loopkit.RunStarted):
             self.has_started.set()
-        elif isinstance(event, loopkit.LoopStarted) and not event.is_nested:
+        elif isinstance(event, loopkit.LoopStarted) and not event.nested:
             self.loops[event.step] = event.progress
 
 
@@ -62,8 +62,7 @@ async def watch(run_id: str) -> dict[str, Any]:
         return {"status": "running", "loops": loops}
     run = await find(run_id)
     if run.status == "success":
-        # Resuming a success runs nothing, and gives its stored result.
-        return {"status": run.status, "output": (await runtime.resume(run_id)).output}
+        return {"status": run.status, "output": run.output}
     return {"status": run.status, "error": run.error}
 
 
@@ -85,9 +84,9 @@ async def resume(run_id: str) -> dict[str, str]:
     return {"id": run_id}
 
 
-async def find(run_id: str) -> loopkit.RunInfo:
-    for run in await runtime.runs():
-        if run.id == run_id:
+async def find(run_id: str) -> loopkit.RunResult:
+    with suppress(loopkit.PipelineError):
+        if (run := await runtime.result(run_id)).id == run_id:
             return run
     raise HTTPException(404, f"there is no run '{run_id}'")
 

@@ -140,8 +140,8 @@ def test_the_console_hears_nothing_that_comes_for_each_item():
     assert Console().listeners.keys() == {Logged, LoopStarted}
 
 
-def started(loops, step, now=0, is_nested=False, **counts):
-    loops.add(LoopStarted("run", step, progress := Progress(**counts), is_nested, "normal"), now)
+def started(loops, step, now=0, nested=False, **counts):
+    loops.add(LoopStarted("run", step, progress := Progress(**counts), nested, "normal"), now)
     return progress
 
 
@@ -149,13 +149,13 @@ def test_a_plain_line_has_counts_rate_and_time_left_and_sums_up_nested_loops():
     loops = Loops()
     top = started(loops, "tenants", total=2000)
     for _ in range(100):
-        started(loops, "pages", 1, is_nested=True, succeeded=2, failed=1, is_finished=True)
+        started(loops, "pages", 1, nested=True, succeeded=2, failed=1, finished=True)
     top.succeeded, top.kept, top.failed, top.retrying = 1090, 1000, 10, 3
     assert plain_line(loops.active(10)) == (
         "tenants: 1,100/2,000 (55%), 10 failed, 3 retrying, 10/s, 1 min 30 s left; "
         "pages: 300 done in 100 nested loops, 100 failed"
     )
-    top.is_finished = True
+    top.finished = True
     assert loops.active(11) == []
 
 
@@ -175,16 +175,16 @@ def test_the_rate_of_slow_items_is_steady_between_them_and_falls_in_a_stall():
     assert [loops.active(now)[0].rate for now in (60, 90, 119, 660)] == [1 / 60] * 3 + [1 / 600]
 
 
-@pytest.mark.parametrize("is_nested", [True, False])
-def test_finished_loops_are_not_kept(is_nested):
+@pytest.mark.parametrize("nested", [True, False])
+def test_finished_loops_are_not_kept(nested):
     class Watched(Progress):
         pass
 
     loops, alive = Loops(), weakref.WeakSet()
     for _ in range(1000):
         alive.add(progress := Watched(succeeded=1))
-        loops.add(LoopStarted("run", "l", progress, is_nested, "normal"), 0)
-        progress.is_finished = True
+        loops.add(LoopStarted("run", "l", progress, nested, "normal"), 0)
+        progress.finished = True
     assert len(alive) < 30
     assert sum(reading.done for reading in loops.all()) + loops.forgotten == 1000
 
@@ -192,8 +192,8 @@ def test_finished_loops_are_not_kept(is_nested):
 def test_a_common_cause_is_found_among_any_number_of_rare_ones():
     causes = Causes()
     for number in range(20_000):
-        cause = "common" if number >= 10_000 and number % 10 == 0 else f"rare {number}"
-        causes.add(Logged("run", "warning", f"item {number} failed: {cause}", cause=cause))
+        cause = "common" if number >= 10_000 and number % 10 == 0 else f"rare: code {number}"
+        causes.add(cause, f"item {number}", str)
     first, *others = causes.commonest(20_000)
     assert (first.message, first.example, first.count) == ("common", "item 10000", 1000)
     assert len(others) < 1000 and causes.total == 20_000

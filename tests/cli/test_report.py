@@ -123,7 +123,7 @@ async def test_memory_does_not_follow_the_number_of_iterations(project, monkeypa
         (["answered 404", "answered 503"], {"answered 404": 1, "answered 503": 1}),
         (["acme", "big-shop"], {"acme": 1, "big-shop": 1}),
         (["404", "503"], {"404": 1, "503": 1}),
-        (["item 3 failed: full", "2 of 9 items failed. First, item 1 failed: full"], {"full": 2}),
+        (["item 3 of 'a': full", "2 of 9 items failed. First, item 1 of 'b': full"], {"full": 2}),
     ],
 )
 async def test_failures_are_grouped_by_what_they_say(project, errors, causes):

@@ -154,6 +154,12 @@ async def test_map_takes_async_items_and_functions_for_keys(project):
     assert [row["output"] for row in rows] == [None, 2, None, 6]
 
 
+async def test_a_mapped_function_may_take_the_context(project):
+    async with loopkit.Runtime() as runtime:
+        rows = await rows_of(runtime, lambda item, ctx: ctx.idempotency_key, [1, 1, 1])
+    assert len({row["output"] for row in rows}) == 3
+
+
 async def test_map_gives_each_row_to_a_pipeline_as_variables_and_never_as_code(project):
     project.write(
         "child.yaml", "vars: {order_id: 0, rate: 1}\noutput: '{{ [order_id * rate, row.note] }}'"

@@ -38,12 +38,12 @@ class Console:
         is_problem = event.level in ("warning", "error")
         is_wanted = self._is_verbose or (not event.quiet and (is_problem or not self._is_quiet))
         if event.cause is not None and is_problem and not event.quiet:
-            self._failures.add(event)
+            _count(self._failures, event)
             is_wanted = self._failures.total <= _FAILURES_SHOWN
             if self._failures.total == _FAILURES_SHOWN + 1:
                 text.say("Further failures are summed up at the end. The log has each of them.")
         elif event.cause is not None and is_wanted:
-            is_new = self._notes.add(event) <= _NOTES_OF_ONE_CAUSE
+            is_new = _count(self._notes, event) <= _NOTES_OF_ONE_CAUSE
             is_wanted = is_new and self._notes_shown < _NOTES_SHOWN
             self._notes_shown += is_wanted
         if is_wanted:
@@ -104,6 +104,15 @@ class Console:
             yield f"  {'':{width}}   first: {text.one_line(cause.example, 300)}"
         if rest := self._failures.total - sum(cause.count for cause in causes):
             yield f"  {rest:{width},} more, which the log has"
+
+
+def _count(causes: Causes, event: Logged) -> int:
+    """A failure's line ends with its cause, less any place that the cause starts with."""
+    cause, example = event.cause or "", event.message
+    for ending in (cause, cause.partition(" ")[2]):
+        example = example.removesuffix(f": {ending}")
+    example = example.removesuffix(" failed")
+    return causes.add(cause, example, lambda: example.partition("' (")[2])
 
 
 def _loop_cells(loop: Reading, success: str) -> tuple[str, str]:

@@ -67,7 +67,7 @@ class _NestedLoops:
         if len(self.active) > self.next_sweep:
             loops, self.active = self.active, []
             for loop in loops:
-                if loop.is_finished:
+                if loop.finished:
                     _add(self.finished, loop)
                 else:
                     self.active.append(loop)
@@ -100,13 +100,13 @@ class Loops:
 
     def add(self, event: LoopStarted, now: float) -> None:
         with self._lock:
-            if event.is_nested:
+            if event.nested:
                 if event.step not in self._nested:
                     self._nested[event.step] = _NestedLoops()
                 self._nested[event.step].add(event.progress, now)
                 return
             if len(self._top) >= _FINISHED_KEPT:
-                oldest = next((loop for loop in self._top if loop.progress.is_finished), None)
+                oldest = next((loop for loop in self._top if loop.progress.finished), None)
                 if oldest:
                     self._top.remove(oldest)
                     self.forgotten += 1
@@ -115,12 +115,12 @@ class Loops:
     def active(self, now: float) -> list[Reading]:
         """Give the loops that are running, and then those that have run within them."""
         with self._lock:
-            top = [loop for loop in self._top if not loop.progress.is_finished]
+            top = [loop for loop in self._top if not loop.progress.finished]
             since = min((loop.started for loop in top), default=now)
             return [loop.read(now) for loop in top] + [
                 loops.read(step)
                 for step, loops in self._nested.items()
-                if loops.last_started >= since or not all(it.is_finished for it in loops.active)
+                if loops.last_started >= since or not all(it.finished for it in loops.active)
             ]
 
     def all(self) -> list[Reading]:

@@ -18,7 +18,7 @@ from loopkit._language.plan import Body, Call, Step
 from loopkit._language.policy import Policy
 from loopkit._language.sandbox import MISSING, UNKNOWN, Unknowable
 from loopkit._language.table import Table
-from loopkit._language.values import SCALARS, plain
+from loopkit._language.values import SCALARS, brief, plain
 from loopkit._store.codec import StoredTable
 from loopkit._store.rows import NULL, IterationRow, StepRow
 
@@ -62,6 +62,7 @@ async def _retried(step: Step, scope: Scope, policy: Policy, row: Row, progress:
 def _adopt(scope: Scope, trial: Scope, before: dict[str, Any]) -> None:
     """Keep what the last attempt did, and leave alone what a step of the same level wrote."""
     scope.ignored += trial.ignored
+    scope.steps = trial.steps
     for name, value in trial.values.items():
         if before.get(name, MISSING) is not value:
             scope.values[name] = value
@@ -136,7 +137,7 @@ async def perform(step: Step, scope: Scope, row: Row) -> Any:
         if scope.setting.is_kept and type(value) not in SCALARS and value is not UNKNOWN:
             value = plain(value)
         if step.fail_when and step.fail_when(scope.fork(scope.values | {"output": value})):
-            raise ActionError("its fail_when is true.")
+            raise ActionError(f"fail_when is true of the output: {brief(value)}")
     except Unknowable:
         return UNKNOWN
     except RecursionError:

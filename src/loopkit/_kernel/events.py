@@ -46,7 +46,7 @@ class StepFinished(Event):
 
 @dataclass(slots=True, eq=False)
 class Progress:
-    """A loop's counts, which go on changing until `is_finished`.
+    """A loop's counts, which go on changing until it is `finished`.
 
     `total` is None while the source has no length. `kept` of the successes are from before a
     resume, and `retrying` items are waiting for their next attempt.
@@ -59,16 +59,16 @@ class Progress:
     skipped: int = 0
     kept: int = 0
     retrying: int = 0
-    is_finished: bool = False
+    finished: bool = False
 
 
 @dataclass(frozen=True)
 class LoopStarted(Event):
-    """`is_nested` says that it runs within an iteration of another loop."""
+    """`nested` says that it runs within an iteration of another loop."""
 
     step: str
     progress: Progress
-    is_nested: bool
+    nested: bool
     verbosity: str
 
 

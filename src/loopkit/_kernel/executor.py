@@ -107,8 +107,8 @@ class Execution:
         if loop.description:
             scope.log("info", f"'{step.name}' ({loop.description}): {source.total:,} values")
         if LoopStarted in self._run.audience.hears:
-            is_nested, verbosity = scope.item is not None, scope.setting.verbosity
-            scope.tell(LoopStarted(scope.run_id, step.name, self._progress, is_nested, verbosity))
+            nested, verbosity = scope.item is not None, scope.setting.verbosity
+            scope.tell(LoopStarted(scope.run_id, step.name, self._progress, nested, verbosity))
 
     async def _work(self) -> None:
         """Be one worker: draw an item, wait until it may start, run it, and go on to the next."""
@@ -206,7 +206,7 @@ class Execution:
             scope.save(old)
         if old.status == "success" and not (old.ignored and self._run.options.retries_failed):
             self._tally.kept(old)
-            self._tally.tell(item, scope)
+            self._tally.tell(item, scope, is_new=False)
             if self._loop.until:
                 self._ask_until(item, scope)
             return True
@@ -315,7 +315,7 @@ class Execution:
         progress, codec = self._progress, self._run.codec
         rows = progress.started + progress.skipped
         progress.total = rows if progress.total is None else progress.total
-        progress.is_finished = True
+        progress.finished = True
         if self._scope.resumes:
             rows = reading.count_present(self._run.journal.database, self._path)
         self._result["counts"] = counts = {name: getattr(progress, name) for name in COUNTS}

@@ -26,7 +26,8 @@ class Failure(ActionError):
         if str(self).startswith(file):
             place, _, cause = str(self).partition(" ")
             return f"{place} {message}: {cause}"
-        return f"{place}{message}: {self}"
+        # The steps of a mapping, of `map` and of `--each` stand on no line.
+        return f"{place if self.step.place.line else ''}{message}: {self}"
 
 
 def describe(error: BaseException) -> str:

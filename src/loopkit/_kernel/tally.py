@@ -69,13 +69,13 @@ class Tally:
         self._first_failure.retry |= error.retry
         self.tell(item, scope)
 
-    def tell(self, item: Item, scope: Scope) -> None:
+    def tell(self, item: Item, scope: Scope, is_new: bool = True) -> None:
         row, name = item.row, self._step.name
         if self._policy.parallel == 1 and row.status != "skipped":
             self.previous, item.previous = item, None
         if self._stream:
             self._stream.put(item.result(scope.run))
-        if self._is_audited:
+        if self._is_audited and is_new:
             scope.log("info", f"'{name}'{_label(item, scope)}: {row.status}", quiet=True)
         if IterationFinished in scope.run.audience.hears:
             error = row.error or None
@@ -97,7 +97,11 @@ class Tally:
         if self.is_tolerable or self._policy.on_error == "ignore":
             self._scope.ignored += progress.failed
         if first and not self.is_tolerable:
-            more = f"{progress.failed:,} of {progress.started:,} items failed. First, "
+            more = f"{progress.failed:,} of {progress.started:,} items failed"
+            more += ", which is more than tolerate allows" if self._policy.tolerate else ""
+            if untried := (progress.total or 0) - progress.started - progress.skipped:
+                more += f", and {untried:,} were not tried"
+            more += ". First, "
             raise ActionError(f"{more if progress.failed > 1 else ''}{first}", first.retry)
 
 

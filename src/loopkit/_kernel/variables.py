@@ -24,10 +24,11 @@ def declare(scope: Scope, pinned: dict[str, Any]) -> None:
             run.secrets.add(given, name, variable.env or "")
         value = variable.fit(given)
         if variable.required and (value is None or value == ""):
-            ways = f"the environment variable {variable.env}, " if variable.env else ""
+            ways = [f"the environment variable {variable.env}"] if variable.env else []
+            ways += ["a column"] * (name not in scope.instance.pipeline.protected)
             raise Fault(
                 f"{variable.place}: the variable '{name}' is required, and has no value. "
-                f"Give it one with {ways}--set, a column or set."
+                f"Give it one with {', '.join([*ways, '--set'])} or its caller's set."
             )
         if variable.secret and value is not given:
             run.secrets.add(value, f"{name} as {variable.type_name}")

@@ -120,7 +120,7 @@ class Runtime:
     @asynccontextmanager
     async def map(
         self,
-        body: _Pipeline | Callable[[Any], Any],
+        body: _Pipeline | Callable[..., Any],
         items: Iterable[Any] | AsyncIterable[Any],
         *,
         vars: Mapping[str, Any] | None = None,
@@ -131,6 +131,7 @@ class Runtime:
     ) -> AsyncIterator[AsyncIterator[dict[str, Any]]]:
         """Run a pipeline for each row, or call a function with each item, and give the result rows.
 
+        A function that has a further argument `ctx` is given the `Context`.
         `keys` are those of any loop, such as `parallel` and `retries`. Rows come as they finish,
         and a slow reader slows the loop. If the loop fails, reading ends with `RunFailed`. With a
         `run_id` that exists, it resumes, and gives the earlier successes too. Leaving the block

@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sized
+from functools import partial
 from typing import Any
 
 from loopkit._kernel.failures import describe
@@ -17,21 +18,31 @@ Items = Iterable[Any] | AsyncIterable[Any]
 _KEYS = (*LOOP_KEYS, "fail_when")
 
 
-def over_function(function: Callable[[Any], Any], items: Items, keys: Mapping[str, Any]) -> Any:
-    async def on_thread(item: Any) -> Any:
-        result = await to_thread(function, item)
-        return await result if inspect.isawaitable(result) else result
+def over_function(function: Callable[..., Any], items: Items, keys: Mapping[str, Any]) -> Any:
+    is_async, wants_context = inspect.iscoroutinefunction(function), _takes_context(function)
 
-    async def awaited(item: Any) -> Any:
+    async def call(item: Any) -> Any:
         return await function(item)
 
+    async def call_any(ctx: Any, item: Any) -> Any:
+        bound = partial(function, item, **{"ctx": ctx} if wants_context else {})
+        result = bound() if is_async else await to_thread(bound)
+        return await result if inspect.isawaitable(result) else result
+
     step = {
-        "action": Action("map", awaited if inspect.iscoroutinefunction(function) else on_thread),
+        "action": Action("map", call if is_async and not wants_context else call_any),
         "params": {"item": Expr(_item)},
         "loop": Expr(lambda _: items),
         "pause": 0,
     }
     return _pipeline(step, keys)
+
+
+def _takes_context(function: Callable[..., Any]) -> bool:
+    try:
+        return "ctx" in list(inspect.signature(function).parameters)[1:]
+    except (TypeError, ValueError):  # Some built-in functions have no signature.
+        return False
 
 
 def over_pipeline(items: Items, keys: Mapping[str, Any]) -> Any:

@@ -227,7 +227,7 @@ def find_run(state: Path, wanted: str | None, warn: Callable[[str], None]) -> tu
     if wanted is None or not names:
         remedy = "Start one with: loopkit run FILE"
         raise PipelineError(f"there are no runs to open in {shown_path(state)}. {remedy}")
-    found = [(name, "") for name in names if name.startswith(wanted)]
+    found = [(name, "") for name in names if wanted and name.startswith(wanted)]
     for name in names if wanted not in names else ():
         if wanted.startswith(f"{name}."):
             with closing(StoredRun(state / "runs" / name)) as run, run.database.explaining_damage():

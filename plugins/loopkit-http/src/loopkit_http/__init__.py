@@ -49,7 +49,7 @@ async def request(
         ctx.add_secret(unquote(password))
     output = ctx.output_file(record, filename) if record or filename else None
     client = await ctx.resource(_open_client)
-    return await client.send(prepared, output, ctx.warn_once)
+    return await client.send(ctx, prepared, output)
 
 
 @asynccontextmanager

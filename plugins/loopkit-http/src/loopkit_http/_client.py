@@ -3,7 +3,6 @@
 import json
 import os
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
@@ -13,7 +12,7 @@ import aiohttp
 from aiohttp import ClientResponse
 from yarl import URL
 
-from loopkit import ActionError, OutputFile
+from loopkit import ActionError, Context, OutputFile
 from loopkit_http._request import Request
 from loopkit_http._url import escape
 
@@ -35,18 +34,18 @@ class Client:
         )
 
     async def send(
-        self, request: Request, output: OutputFile | None, warn: Callable[[str], None]
+        self, ctx: Context, request: Request, output: OutputFile | None
     ) -> dict[str, Any]:
         """Give the step's data, or raise `ActionError`."""
         try:
             async with await self._follow(request) as response:
                 if not request.accepts(response.status):
-                    raise await _rejection(request, response)
+                    raise await _rejection(ctx, request, response)
                 data = {"status": response.status, "headers": _headers(response), "text": None}
                 if output:
                     await output.write_stream(response.content.iter_any())
                     return data | {"path": output.name}
-                return data | await _content(request, response, warn)
+                return data | await _content(ctx, request, response)
         except (aiohttp.ClientError, ValueError) as error:
             # Not chained, since the log would get its traceback, with the encoded URL in it.
             raise _breakage(request, error) from None
@@ -67,10 +66,10 @@ class Client:
             if url.scheme not in ("http", "https"):
                 raise request.failure("was redirected to a URL that is not HTTP.", retry=False)
             if (url.scheme, url.host, url.port) != (left.scheme, left.host, left.port):
-                headers = {name: headers[name] for name in headers.keys() & {"content-type"}}
+                headers = {n: v for n, v in headers.items() if n.lower() == "content-type"}
             if (status == 303 and method != "HEAD") or (status < 303 and method == "POST"):
                 method, body = "GET", None
-                headers = {n: value for n, value in headers.items() if not n.startswith("content-")}
+                headers = {n: v for n, v in headers.items() if not n.lower().startswith("content-")}
         raise request.failure(f"was redirected more than {_MOST_REDIRECTS} times.", retry=False)
 
 
@@ -82,9 +81,7 @@ def _headers(response: ClientResponse) -> dict[str, str]:
     return {name: ", ".join(response.headers.getall(name)) for name in names}
 
 
-async def _content(
-    request: Request, response: ClientResponse, warn: Callable[[str], None]
-) -> dict[str, Any]:
+async def _content(ctx: Context, request: Request, response: ClientResponse) -> dict[str, Any]:
     body = await _read(response, most := _MOST_MEGABYTES * 2**20)
     if len(body) > most:
         raise request.failure(
@@ -97,7 +94,7 @@ async def _content(
         try:
             return {"text": text, "json": json.loads(text)}
         except (ValueError, RecursionError):
-            warn("an answer says that it is JSON and is not, so its data has text and no json.")
+            ctx.warn_once("an answer says that it is JSON and is not, so its data has no json.")
     return {"text": text}
 
 
@@ -116,13 +113,14 @@ def _decode(response: ClientResponse, body: bytearray) -> str:
         return body.decode(errors="replace")
 
 
-async def _rejection(request: Request, response: ClientResponse) -> ActionError:
+async def _rejection(ctx: Context, request: Request, response: ClientResponse) -> ActionError:
     status, text = response.status, ""
     with suppress(aiohttp.ClientError):
-        text = request.url.decode(_decode(response, await _read(response, 2**14))).strip()
+        text = request.url.decode(_decode(response, await _read(response, 2**14)))
+    # Masked first, since loopkit would not know half of a secret.
+    text = ctx.mask(text).strip()
     if len(text) > _QUOTED_CHARACTERS:
-        # Cut between words, since loopkit would not know half of a secret.
-        text = re.sub(r'[^\s"<>]*\Z', "…", text[:_QUOTED_CHARACTERS], count=1)
+        text = f"{text[:_QUOTED_CHARACTERS]}…"
     answer = f"answered {status} {response.reason or ''}".strip()
     if response.url.host != URL(request.url.origin).host:
         answer = f"was redirected to {response.url.host}, which {answer}"

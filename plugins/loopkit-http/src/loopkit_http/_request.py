@@ -14,8 +14,6 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 class Request:
-    """`headers` has its names in lower case."""
-
     def __init__(
         self,
         method: str,
@@ -32,13 +30,13 @@ class Request:
         self.method = method.upper()
         self.url = Url(url, query)
         self.body, content_type = _content(json, body)
-        self.headers = {"content-type": content_type} if content_type else {}
+        named = [("Content-Type", content_type or None)]
         if self.url.user or self.url.password:
             login = b64encode(unquote_to_bytes(f"{self.url.user}:{self.url.password}")).decode()
-            self.headers["authorization"] = f"Basic {login}"
-        for name, value in headers.items():
-            if value is not None:
-                self.headers[name.lower()] = as_text(value)
+            named.append(("Authorization", f"Basic {login}"))
+        # A later header replaces one of that name in any letter case, and keeps its own spelling.
+        last = {pair[0].lower(): pair for pair in (*named, *headers.items()) if pair[1] is not None}
+        self.headers = {name: as_text(value) for name, value in last.values()}
         self._ok_status = ok_status if isinstance(ok_status, list) else [ok_status]
 
     def accepts(self, status: int) -> bool:

@@ -2,12 +2,12 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
 
-from loopkit import ActionError
+from loopkit import ActionError, suggest
 
 Importer = Callable[[str], ModuleType]
 
@@ -43,7 +43,7 @@ class Function:
         found: Any = _import(owner, import_module, project)
         for part in name.split("."):
             if not hasattr(found, part):
-                hint = _suggest(part, dir(found))
+                hint = suggest(part, dir(found))
                 raise ActionError(f"'{owner}' has no function '{part}'.{hint}", retry=False)
             found, owner = getattr(found, part), f"{owner}.{part}"
         if not callable(found):
@@ -87,13 +87,6 @@ def _import(module: str, import_module: Importer, project: Path) -> ModuleType:
     siblings = (file.stem for file in project.joinpath(*packages).glob("*.py"))
     raise ActionError(
         f"there is no module '{missing}' in the project ({project}) or among the installed "
-        f"packages.{_suggest(last, siblings)}",
+        f"packages.{suggest(last, siblings)}",
         retry=False,
     )
-
-
-def _suggest(name: str, known: Iterable[str]) -> str:
-    import difflib
-
-    close = difflib.get_close_matches(name, list(known), n=1)
-    return f" Did you mean '{close[0]}'?" if close else ""

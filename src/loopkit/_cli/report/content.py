@@ -41,7 +41,9 @@ class Content:
         }
         self._candidates = self._summarise()
         self._loop_numbers = {route: number for number, route in enumerate(self._loops)}
-        self._causes = {route: [*loop.causes.commonest()] for route, loop in self._loops.items()}
+        self._causes = {
+            route: [it.pattern for it in loop.causes()] for route, loop in self._loops.items()
+        }
         self.top = entries.top_entry(run, root)
         self._entries = [to_json(self.top)]
         self._ids = {root: 0}
@@ -116,7 +118,7 @@ class Content:
         if row.number and route in self._loops:
             entry["loop"] = self._loop_numbers[route]
             if row.status == "failure":
-                pattern = self._loops[route].causes.pattern(row.error, row.item)
+                pattern = self._loops[route].pattern(row)
                 if pattern in self._causes[route]:
                     entry["cause"] = self._causes[route].index(pattern)
         return entry

@@ -3,13 +3,17 @@
 import heapq
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
-from loopkit._cli.report.causes import Causes
+from loopkit._cli.causes import Cause, Causes
+from loopkit._cli.report.cells import cut
 from loopkit._cli.report.charts import Histogram, Timeline
-from loopkit._cli.report.scan import IterationFacts
+from loopkit._cli.report.scan import ITEM_WIDTH, IterationFacts
 from loopkit._store.history import StoredRun
+from loopkit._store.secrets import leaves
 
+_CAUSES_SHOWN, _CAUSE_WIDTH = 12, 300
 _SLOWEST = 10
 _SAMPLE = 20
 
@@ -56,7 +60,7 @@ class LoopSummary:
     """A loop inside another is summed up over all the times that it ran."""
 
     def __init__(self, run: StoredRun) -> None:
-        self.causes = Causes(run.codec)
+        self._causes = Causes()
         self._run = run
         self._statuses: Counter[str] = Counter()
         self._retried = 0
@@ -76,11 +80,21 @@ class LoopSummary:
         )
         for row in rows:
             if row.status == "failure":
-                self.causes.add(row)
+                self._causes.add(row.error, row.path, partial(self._words, row))
+
+    def _words(self, row: IterationFacts) -> str:
+        item = self._run.codec.unpack(row.item) if len(row.item) < ITEM_WIDTH else None
+        return " ".join(leaves(item))
+
+    def causes(self) -> list[Cause]:
+        return self._causes.commonest(_CAUSES_SHOWN)
+
+    def pattern(self, row: IterationFacts) -> str:
+        return self._causes.pattern(row.error, partial(self._words, row))
 
     def highlights(self) -> Iterator[str]:
         """Give an example of each cause, and the slowest iterations."""
-        yield from (cause.example for cause in self.causes.commonest().values())
+        yield from (cause.example for cause in self.causes())
         yield from (span.path for span in self._slowest)
 
     def describe(self, ids: dict[str, int]) -> dict[str, Any]:
@@ -101,5 +115,7 @@ class LoopSummary:
             "retried": self._retried,
             "timeline": timeline,
             "histogram": self._histogram.describe(),
-            "causes": self.causes.describe(),
+            "causes": [
+                {"text": cut(it.message, _CAUSE_WIDTH), "count": it.count} for it in self.causes()
+            ],
         }
