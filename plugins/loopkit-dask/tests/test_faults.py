@@ -43,13 +43,16 @@ def refusal(project):
     return done.stderr
 
 
-def test_a_scheduler_that_cannot_be_reached_is_named(project):
+@pytest.mark.parametrize("cause", ["ConnectionRefusedError", "no answer"])
+def test_a_scheduler_that_cannot_be_reached_is_named(project, cause):
     project.environ |= IMPATIENT
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
+        if cause == "no answer":
+            deaf.listen()
         project.use(address := f"tcp://127.0.0.1:{deaf.getsockname()[1]}")
         message = refusal(project)
-    assert f"cannot reach the Dask scheduler at {address}: ConnectionRefusedError" in message
+    assert f"cannot reach the Dask scheduler at {address}: {cause}" in message
 
 
 @pytest.mark.parametrize(

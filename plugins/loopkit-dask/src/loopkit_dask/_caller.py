@@ -70,7 +70,9 @@ async def _join(address: str, exits: AsyncExitStack) -> Any:
     try:
         client: Any = Client(address, timeout=seconds, asynchronous=True, set_as_default=False)  # type: ignore[no-untyped-call]
         exits.push_async_callback(client.close)
-        await client
+        # Dask's own timeout does not cover a server that accepts the connection and says nothing.
+        async with asyncio.timeout(seconds + 2):
+            await client
     except Exception as error:
         cause = str(error.__cause__ or error).rpartition(">: ")[2].rstrip(".") or "no answer"
         raise ActionError(

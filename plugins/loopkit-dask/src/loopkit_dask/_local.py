@@ -75,7 +75,9 @@ def serve() -> None:
             with tempfile.TemporaryDirectory(prefix="loopkit-dask-") as scratch:
                 asyncio.run(_serve(report, scratch))
         except Exception as error:
-            cause = error.__cause__ or error
+            cause: BaseException = error
+            while cause.__cause__:
+                cause = cause.__cause__
             print(*f"{type(cause).__name__}: {cause}".rstrip(".").split(), file=report)
 
 
