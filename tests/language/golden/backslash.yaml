@@ -1,0 +1,2 @@
+steps:
+  - params: {output: "C:\data"}

@@ -1,0 +1,5 @@
+steps:
+  - params:
+      output: {{ item }}
+  - params:
+      output: {{ other }}

@@ -1,0 +1,18 @@
+steps:
+  - {name: first, params: {output: "{{ 1 + }}"}}
+  - params: {output: "{{ name"}
+  - params: {output: "{% if 1 %}"}
+  - params: {output: "{{ 1 | uper }}"}
+  - params: {output: "{{ [1] | map('uper') }}"}
+  - params: {output: "{{ [1] | selectattr('a', 'equals', 1) }}"}
+  - params: {output: "{{ 1 is od }}"}
+  - params: {output: "{% include 'other' %}"}
+  - params: {output: "{{ steps.frist.data }}"}
+  - params: {output: "${steps.frist.data}"}
+  - params: {output: "{{ steps['last'].data }}"}
+  - params: {output: "${1 +}"}
+  - params: {output: "${name"}
+  - params: {output: "${}"}
+  - params: {output__ref: "a }} b"}
+  - params: {output: "{{ 1 / 0 }} and {{ unknown }} are not evaluated"}
+  - name: last

@@ -1,0 +1,4 @@
+steps:
+  - name: a
+    params: {output: 1}
+   retries: 2
