@@ -131,6 +131,7 @@ def _server():
 
 def chart(rows):
     """Draw the ratios as an SVG, on a scale of powers of ten."""
+
     def x(ratio):
         return round(430 + 110 * math.log10(max(ratio, 0.001) / 0.001))
 

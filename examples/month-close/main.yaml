@@ -16,6 +16,7 @@ steps:
   - name: balance
     in_loop: firms
     level: 2
+    reread: true  # A resume must see the corrected ledger, not the sum that failed the check.
     action: sql.query
     params:
       database: ledger

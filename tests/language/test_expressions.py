@@ -129,6 +129,6 @@ async def test_a_column_is_not_taken_for_a_function_with_a_like_name(project):
             params: {rows: [{Range: 2, date: 2025-03-04, number: "7", Set: a}]}
             steps:
               - params: {output: "{{ range(Range) | list }} {{ NUMBER }}"}
-              - params: {output: "${new Date(Date.parse(date)).getUTCDate() + Number(number) + Set}"}
+              - params: {output: "${new Date(date).getUTCDate() + Number(number) + Set}"}
         """)
     assert project.printed == ["[0, 1] 7", "11a"]

@@ -63,7 +63,9 @@ async def test_ordinary_arithmetic_is_untouched(evaluate):
     assert await evaluate(written) == ["abab", 2**100, 0.5, 1, 0, 3.0]
 
 
-@pytest.mark.parametrize("inner", ["(" * 500 + "1" + ")" * 500, "1 + " * 5000 + "1", "a" + ".a" * 5000], ids=len)
+@pytest.mark.parametrize(
+    "inner", ["(" * 500 + "1" + ")" * 500, "1 + " * 5000 + "1", "a" + ".a" * 5000], ids=len
+)
 async def test_an_expression_too_deep_to_compile_is_refused(evaluate, inner):
     assert "too deep or too long" in await evaluate(f"{{{{ {inner} }}}}")
 

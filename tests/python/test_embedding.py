@@ -173,11 +173,15 @@ async def test_map_gives_each_row_to_a_pipeline_as_variables_and_never_as_code(p
 
 async def test_a_failed_item_is_a_row_and_then_the_loop_fails(project):
     seen = []
+
+    async def read_all():
+        async with runtime.map(lambda n: 1 / n, [1, 0, 2]) as rows:
+            async for row in rows:
+                seen.append(row["status"])
+
     async with project.runtime() as runtime:
         with pytest.raises(loopkit.RunFailed, match="ZeroDivisionError") as failure:
-            async with runtime.map(lambda n: 1 / n, [1, 0, 2]) as rows:
-                async for row in rows:
-                    seen.append(row["status"])
+            await read_all()
         with pytest.raises(loopkit.PipelineError, match="started from Python"):
             await runtime.resume(failure.value.run_id)
         again = await rows_of(runtime, lambda n: -n, [1, 0, 2], run_id=failure.value.run_id)

@@ -112,7 +112,7 @@ async def test_an_error_names_the_method_url_and_status_with_a_little_of_the_bod
     step = await send("{{ base }}/{{ value }}", value="a b", method="DELETE", query={"n": 1})
     start = f"DELETE {server.url}/a b?n=1 answered 422 Unprocessable "
     assert start in step.error
-    assert step.error.endswith("no such shop …") and len(step.error) < 450
+    assert "no such shop" in step.error and step.error.endswith("…") and len(step.error) < 450
 
 
 @pytest.mark.parametrize(

@@ -48,9 +48,10 @@ class StepCheck:
 
     `params` holds the params that were written. `...` stands for each value that only an
     expression can give, at any depth and inside templates too. Such a template has all branches
-    of an `{% if %}` end to end, and the word `trusted` for a value that is marked so. `variables` maps each variable
-    that is known here to its type's name, or to None. `item_name` is the step's `as`, if it loops.
-    `steps` and `databases` are the names that the step can use.
+    of an `{% if %}` end to end, and the word `trusted` for a value that is marked so.
+
+    `variables` maps each variable that is known here to its type's name, or to None. `item_name`
+    is the step's `as`, if it loops. `steps` and `databases` are the names that the step can use.
     """
 
     params: Mapping[str, Any]

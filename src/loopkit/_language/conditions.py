@@ -10,9 +10,11 @@ from typing import Any
 import attrs
 
 from loopkit._language.document import Node
+from loopkit._language.errors import Fault
 from loopkit._language.reading import Reader, choice
-from loopkit._language.sandbox import Names
+from loopkit._language.sandbox import MISSING, Names
 from loopkit._language.spelling import to_bool, to_datetime, to_decimal, to_text
+from loopkit._language.splitting import has_expression
 from loopkit._language.values import as_text, is_true
 
 Condition = Callable[[Names], bool]
@@ -26,7 +28,6 @@ COMPARATORS = {
 }
 _BOOLEAN_WORDS = frozenset({"true", "false", "yes", "no", "on", "off", ""})
 _OPERATOR = re.compile(r"[=!]=|[<>]|\b(and|or|not)\b")
-_STRING = re.compile(r"""'[^']*'|"[^"]*\"""")
 _PATH = re.compile(r"\w+([.\[].*)?")
 
 
@@ -37,7 +38,7 @@ def compile_condition(reader: Reader, node: Node) -> Condition:
     if type(written) is list:
         reader.problems.add(node.place, "a list of conditions needs any: or all: above it.")
     elif isinstance(written, str) and written.strip().lower() not in _BOOLEAN_WORDS:
-        if _is_bare(written):
+        if not has_expression(written) or ("}" not in written and written.strip()[0] not in "{$"):
             node = attrs.evolve(node, value=f"{{{{ {written} }}}}")
         elif (text := reader.text(written, node.place)) and "{%" not in written:
             outside = " ".join(part for part in text.skeleton.parts if isinstance(part, str))
@@ -48,8 +49,22 @@ def compile_condition(reader: Reader, node: Node) -> Condition:
     return lambda names: is_true(evaluate(names))
 
 
-def _is_bare(text: str) -> bool:
-    return not re.search(r"\{\{|\{%|\$\{", _STRING.sub("", text)) and text.strip()[0] not in "{$"
+def pointing_to_where(condition: Condition, item_name: Any, node: Node) -> Condition:
+    """Explain why a loop's `condition` does not know its item."""
+
+    def check(names: Names) -> bool:
+        try:
+            return condition(names)
+        except Fault as error:
+            spellings = f"unknown name '{item_name}'", f" {item_name} is not defined"
+            if any(it in str(error) for it in spellings) and names.lookup(item_name) is MISSING:
+                raise Fault(
+                    f"{node.place}: unknown name '{item_name}'. A condition is checked once, "
+                    "before any item. To choose among items, use where."
+                ) from None
+            raise
+
+    return check
 
 
 def _rule(reader: Reader, node: Node) -> Condition:
@@ -79,7 +94,8 @@ def _comparison(reader: Reader, node: Node) -> Condition:
     if not name or not word:
         return lambda _: False
     path = name if _PATH.fullmatch(name) else f"vars[{name!r}]"
-    left = reader.value(attrs.evolve(keys["variable"], value=f"{{{{ {path} }}}}")).evaluate
+    source = name if has_expression(name) else f"{{{{ {path} }}}}"
+    left = reader.value(attrs.evolve(keys["variable"], value=source)).evaluate
     if word == "blank" or "value" not in keys:
         return lambda names: _is_blank(left(names)) == wanted
     right, compare = reader.value(keys["value"]).evaluate, COMPARATORS[word]

@@ -23,6 +23,7 @@ _TOO_MANY = (
 )
 _QUOTE_IT = 'Text that starts with {{ or holds ": " needs quotes, as in "{{ item }}".'
 _NUMBER = re.compile(r"-?\d{1,400}(\.\d+)?(e[+-]\d+)?", re.ASCII)
+_LINE_END = re.compile(r"\r\n?|\n")
 _SHOWN_WIDTH = 160
 
 
@@ -72,7 +73,7 @@ class Problems:
     def raise_any(self) -> None:
         if not self._found:
             return
-        lines = {file: text.split("\n") for file, text in self.sources.items()}
+        lines = {file: _LINE_END.split(text) for file, text in self.sources.items()}
         files = list(dict.fromkeys(place.file for place, _ in self._found))
         found = sorted(self._found, key=lambda found: (files.index(found[0].file), found[0]))
         raise PipelineError(
@@ -100,16 +101,28 @@ def read_yaml(text: str, file: str, problems: Problems) -> Node | None:
     except _Unreadable as error:
         problems.add(*error.args)
     except yaml.MarkedYAMLError as error:
-        mark = error.problem_mark
-        place = Place(file, mark.line + 1, mark.column + 1) if mark else Place(file)
-        line = text.split("\n")[place.line - 1 : place.line]
-        remedy = "Indent with spaces, not tabs." if "\t" in "".join(line) else _QUOTE_IT
-        cause = " ".join(filter(None, [error.problem, error.context]))
-        problems.add(place, f"this is not valid YAML: {cause}. Check the indentation. {remedy}")
+        problems.add(*_explained(error, text, file))
     except yaml.reader.ReaderError as error:
         line_number = text.encode()[: error.position].count(b"\n") + 1
         problems.add(Place(file, line_number, 1), f"{error.reason}. Remove that character.")
     return None
+
+
+def _explained(error: yaml.MarkedYAMLError, text: str, file: str) -> tuple[Place, str]:
+    mark, start = error.problem_mark, error.context_mark
+    place = Place(file, mark.line + 1, mark.column + 1) if mark else Place(file)
+    cause = " ".join(filter(None, [error.problem, error.context]))
+    if "nesting depth" in cause:  # The scanner reads ahead, and has a higher limit of its own.
+        return place, _TOO_DEEP
+    if start and start.line + 1 != place.line:
+        cause += f" from line {start.line + 1}"
+    if "escape" in cause or "hexdecimal" in cause:
+        remedy = "Put text that holds a backslash in single quotes."
+    elif "\t" in "".join(_LINE_END.split(text)[place.line - 1 : place.line]):
+        remedy = "Indent with spaces, not tabs."
+    else:
+        remedy = f"Check the indentation. {_QUOTE_IT}"
+    return place, f"this is not valid YAML: {cause}. {remedy}"
 
 
 def read_mapping(value: Any, file: str, problems: Problems) -> Node | None:
@@ -206,8 +219,8 @@ class _Reader:
         merged: dict[Any, Node] = {}
         for key, entry in zip(entries[::2], entries[1::2], strict=True):
             if isinstance(key.value, list | dict):
-                raise _Unreadable(key.place, f"YAML reads this as a mapping. {_QUOTE_IT}")
-            if key.value == "<<":
+                self._problems.add(key.place, f"YAML reads this as a mapping. {_QUOTE_IT}")
+            elif key.value == "<<":
                 for base in entry.value if isinstance(entry.value, list) else [entry]:
                     merged = self._problems.mapping(base, "what << merges") | merged
             elif key.value in own:

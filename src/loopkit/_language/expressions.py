@@ -24,6 +24,12 @@ ANY_STEP = "*"
 
 _NEEDS_FILES = (nodes.Extends, nodes.Include, nodes.Import, nodes.FromImport, nodes.Block)
 
+# These filters take the name of another filter or of a test, as the argument at this index.
+_NAMES_ANOTHER = {
+    "map": ("filter", 0), "select": ("test", 0), "reject": ("test", 0),
+    "selectattr": ("test", 1), "rejectattr": ("test", 1),
+}  # fmt: skip
+
 
 @attrs.frozen
 class Text:
@@ -160,25 +166,24 @@ class Compiler:
             return Text(
                 sole=_sole_expression(tree),
                 skeleton=_template(list(_skeleton(tree))),
-                names=frozenset(name.name for name in tree.find_all(nodes.Name)),
+                names=frozenset(_variables_read(tree, pieces)),
                 steps=frozenset(steps),
                 secrets=frozenset(_secrets_read(tree)),
                 render=self._sandbox.renderer(tree),
             )
         except jinja2.TemplateSyntaxError as error:
-            raise ValueError(f"syntax error in an expression: {error.message}") from None
+            cause = str(error.message).replace("end of print statement", "}}").removesuffix(".")
+            raise ValueError(f"syntax error in an expression: {cause}.") from None
         except (RecursionError, SyntaxError, MemoryError):
             raise ValueError("this expression is too deep or too long. Split it up.") from None
 
     def _check(self, tree: nodes.Template) -> None:
         if any(tree.find_all(_NEEDS_FILES)):
             raise ValueError("an expression cannot include, import or extend. Use file.read.")
-        for use in tree.find_all((nodes.Filter, nodes.Test)):
-            is_filter = isinstance(use, nodes.Filter)
-            known = self._sandbox.filters if is_filter else self._sandbox.tests
-            if use.name not in known or use.name.startswith("_"):
-                kind = "filter" if is_filter else "test"
-                raise ValueError(f"unknown {kind} '{use.name}'.{suggest(use.name, known)}")
+        for kind, name in _filters_and_tests(tree):
+            known = self._sandbox.filters if kind == "filter" else self._sandbox.tests
+            if name not in known or name.startswith("_"):
+                raise ValueError(f"unknown {kind} '{name}'.{suggest(name, known)}")
 
 
 class _PieceFiller(NodeTransformer):
@@ -207,8 +212,6 @@ class _PieceFiller(NodeTransformer):
 def _run_script(values: dict[str, Any], code: str) -> Any:
     # Jinja's unknown names and its functions are both callable, and neither is data.
     given = {name: value for name, value in values.items() if not callable(value)}
-    if "steps" in given and None not in (wanted := javascript.steps_in(code)):
-        given["steps"] = {name: step for name, step in given["steps"].items() if name in wanted}
     return javascript.evaluate(given, code)
 
 
@@ -233,6 +236,23 @@ def _skeleton(node: nodes.Node) -> Iterator[Any]:
     elif not isinstance(node, nodes.AssignBlock | nodes.Macro):
         for inner in node.iter_child_nodes():
             yield from _skeleton(inner)
+
+
+def _filters_and_tests(tree: nodes.Template) -> Iterator[tuple[str, str]]:
+    yield from (("test", use.name) for use in tree.find_all(nodes.Test))
+    for use in tree.find_all(nodes.Filter):
+        yield "filter", use.name
+        kind, index = _NAMES_ANOTHER.get(use.name, ("", len(use.args)))
+        if index < len(use.args) and isinstance(given := use.args[index], nodes.Const):
+            yield kind, str(given.value)
+
+
+def _variables_read(tree: nodes.Template, pieces: dict[str, Piece]) -> set[str]:
+    """Leave out functions, so that a column `Range` or `date` does not take their place."""
+    called = {id(call.node) for call in tree.find_all(nodes.Call)}
+    names = {name.name for name in tree.find_all(nodes.Name) if id(name) not in called}
+    scripts = [code for code, is_script in pieces.values() if is_script and not code.isidentifier()]
+    return names - javascript.GLOBALS if scripts else names
 
 
 def _secrets_read(tree: nodes.Template) -> Iterator[str]:

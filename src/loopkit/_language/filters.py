@@ -2,10 +2,13 @@
 
 import itertools
 import json
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
 from datetime import UTC, date, datetime, timedelta
 from pathlib import Path, PurePath
 from typing import Any
+
+from jinja2 import StrictUndefined
 
 from loopkit._language.spelling import to_datetime, to_int
 from loopkit._language.values import as_text, brief
@@ -27,7 +30,7 @@ def _read(convert: Callable[..., Any], value: Any, *options: Any) -> Any:
     try:
         return convert(value, *options)
     except ValueError as error:
-        raise ValueError(f"{brief(value)} {error}") from None
+        raise ValueError(f"{brief(value)} {error}.") from None
 
 
 def _moment(value: Any) -> date:
@@ -56,13 +59,27 @@ def _length(value: Iterable[Any]) -> int:
     return len(value) if isinstance(value, Sized) else sum(1 for _ in value)
 
 
+def _last(values: Iterable[Any]) -> Any:
+    """Unlike Jinja's, this also takes a table or a lazy filter."""
+    found = deque(values, maxlen=1)
+    return found[0] if found else StrictUndefined(hint="there is no last entry in an empty list.")
+
+
+def _from_json(text: Any) -> Any:
+    try:
+        return json.loads(text if isinstance(text, bytes) else as_text(text))
+    except ValueError as error:
+        raise ValueError(f"is not JSON: {error}") from None
+
+
 def standard_filters(project: Path) -> dict[str, Callable[..., Any]]:
     return {
         "product": _product,
         "zip": lambda *lists: map(list, zip(*lists, strict=False)),
         "length": _length,
         "count": _length,
-        "from_json": lambda text: json.loads(text if isinstance(text, bytes) else as_text(text)),
+        "last": _last,
+        "from_json": lambda text: _read(_from_json, text),
         "date": _date,
         "strftime": lambda value, format: _moment(value).strftime(format),
         "add_days": lambda value, days: _moment(value) + timedelta(days=_read(to_int, days)),

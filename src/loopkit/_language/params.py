@@ -42,6 +42,8 @@ def compile_call(
             reader.problems.add(node.key_place, cause)
             continue
         expr = _compile(reader, param, node)
+        if param.accepts(Iterator):  # Each call uses one up.
+            expr = Expr(expr.evaluate, expr.known)
         if param.annotation is not Any:
             expr = reader.converted(expr, param.convert, name, node.place)
         known[name] = expr.known
@@ -105,6 +107,7 @@ def compile_child(reader: Reader, project: Project, written: dict[Any, Node]) ->
 
 def _compile_set(reader: Reader, node: Node) -> Evaluate | None:
     if isinstance(node.value, str):
+        node = attrs.evolve(node, value=node.value.strip())
         text = reader.text(node.value, node.place) if has_expression(node.value) else None
         if text and text.sole:
             return reader.converted(reader.value(node), _to_variables, "set", node.place).evaluate

@@ -74,7 +74,7 @@ class Loop:
     key: Evaluate | None
     where: Condition | None
     stop_when: Condition | None
-    until: Condition | None
+    until: Condition | None = None
     adapt: Callable[[Any], Any] | None = None
     operations: int = 0
     description: str | None = None

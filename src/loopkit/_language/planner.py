@@ -1,9 +1,7 @@
 """Checks one pipeline file and compiles it to a plan."""
 
-import hashlib
-import re
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -12,14 +10,14 @@ import attrs
 
 from loopkit._language import staging
 from loopkit._language.actions import Action, StepCheck
-from loopkit._language.conditions import Condition, compile_condition
+from loopkit._language.conditions import Condition, compile_condition, pointing_to_where
 from loopkit._language.document import Node, Problems, read_mapping
-from loopkit._language.errors import ActionError, Fault, Place
+from loopkit._language.errors import ActionError, Place
+from loopkit._language.naming import Namer, digest_of
 from loopkit._language.params import CHILD_PARAMS, compile_call, compile_child
 from loopkit._language.plan import Body, Call, Child, Loop, Pipeline, Step
 from loopkit._language.policy import (
     CONVERTERS,
-    ITEM_CONDITIONS,
     LOOP_KEYS,
     PLAIN_STEP_KEYS,
     converter_for,
@@ -28,11 +26,11 @@ from loopkit._language.policy import (
 from loopkit._language.project import SETTINGS_FILE, shown_path
 from loopkit._language.reading import Expr, Reader, choice, literal
 from loopkit._language.rules import loop_problems, to_items
-from loopkit._language.sandbox import MISSING, Names
-from loopkit._language.spelling import to_bool, to_text
+from loopkit._language.spelling import to_bool
 from loopkit._language.splitting import has_expression
 from loopkit._language.staging import Draft
 from loopkit._language.toolbox import Toolbox
+from loopkit._language.values import SCALARS, as_text
 from loopkit._language.variables import read_variables, to_name
 
 PIPELINE_KEYS = ("description", "vars", "loops", "max_operations", "steps", "output")
@@ -44,13 +42,8 @@ DEFAULT_ACTION = "echo"
 QUERY_ACTION = "sql.query"
 DEFAULT_MAX_OPERATIONS = 99
 
-# Changing these must not make an unnamed step a new one, and so lose its finished items.
-_TUNING_KEYS = {"notes", "level", *CONVERTERS} - {"record_values"}
-_SAFE_TOKEN = re.compile(r"[A-Za-z]\w{0,39}", re.ASCII)
-
-
-def digest_of(value: Any) -> str:
-    return hashlib.sha256(ascii(value).encode()).hexdigest()[:10]
+# For any other key of a step, null is the same as leaving it out.
+_NULL_COUNTS = ("steps", "loop", "max_iterations")
 
 
 class Planner:
@@ -61,7 +54,7 @@ class Planner:
         self._toolbox = toolbox
         self._problems = problems
         self._reader = Reader(toolbox.compiler, problems)
-        self._named: dict[str, Place] = {}
+        self._used_loops: set[str | None] = set()
         self._numbers = count(1)
         self._types: dict[str, str | None] = {}
 
@@ -72,7 +65,6 @@ class Planner:
             type(root.value) is dict and not keys.keys() & {"steps", "output"}
         ):
             self._problems.add(root.place, "a pipeline needs steps: a list of what to do.")
-        reader.all_steps.update(_written_names(root))
         settings = read_mapping(
             project.vars, shown_path(project.root / SETTINGS_FILE), self._problems
         )
@@ -80,11 +72,13 @@ class Planner:
         self._variables |= read_variables(reader, keys.get("vars"), from_project=False)
         self._types = {name: variable.type_name for name, variable in self._variables.items()}
         self._loops = staging.read_named_loops(reader, keys.get("loops"))
-        reader.all_steps.update(self._loops)
+        self._namer = Namer(reader, root, self._loops)
         max_operations = DEFAULT_MAX_OPERATIONS
         if "max_operations" in keys:
             max_operations = reader.constant(keys["max_operations"], to_count, "max_operations")
         body = self._body(self._stages(keys.get("steps")), keys.get("output"), Counter())
+        for unused in self._loops.keys() - self._used_loops:
+            self._step(attrs.evolve(self._loops[unused], loop_name=unused, passes=[]), Counter())
         environment = frozenset(
             reader.secrets | {it.env for it in self._variables.values() if it.env}
         )
@@ -106,6 +100,7 @@ class Planner:
             if entry.value is None or entry.value == {}:
                 self._problems.add(entry.place, "this step is empty. Give it an action or params.")
             elif keys:
+                keys = {k: v for k, v in keys.items() if v.value is not None or k in _NULL_COUNTS}
                 drafts.append(Draft(keys, entry, next(self._numbers)))
         return staging.arrange(self._reader, drafts, self._loops)
 
@@ -131,7 +126,7 @@ class Planner:
         reader, keys = self._reader, draft.keys
         outer_reads, reader.reads = reader.reads, set()
         outer_types, self._types = self._types, dict(self._types)
-        name, token = self._identify(draft, tokens)
+        name, token = self._namer.identify(draft, tokens)
         policy = {key: self._policy_key(key, keys[key]) for key in CONVERTERS if key in keys}
         condition = self._condition(keys, "condition")
         own_reads = frozenset(reader.reads)
@@ -140,18 +135,20 @@ class Planner:
             loop, work = self._named_loop(draft, draft.passes)
         else:
             loop, work = self._loop_and_work(draft, tokens)
+        work, fail_when, until = self._verdicts(keys, work)
         if loop is None:
             for key in (keys.keys() & LOOP_KEYS) - {*PLAIN_STEP_KEYS}:
                 self._problems.add(
                     keys[key].key_place, f"{key} needs a loop, and this step has none."
                 )
         else:
-            condition = condition and _pointing_to_where(condition, loop.item_name.known)
+            loop = attrs.evolve(loop, until=until)
+            if condition:
+                condition = pointing_to_where(condition, loop.item_name.known, keys["condition"])
             for key, message in loop_problems(loop, work, policy, self._variables):
                 self._problems.add(
                     keys[key].key_place if key in keys else draft.node.place, message
                 )
-        fail_when = self._condition(keys, "fail_when")
         # A group's members answer for their own reads, as each may be finished by itself.
         is_bare_group = loop is None and isinstance(work, Body) and not fail_when
         reread = reader.constant(keys.get("reread"), to_bool, "reread")
@@ -181,26 +178,18 @@ class Planner:
         self._types = outer_types
         return step
 
-    def _identify(self, draft: Draft, tokens: Counter[str]) -> tuple[str, str]:
-        """Give a step's name, and the token that the journal knows it by."""
-        node = draft.keys.get("name")
-        name = draft.loop_name if draft.passes else self._reader.constant(node, to_text, "name")
-        if node and name:
-            if name in self._loops:
-                self._problems.add(node.place, f"'{name}' names a loop. Rename this step.")
-            elif name in self._named:
-                cause = f"duplicate step name '{name}', first on line {self._named[name].line}."
-                self._problems.add(node.place, f"{cause} Rename one.")
-            self._named.setdefault(name, node.place)
-        if name:
-            readable = re.sub(r"\W", "_", name[:24], flags=re.ASCII)
-            token = name if _SAFE_TOKEN.fullmatch(name) else f"_{readable}_{digest_of(name)}"
-        else:
-            token, name = f"_{digest_of(_identity(draft.node))}", f"step_{draft.number}"
-            while name in self._reader.all_steps:
-                name += "_"
-        tokens[token] += 1
-        return name, token if tokens[token] == 1 else f"{token}@{tokens[token]}"
+    def _verdicts(self, keys: dict[str, Node], work: Any) -> tuple[Any, Any, Any]:
+        """Compile `fail_when` and `until`, which follow the body and so may read its steps."""
+        reader, is_body = self._reader, isinstance(work, Body)
+        outside, reads, reader.reads = reader.finished, reader.reads, set()
+        if is_body:
+            reader.finished = outside | {it.name for step in work for it in (step, *step.members())}
+        fail_when, until = self._condition(keys, "fail_when"), self._condition(keys, "until")
+        if is_body:
+            work = attrs.evolve(work, reads=work.reads | reader.reads)
+        reader.finished = outside
+        reader.reads |= reads
+        return work, fail_when, until
 
     def _policy_key(self, key: str, node: Node) -> Expr:
         convert = self._toolbox.backend if key == "backend" else converter_for(key)
@@ -258,6 +247,7 @@ class Planner:
 
     def _named_loop(self, draft: Draft, passes: list[list[Draft]]) -> tuple[Loop, Body]:
         keys = draft.keys
+        self._used_loops.add(draft.loop_name)
         loop = self._loop(keys, lambda _: (), staging.NAMED_LOOP_DEFAULTS, enter=False)
         params = {key: keys[key] for key in ("query", "database") if key in keys}
         action = self._action(attrs.evolve(draft, keys={}), QUERY_ACTION)
@@ -283,8 +273,8 @@ class Planner:
         if "condition" in keys and keys["condition"].value is True:
             defaults = {**defaults, "on_error": "ignore"}
         key = self._reader.value(_as_expression(keys["key"])).evaluate if "key" in keys else None
-        conditions = {key: self._condition(keys, key) for key in ITEM_CONDITIONS}
-        loop = Loop(source, item_name, defaults, key, **conditions)  # type: ignore[arg-type]
+        where, stop_when = self._condition(keys, "where"), self._condition(keys, "stop_when")
+        loop = Loop(source, item_name, defaults, key, where, stop_when)
         if enter:
             self._enter(loop)
         return loop
@@ -348,51 +338,12 @@ class Planner:
         node = params.get("pipeline")
         if node and node.value is None:
             self._problems.add(node.key_place, "pipeline is empty. Name a child pipeline.")
-        elif node and isinstance(node.value, str | int) and not has_expression(str(node.value)):
-            self.children.append((str(node.value), node.place))
+        elif node and type(node.value) in SCALARS and not has_expression(str(node.value)):
+            self.children.append((as_text(node.value), node.place))
         return compile_child(self._reader, self._toolbox.project, params)
-
-
-def _written_names(node: Node) -> Iterator[str]:
-    steps = node.value.get("steps") if type(node.value) is dict else None
-    for step in steps.value if steps and type(steps.value) is list else ():
-        if type(step.value) is dict and "name" in step.value:
-            yield str(step.value["name"].data())
-        yield from _written_names(step)
-
-
-def _identity(step: Node) -> Any:
-    """Give what makes an unnamed step the same step in an edited file."""
-    if type(step.value) is not dict:
-        return step.data()
-    return sorted(
-        (str(key), [*map(_identity, node.value)] if _is_steps(key, node) else node.data())
-        for key, node in step.value.items()
-        if key in STEP_KEYS and key not in _TUNING_KEYS
-    )
-
-
-def _is_steps(key: Any, node: Node) -> bool:
-    return key == "steps" and type(node.value) is list
 
 
 def _as_expression(node: Node) -> Node:
     """Read `key: item.id` as an expression, since one literal key for all items names none."""
     is_bare = isinstance(node.value, str) and not has_expression(node.value)
     return attrs.evolve(node, value=f"{{{{ {node.value} }}}}") if is_bare else node
-
-
-def _pointing_to_where(condition: Condition, item_name: Any) -> Condition:
-    def check(names: Names) -> bool:
-        try:
-            return condition(names)
-        except Fault as error:
-            if f"unknown name '{item_name}'" in str(error) and names.lookup(item_name) is MISSING:
-                cause = str(error).partition(f"'{item_name}'")[0]
-                raise Fault(
-                    f"{cause}'{item_name}'. A condition is checked once, before any item. "
-                    "To choose among items, use where."
-                ) from None
-            raise
-
-    return check

@@ -1,6 +1,7 @@
 """A project: its folder, and the settings in its `loopkit.toml`."""
 
 import os
+import re
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
@@ -10,6 +11,7 @@ import attrs
 
 from loopkit._language.errors import PipelineError, suggest
 from loopkit._language.values import brief
+from loopkit._language.variables import RESERVED
 
 SETTINGS_FILE = "loopkit.toml"
 DEEPEST = 100
@@ -80,17 +82,25 @@ def load_project(root: Path) -> Project:
     except FileNotFoundError:
         return Project(root)
     except (OSError, ValueError, RecursionError) as error:
-        raise PipelineError(f"{shown_path(file)}: this is not readable TOML: {error}") from None
+        cause, *at = re.split(r" \(at line (\d+), column (\d+)\)$", str(error))
+        place = ":".join([shown_path(file), *at[:2]])
+        raise PipelineError(f"{place}: this is not readable TOML: {cause}.") from None
     problems = []
     for key, value in settings.items():
-        lines = enumerate(text.split("\n"), 1)
-        line = next((number for number, line in lines if line.lstrip("[ ").startswith(key)), 1)
+        start = re.search(rf"^[\[ \t]*{re.escape(key)}\b", text, re.MULTILINE)
+        line = text.count("\n", 0, start.start() if start else 0) + 1
         place = f"{shown_path(file)}:{line}:1"
         if key not in _SETTINGS:
             problems.append(f"{place}: unknown key '{key}'.{suggest(key, _SETTINGS)}")
         elif not _SETTINGS[key][0](value):
             found = "" if isinstance(value, dict) or key == "databases" else f", not {brief(value)}"
             problems.append(f"{place}: {key} must be {_SETTINGS[key][1]}{found}.")
+        elif key == "var_sets":
+            problems += [
+                f"{place}: var_sets.{name}: '{reserved}' is a reserved name. Choose another."
+                for name, values in value.items()
+                for reserved in RESERVED.intersection(values)
+            ]
     if problems:
         raise PipelineError(*problems)
     return Project(root, **settings)

@@ -67,7 +67,9 @@ class Reader:
                 cause = "has no result here. It must finish earlier, and outside any other loop."
                 self.problems.add(place, f"the step '{name}' {cause}")
             else:
-                self.problems.add(place, f"unknown step '{name}'.{suggest(name, self.all_steps)}")
+                # A hint takes a look at every step, so a file full of slips gets only some.
+                hint = suggest(name, self.all_steps) if len(self.problems) < 50 else ""
+                self.problems.add(place, f"unknown step '{name}'.{hint}")
         return text
 
     def value(self, node: Node, *, lazy: bool = False, javascript: bool = True) -> Expr:
@@ -134,7 +136,8 @@ class Reader:
                 key = key.removesuffix(REF)
                 if key in entries:
                     self.problems.add(node.key_place, f"give {key} or {key}{REF}, not both.")
-                if not isinstance(node.value, str) or node.value.lstrip().startswith(("{{", "${")):
+                is_scalar = isinstance(node.value, str | int | float)
+                if not is_scalar or str(node.value).lstrip().startswith(("{{", "${")):
                     cause = f"{key}{REF} takes a bare expression, such as steps.NAME.data."
                     self.problems.add(node.place, f"{cause} For anything else, write {key}.")
                     node = attrs.evolve(node, value="none")

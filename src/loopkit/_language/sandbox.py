@@ -1,7 +1,7 @@
 """Jinja, bent to loopkit's rules: values keep their types, and keys come before attributes."""
 
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any, NoReturn, Protocol
 
 import jinja2
@@ -14,6 +14,10 @@ from loopkit._language.errors import suggest
 from loopkit._language.values import as_text, brief, find_column, jsonable
 
 MISSING: Any = object()
+
+MAX_LENGTH = 100_000_000
+MAX_BITS = 1_000_000
+_TOO_LARGE = f"* and ** are limited to results of {MAX_LENGTH:,} entries or {MAX_BITS:,} bits."
 
 
 class Names(Protocol):
@@ -64,6 +68,35 @@ def _range(*bounds: int) -> range:
     return numbers
 
 
+def _knowing(test: Any) -> Any:
+    """Make a test fail on an unknown name, where Jinja's would say that it is not none."""
+
+    def strict(value: Any, *arguments: Any, **keywords: Any) -> Any:
+        if isinstance(value, jinja2.Undefined):
+            fail_undefined(value)
+        return test(value, *arguments, **keywords)
+
+    return strict
+
+
+def _times(left: Any, right: Any) -> Any:
+    if type(left) is int and type(right) is int:
+        if left.bit_length() + right.bit_length() > MAX_BITS:
+            raise ValueError(_TOO_LARGE)
+    elif isinstance(left, Sized) != isinstance(right, Sized):
+        repeated, times = (left, right) if isinstance(left, Sized) else (right, left)
+        if isinstance(times, int) and len(repeated) * times > MAX_LENGTH:
+            raise ValueError(_TOO_LARGE)
+    return left * right
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    are_whole = isinstance(base, int) and isinstance(exponent, int)
+    if are_whole and abs(base) > 1 and (base.bit_length() - 1) * exponent > MAX_BITS:
+        raise ValueError(_TOO_LARGE)
+    return base**exponent
+
+
 class _Generator(CodeGenerator):
     """Makes a template yield its literal text and its values one by one, and never as text."""
 
@@ -85,12 +118,16 @@ class _Generator(CodeGenerator):
 
 class Sandbox(ImmutableSandboxedEnvironment):
     code_generator_class = _Generator
+    intercepted_binops = frozenset({"*", "**"})
 
     def __init__(self, filters: Mapping[str, Callable[..., Any]]) -> None:
         # Without the optimiser, a check evaluates nothing.
         super().__init__(undefined=_Undefined, keep_trailing_newline=True, optimized=False)
         self.filters.update(filters, _method=super().getattr)
         self.globals["range"] = _range
+        self.binop_table.update({"*": _times, "**": _power})
+        for name in self.tests.keys() - {"defined", "undefined", "filter", "test"}:
+            self.tests[name] = _knowing(self.tests[name])
         self.policies["json.dumps_function"] = lambda value, **options: json.dumps(
             jsonable(value), **options
         )

@@ -14,6 +14,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 import attrs
 import cattrs
+from cattrs.gen import make_dict_structure_fn, typeddicts
 
 from loopkit._language import spelling
 from loopkit._language.errors import suggest
@@ -77,6 +78,8 @@ def read_signature(function: Callable[..., Any], converter: cattrs.Converter) ->
     for keyword, parameter in inspect.signature(function).parameters.items():
         if keyword == "ctx" or _CONTEXT.fullmatch(inspect.formatannotation(parameter.annotation)):
             context = keyword
+        elif parameter.kind is parameter.POSITIONAL_ONLY:
+            raise ValueError(f"params are given by name, and '{keyword}' cannot be. Remove the /.")
         elif parameter.kind is not parameter.VAR_POSITIONAL:
             try:
                 annotation = _resolved(parameter.annotation, namespace)
@@ -117,11 +120,11 @@ def _hook(converter: cattrs.Converter, annotation: Any) -> Callable[[Any], Any]:
             return structure(value, annotation)
         except cattrs.ForbiddenExtraKeysError as error:
             key = min(error.extra_fields)
-            fields = typing.get_type_hints(error.cl)
+            fields = [name.lstrip("_") for name in typing.get_type_hints(error.cl)]
             raise ValueError(f"has the unknown key '{key}'.{suggest(key, fields)}") from None
         except KeyError as error:
             raise ValueError(f"needs the key {error}") from None
-        except (TypeError, AttributeError, OverflowError) as error:
+        except (TypeError, AttributeError, OverflowError, re.error) as error:
             raise ValueError(f"does not fit: {error}") from None
 
     return convert
@@ -155,6 +158,7 @@ def strict_converter(project: Path) -> cattrs.Converter:
         converter.register_structure_hook(kind, _as_hook(convert))
     factories: list[tuple[Callable[[Any], bool], Callable[..., Any]]] = [
         (_is_record, _record_hook),
+        (lambda kind: (get_origin(kind) or kind) is re.Pattern, lambda _: _as_hook(re.compile)),
         (lambda kind: (get_origin(kind) or kind) in _COLLECTIONS, _collection_hook),
         (lambda kind: (get_origin(kind) or kind) in (dict, Mapping), _mapping_hook),
         (lambda kind: get_origin(kind) is Literal or _is_a(kind, Enum), _choice_hook),
@@ -221,21 +225,39 @@ def _instance_hook(value: Any, kind: Any) -> Any:
     if hasattr(kind, "model_validate"):
         return kind.model_validate(value)
     if isinstance(value, str) and kind is not NoneType:
-        return getattr(kind, "fromisoformat", kind)(value)
+        try:
+            return getattr(kind, "fromisoformat", kind)(value)
+        except ValueError as error:
+            raise ValueError(f"is not a {kind.__name__}: {error}") from None
     raise ValueError("is not null" if kind is NoneType else f"is not a {kind.__name__}")
 
 
-def _within(convert: Callable[[Any], Any], value: Any) -> Any:
+class _BadPart(ValueError):
+    """A part of a value does not fit."""
+
+
+def _within(convert: Callable[[Any], Any], value: Any, key: Any = None) -> Any:
     try:
         return convert(value)
     except ValueError as error:
-        raise ValueError(f"holds {brief(value)}, which {error}") from None
+        role = "" if key is None else f" as {brief(key)}"
+        raise _BadPart(f"holds {brief(value)}{role}, which {error}") from None
 
 
 def _record_hook(kind: Any, converter: cattrs.Converter) -> _Hook:
     is_dict = typing.is_typeddict(kind)
-    make = converter.gen_structure_typeddict if is_dict else converter.gen_structure_attrs_fromdict
-    structure = make(kind)
+
+    def field(name: str, annotation: Any) -> Any:
+        # The hook is looked up late, since a class may hold itself.
+        return cattrs.override(
+            struct_hook=lambda value, _: _within(_hook(converter, annotation), value, name)
+        )
+
+    fields = {name: field(name, it) for name, it in typing.get_type_hints(kind).items()}
+    if is_dict:
+        structure = typeddicts.make_dict_structure_fn(kind, converter, **fields)
+    else:
+        structure = make_dict_structure_fn(kind, converter, _cattrs_use_alias=True, **fields)
 
     def hook(value: Any, _: Any) -> Any:
         if not is_dict and isinstance(value, kind):
@@ -244,8 +266,10 @@ def _record_hook(kind: Any, converter: cattrs.Converter) -> _Hook:
             raise ValueError("is not a mapping")
         try:
             return structure(dict(value), kind)
+        except _BadPart:
+            raise
         except ValueError as error:
-            raise ValueError(f"holds a value that {error}") from None
+            raise ValueError(f"is refused: {error}") from None
 
     return hook
 
@@ -274,7 +298,7 @@ def _mapping_hook(kind: Any, converter: cattrs.Converter) -> _Hook:
     def hook(value: Any, _: Any) -> Any:
         if not isinstance(value, Mapping):
             raise ValueError("is not a mapping")
-        return {_within(to_key, key): _within(to_entry, entry) for key, entry in value.items()}
+        return {_within(to_key, key): _within(to_entry, it, key) for key, it in value.items()}
 
     return hook
 

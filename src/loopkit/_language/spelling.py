@@ -5,6 +5,7 @@ whose message goes on from the value, as in "'1,234' could be…".
 """
 
 import json
+import math
 import re
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -70,11 +71,15 @@ def to_number(value: Any) -> int | float:
     if type(value) is str and len(value) < 19 and value.isascii() and value.isdigit():
         return int(value)
     number = to_decimal(value)
-    return int(number) if number.as_tuple().exponent == 0 else float(number)
+    return int(number) if number.as_tuple().exponent == 0 else to_float(number)
 
 
 def to_float(value: Any) -> float:
-    return float(value if type(value) is float else to_decimal(value))
+    if type(value) is float:
+        return value
+    if math.isinf(number := float(to_decimal(value))):
+        raise ValueError("is too large")
+    return number
 
 
 def to_int(value: Any) -> int:
@@ -101,7 +106,7 @@ def to_datetime(value: Any, format: str | None = None) -> datetime:
         return value if isinstance(value, datetime) else datetime.combine(value, time())
     text = str(value).strip() if type(value) in (str, int) else ""
     if format:
-        with suppress(ValueError):
+        with suppress(ValueError, re.error):
             return datetime.strptime(text, format)
     with suppress(ValueError):
         return datetime.fromisoformat(text)
@@ -114,7 +119,7 @@ def to_datetime(value: Any, format: str | None = None) -> datetime:
 
 
 def _spelt_time(hour: str, rest: str, half: str | None, zone: str | None) -> time:
-    hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half else int(hour)
+    hours = int(hour) % 12 + 12 * (half.lower() == "pm") if half and int(hour) <= 12 else int(hour)
     offset = "Z" if zone and zone.isalpha() else zone or ""
     try:
         return time.fromisoformat(f"{hours:02}{rest}{offset}")

@@ -9,7 +9,8 @@ _RAW_START = re.compile(r"\{%[-+]?\s*raw\s*[-+]?%\}")
 _RAW_END = re.compile(r"\{%[-+]?\s*endraw\s*[-+]?%\}")
 _OBJECT_LITERAL = re.compile(r"""\{\s*(\w+|"[^"]*"|'[^']*')\s*:|\{\s*\.\.\.""")
 _SCRIPT_TOKEN = re.compile(
-    r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|//[^\n]*|/\*.*?\*/|/\*|[\w$]+|\S""", re.DOTALL
+    r"""'(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*"|//[^\n]*|/\*.*?\*/|/\*|[\w$]+|\+\+|--|\S""",
+    re.DOTALL,
 )
 _REGEX_REST = re.compile(r"(?:[^/\\\[\n]|\\.|\[(?:[^\]\\\n]|\\.)*\])+/")
 _BEFORE_REGEX = frozenset([*"(,=:[!&|?{;+-*%<>~^", "return", "typeof"])
@@ -96,7 +97,8 @@ def _script_end(text: str, position: int) -> int:
         in_backticks = closers[-1] == "`"
         match = (_BACKTICK_TOKEN if in_backticks else _SCRIPT_TOKEN).search(text, position)
         if match is None or match[0] in ("'", '"', "/*"):
-            raise ValueError("${ has no closing brace. For the text ${ itself, write $${.")
+            cause = "${ has no closing brace, or a quote in it is open."
+            raise ValueError(f"{cause} For the text ${{ itself, write $${{.")
         token, position = match[0], match.end()
         if token == closers[-1]:
             closers.pop()
@@ -105,5 +107,6 @@ def _script_end(text: str, position: int) -> int:
         elif token == "/" and previous in _BEFORE_REGEX:
             pattern = _REGEX_REST.match(text, position)
             token, position = ("pattern", pattern.end()) if pattern else (token, position)
-        previous = token[-1] if token == "${" else token
+        if not token.startswith(("//", "/*")):
+            previous = token[-1] if token == "${" else token
     return position

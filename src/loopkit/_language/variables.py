@@ -90,7 +90,8 @@ def _variable(reader: Reader, name: str, node: Node, from_project: bool) -> Vari
             convert = partial(TYPES[kind], format=format)
     default = reader.value(keys["default"]) if "default" in keys else literal(None)
     if convert and default.is_literal and default.known is not None:
-        default = reader.converted(default, convert, f"the default of '{name}'", node.place)
+        what = f"the default of '{name}'"
+        default = reader.converted(default, convert, what, keys["default"].place)
     elif not convert and type(default.known) in (bool, int, float):
         convert = to_bool if type(default.known) is bool else to_number
     env = reader.constant(keys.get("env"), to_text, "env")

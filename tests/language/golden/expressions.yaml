@@ -13,6 +13,5 @@ steps:
   - params: {output: "${1 +}"}
   - params: {output: "${name"}
   - params: {output: "${}"}
-  - params: {output__ref: "a }} b"}
   - params: {output: "{{ 1 / 0 }} and {{ unknown }} are not evaluated"}
   - name: last

@@ -8,7 +8,7 @@ steps:
   - {loop: [1], parallel: 0, rate: fast, tolerate: 120%, timeout: 0, on_error: skip}
   - {loop: [1], parallel: 2, stop_when: item, until: output}
   - {loop: [1], parallel: 2, as: total}
-  - {loop: [1], as: steps, key: 1}
+  - {loop: [1], as: steps}
   - {loop: [1], steps: [{name: inner}], where: steps.inner.data}
   - {params: {output__ref: steps.inner.data}}
   - {action: loop.range, params: {start: 1, end: 2}}

@@ -11,6 +11,7 @@ from loopkit._cli.report.cells import cut
 from loopkit._cli.report.charts import Histogram, Timeline
 from loopkit._cli.report.scan import ITEM_WIDTH, IterationFacts
 from loopkit._store.history import StoredRun
+from loopkit._store.rows import IterationRow
 from loopkit._store.secrets import leaves
 
 _CAUSES_SHOWN, _CAUSE_WIDTH = 12, 300
@@ -82,14 +83,14 @@ class LoopSummary:
             if row.status == "failure":
                 self._causes.add(row.error, row.path, partial(self._words, row))
 
-    def _words(self, row: IterationFacts) -> str:
+    def _words(self, row: IterationFacts | IterationRow) -> str:
         item = self._run.codec.unpack(row.item) if len(row.item) < ITEM_WIDTH else None
         return " ".join(leaves(item))
 
     def causes(self) -> list[Cause]:
         return self._causes.commonest(_CAUSES_SHOWN)
 
-    def pattern(self, row: IterationFacts) -> str:
+    def pattern(self, row: IterationFacts | IterationRow) -> str:
         return self._causes.pattern(row.error, partial(self._words, row))
 
     def highlights(self) -> Iterator[str]:

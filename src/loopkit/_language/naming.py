@@ -1,0 +1,80 @@
+"""What a step is called: its name for people, and its token in the journal."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+from typing import Any
+
+from loopkit._language.document import Node
+from loopkit._language.errors import Place
+from loopkit._language.policy import CONVERTERS
+from loopkit._language.reading import Reader
+from loopkit._language.spelling import to_text
+from loopkit._language.staging import Draft
+
+# Changing these must not make an unnamed step a new one, and so lose its finished items.
+_TUNING_KEYS = {"notes", "level", *CONVERTERS} - {"record_values"}
+_SAFE_TOKEN = re.compile(r"[A-Za-z]\w{0,39}", re.ASCII)
+
+
+def digest_of(value: Any) -> str:
+    return hashlib.sha256(ascii(value).encode()).hexdigest()[:10]
+
+
+class Namer:
+    """Names the steps of one file, which has these named loops."""
+
+    def __init__(self, reader: Reader, root: Node, loops: Collection[str]) -> None:
+        self._reader = reader
+        self._loops = loops
+        self._named: dict[str, Place] = {}
+        reader.all_steps.update(_written_names(root), loops)
+
+    def identify(self, draft: Draft, tokens: Counter[str]) -> tuple[str, str]:
+        """Give a step's name and token. `tokens` counts those taken in its frame."""
+        name = self._own_name(draft) if draft.passes is None else draft.loop_name
+        if name:
+            readable = re.sub(r"\W", "_", name[:24], flags=re.ASCII)
+            token = name if _SAFE_TOKEN.fullmatch(name) else f"_{readable}_{digest_of(name)}"
+        else:
+            token, name = f"_{digest_of(_identity(draft.node))}", f"step_{draft.number}"
+            while name in self._reader.all_steps:
+                name += "_"
+        tokens[token] += 1
+        return name, token if tokens[token] == 1 else f"{token}@{tokens[token]}"
+
+    def _own_name(self, draft: Draft) -> str | None:
+        node, add = draft.keys.get("name"), self._reader.problems.add
+        name: str | None = self._reader.constant(node, to_text, "name")
+        if node and name:
+            if name in self._loops:
+                add(node.place, f"'{name}' names a loop. Rename this step.")
+            elif name in self._named:
+                cause = f"duplicate step name '{name}', first on line {self._named[name].line}."
+                add(node.place, f"{cause} Rename one.")
+            self._named.setdefault(name, node.place)
+        return name
+
+
+def _written_names(node: Node) -> Iterator[str]:
+    steps = node.value.get("steps") if type(node.value) is dict else None
+    for step in steps.value if steps and type(steps.value) is list else ():
+        if type(step.value) is dict and "name" in step.value:
+            yield str(step.value["name"].data())
+        yield from _written_names(step)
+
+
+def _identity(step: Node) -> Any:
+    """Give what makes an unnamed step the same step in an edited file."""
+    if type(step.value) is not dict:
+        return step.data()
+    return sorted(
+        (str(key), [*map(_identity, node.value)] if _is_steps(key, node) else node.data())
+        for key, node in step.value.items()
+        if key not in _TUNING_KEYS
+    )
+
+
+def _is_steps(key: Any, node: Node) -> bool:
+    return key == "steps" and type(node.value) is list
