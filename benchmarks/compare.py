@@ -66,7 +66,8 @@ WORKLOADS = [
         "commands", "{n:,} runs of /bin/true, 8 wide", 3000, f"{RUN} commands.yaml --set n={{n}}",
         {
             "xargs": "sh -c 'seq {n} | xargs -P8 -n1 /bin/true && echo {n}'",
-            "GNU parallel": "sh -c 'seq {n} | parallel -j8 --joblog log /bin/true && sed 1d log | wc -l'",
+            "GNU parallel": "sh -c 'seq {n} | parallel -j8 --joblog log /bin/true"
+                            " && sed 1d log | wc -l'",
         },
     ),
     Workload(

@@ -1,4 +1,4 @@
-"""The peers that are Python libraries. Each prints how many items it did, and imports only its own."""
+"""The peers that are Python libraries. Each imports only its own, and prints how much it did."""
 
 import asyncio
 import sys

@@ -260,7 +260,8 @@ async def test_verbosity_decides_what_a_console_need_show(project):
     for verbosity in ("silent", "normal", "children"):
         project.events.clear()
         await project.run(f"""
-            steps: [{{action: loop.rows, params: {{rows: [1], pipeline: child}}, verbosity: {verbosity}}}]
+            steps: [{{action: loop.rows, params: {{rows: [1], pipeline: child}},
+               verbosity: {verbosity}}}]
         """)
         logged = [event for event in project.events if isinstance(event, loopkit.Logged)]
         shown[verbosity] = sum(not event.quiet for event in logged)

@@ -66,7 +66,8 @@ async def test_a_group_leaves_its_steps_and_variables_visible(project):
               - {action: vars.set, params: {x: 2}}
             output: 3
           - {condition: false, steps: [{name: never}]}
-          - params: {output: "{{ steps.inner.data }}{{ x }}{{ steps.group.data }} {{ steps.never.status }}"}
+          - params:
+              output: "{{ steps.inner.data }}{{ x }}{{ steps.group.data }} {{ steps.never.status }}"
     """)
     assert project.printed == ["1", "123 skipped"]
 
@@ -195,7 +196,8 @@ async def test_a_stopped_trigger_still_has_a_row_for_each_input_row(project):
     project.write("child.yaml", "steps: [{action: fail}]")
     result = await project.run("""
         steps:
-          - {name: t, action: pipeline.trigger, params: {pipeline: child, rows: [1, 2]}, on_error: stop}
+          - {name: t, action: pipeline.trigger, params: {pipeline: child, rows: [1, 2]},
+             on_error: stop}
     """)
     assert [(row["status"], row["startTime"] is None) for row in result.steps["t"].data] == [
         ("failure", False), ("skipped", True),

@@ -4,7 +4,9 @@ import pytest
 
 import loopkit
 
-CALL = "steps: [{name: c, action: pipeline.run, params: {pipeline: child}}]\noutput: '{{ steps.c.data }}'"
+CALL = """steps: [{name: c, action: pipeline.run, params: {pipeline: child}}]
+output: '{{ steps.c.data }}'
+"""
 
 
 def rows_through(project, child, rows, parent_vars="{}"):
@@ -43,7 +45,8 @@ async def test_vars_set_reads_all_before_it_writes(project):
 async def test_an_item_hides_a_shared_variable_in_a_sequential_loop_only(project):
     text = """
         vars: {n: {default: 0, shared: true}}
-        steps: [{loop: [5], as: n, parallel: %d, params: {output__ref: n}}, {params: {output__ref: n}}]
+        steps: [{loop: [5], as: n, parallel: %d, params: {output__ref: n}},
+           {params: {output__ref: n}}]
     """
     await project.run(text % 1)
     assert project.printed == ["5", "0"]

@@ -115,7 +115,8 @@ async def test_a_plain_generator_keeps_to_one_thread_and_is_closed(project):
 
     project.plugins.append(cursor)
     await project.run(
-        "steps: [{action: loop.cursor, until: 'item[0] == 3', steps: [{params: {output: '{{ item[0] }}'}}]}]"
+        "steps: [{action: loop.cursor, until: 'item[0] == 3',"
+        " steps: [{params: {output: '{{ item[0] }}'}}]}]"
     )
     assert project.printed == ["1", "2", "3"]
     assert closed.wait(60)

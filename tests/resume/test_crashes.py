@@ -97,8 +97,10 @@ PARENT = """
             parallel: %d
             retries: 1
             retry_delay: 0
-          - {name: all, action: records.merge, params: {step: days, name: day.txt, record: "{{ shop }}.txt"}}
-          - {action: vars.set, params: {total: "{{ total + item.output }}"}, loop__ref: steps.days.data, where: item.output, pause: 0}
+          - {name: all, action: records.merge, params: {step: days, name: day.txt,
+             record: "{{ shop }}.txt"}}
+          - {action: vars.set, params: {total: "{{ total + item.output }}"},
+             loop__ref: steps.days.data, where: item.output, pause: 0}
         output: "{{ steps.days.counts }}"
       - {action: note, params: {text: "end {{ total }}"}}
     output: "{{ [total, label, steps.shops.data | map(attribute='output') | list] }}"

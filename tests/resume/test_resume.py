@@ -200,7 +200,8 @@ async def test_a_named_loop_keeps_its_query_result_and_its_count_of_operations(p
         max_operations: 4
         loops: {l: {description: Rows, query: select v from t, database: d.db}}
         steps:
-          - {action: sql.execute, params: {database: d.db, query: create table t as select 1 v union select 2}}
+          - {action: sql.execute, params: {database: d.db,
+             query: create table t as select 1 v union select 2}}
           - {in_loop: l, action: probe, params: {value: "a{{ item.v }}"}}
           - {action: sleep, params: {seconds: 0}}
           - {in_loop: l, action: sql.execute, params: {database: d.db, query: delete from t}}
@@ -220,7 +221,8 @@ async def test_retry_failed_reaches_any_depth_and_runs_what_follows(project, pro
     project.write("inner.yaml", """
         steps:
           - {action: probe, params: {value: "before {{ outer }}"}}
-          - {action: probe, params: {value: "{{ outer }}{{ item }}"}, loop: [1, 2], pause: 0, tolerate: 1}
+          - {action: probe, params: {value: "{{ outer }}{{ item }}"}, loop: [1, 2], pause: 0,
+             tolerate: 1}
           - {action: probe, params: {value: "after {{ outer }}"}}
     """)  # fmt: skip
     project.write("last.yaml", """
@@ -287,7 +289,8 @@ async def test_results_come_back_with_their_types(project, probe):
 
 
 async def test_a_resume_keeps_its_variables_and_refuses_new_values(project, probe, monkeypatch):
-    text = "vars: {a: 1, b: {env: B_VALUE}}\nsteps: [{action: probe, params: {value: '{{ a }}{{ b }}'}}]"
+    text = "vars: {a: 1, b: {env: B_VALUE}}\n"
+    text += "steps: [{action: probe, params: {value: '{{ a }}{{ b }}'}}]"
     monkeypatch.setenv("B_VALUE", "x")
     probe.failing = {"2x"}
     await project.run(text, a="2")

@@ -65,7 +65,8 @@ async def test_a_childs_missing_secret_undoes_no_finished_step(project, probe, m
 
 
 async def test_a_typed_secret_is_hidden_as_a_number_and_in_its_refusal(project, probe):
-    text = "vars: {pin: {secret: true, type: int}}\nsteps: [{name: a, params: {output__ref: pin}}, {action: probe}]"
+    text = "vars: {pin: {secret: true, type: int}}\n"
+    text += "steps: [{name: a, params: {output__ref: pin}}, {action: probe}]"
     with pytest.raises(loopkit.PipelineError) as refusal:
         await project.run(text, pin="12x45")
     assert "12x45" not in str(refusal.value)
@@ -86,7 +87,8 @@ async def test_record_values_false_reaches_children_errors_and_keys(project, pro
     project.write("child.yaml", """
         steps:
           - {action: sleep, params: {seconds: 0}, loop: ["{{ card }}"]}
-          - {action: fail, params: {message: "{{ card }} of {{ name }}"}, condition: card > '5' and not 'ok' | exists}
+          - {action: fail, params: {message: "{{ card }} of {{ name }}"},
+             condition: card > '5' and not 'ok' | exists}
     """)  # fmt: skip
     result = await project.run("""
         steps:

@@ -4,6 +4,7 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -195,15 +196,15 @@ def test_a_lost_scheduler_fails_the_run_at_once(project, own_cluster, held_run):
 
 @pytest.fixture
 def tls_settings(tmp_path):
-    key, certificate = str(tmp_path / "key.pem"), str(tmp_path / "certificate.pem")
-    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test"
-    subprocess.run(
-        [*request.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True
-    )
-    settings = {"REQUIRE_ENCRYPTION": "True", "TLS__CA_FILE": certificate}
-    for role in ("SCHEDULER", "WORKER", "CLIENT"):
-        settings |= {f"TLS__{role}__KEY": key, f"TLS__{role}__CERT": certificate}
-    return {f"DASK_DISTRIBUTED__COMM__{name}": value for name, value in settings.items()}
+    """Dask's configuration as the manual gives it, with one self-signed certificate."""
+    (folder := tmp_path / "tls").mkdir()
+    request = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout key.pem -out ca.pem"
+    subprocess.run(request.split(), cwd=folder, check=True, capture_output=True)
+    (folder / "cert.pem").symlink_to("ca.pem")
+    manual = (Path(__file__).parents[3] / "docs/clusters.md").read_text()
+    settings = manual.partition("# tls.yaml\n")[2].partition("```")[0]
+    (folder / "tls.yaml").write_text(settings.replace("/etc/dask", str(folder)))
+    return {"DASK_CONFIG": str(folder)}
 
 
 @pytest.mark.parametrize("own_cluster", ["tls"], indirect=True)
