@@ -66,7 +66,7 @@ def measure(command, folder, count=None, exit_code=0):
         process = subprocess.Popen(
             shlex.split(command),
             cwd=folder,
-            env=os.environ | _SETTINGS,
+            env=os.environ | _SETTINGS | {"PWD": str(folder)},
             stdout=stdout,
             stderr=stderr,
         )

@@ -37,7 +37,7 @@ class _Hooks:
         """Give a `Backend` for each name that the step key `backend` may have."""
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Registry:
     """All that one project can use. `warnings` tells of the plugins that could not be loaded."""
 

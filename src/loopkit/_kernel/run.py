@@ -36,7 +36,7 @@ def _print_line(text: str) -> None:
     print(f"{text}\n", end="", flush=True)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Options:
     """`stream` receives the rows of the top-level loop, as they finish."""
 

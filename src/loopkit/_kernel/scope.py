@@ -30,7 +30,7 @@ PRINTED = "print"
 """The level, in the log, of what a pipeline printed."""
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False)
 class Instance:
     """One run of one pipeline, at `path` in the journal.
 
@@ -47,7 +47,7 @@ class Instance:
     operations: int = 0
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False)
 class Item:
     """One item of a loop, which its steps know as `name`.
 
@@ -91,7 +91,7 @@ class Setting(NamedTuple):
     deadlines: tuple[Deadline, ...] = ()
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False)
 class Scope:
     """`path` is the frame, in the journal, of the steps that run here.
 

@@ -27,7 +27,7 @@ _LINE_END = re.compile(r"\r\n?|\n")
 _SHOWN_WIDTH = 160
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False)
 class Node:
     """A scalar, a list of nodes or a dict of nodes. `key_place` is where its key stands."""
 

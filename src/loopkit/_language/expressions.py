@@ -31,7 +31,7 @@ _NAMES_ANOTHER = {
 }  # fmt: skip
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Text:
     """One compiled string, and what can be known of it without a run."""
 

@@ -18,7 +18,7 @@ from loopkit._language.signature import Signature
 from loopkit._language.variables import Variable
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Child:
     """How to start a child pipeline. Without `pipeline`, each iteration names its own."""
 
@@ -28,7 +28,7 @@ class Child:
     clear_vars: Evaluate | None
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Call:
     """An action and its params. The `fixed` ones were literal, and are already converted."""
 
@@ -45,7 +45,7 @@ class Call:
         return arguments
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Body:
     """A list of steps. The steps of one stage run at the same time.
 
@@ -60,7 +60,7 @@ class Body:
         return (step for stage in self.stages for step in stage)
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Loop:
     """Where a step's items come from, and the keys that look at each.
 
@@ -80,7 +80,7 @@ class Loop:
     description: str | None = None
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Step:
     """`token` is what the journal knows the step by, and `digest` tells whether its text changed.
 
@@ -122,7 +122,7 @@ class Step:
             yield from step.members()
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Pipeline:
     """`file` is None for one given as a mapping. `names` holds all that its expressions use,
     and `environment` the environment variables that it is known to read.

@@ -90,7 +90,7 @@ ITEM_CONDITIONS = ("where", "stop_when", "until")
 LOOP_KEYS = (*CONVERTERS, *ITEM_CONDITIONS, "as", "key")
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class Policy:
     """`rate` is the seconds between attempts. A `tolerate` that is a `Fraction` is a share."""
 

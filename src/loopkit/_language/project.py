@@ -2,7 +2,6 @@
 
 import os
 import re
-import tomllib
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,7 @@ SETTINGS_FILE = "loopkit.toml"
 DEEPEST = 100
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Project:
     root: Path
     pipeline_path: list[str] = attrs.Factory(list)
@@ -78,6 +77,8 @@ def load_project(root: Path) -> Project:
     file = root / SETTINGS_FILE
     try:
         text = file.read_text(encoding="utf-8-sig")
+        import tomllib  # Slow to import, and many projects have no settings.
+
         settings = tomllib.loads(text)
     except FileNotFoundError:
         return Project(root)

@@ -16,7 +16,7 @@ from loopkit._language.values import as_text, brief
 REF = "__ref"
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Expr:
     """A value as written. `known` is the value itself if it is literal, else has `...` in it."""
 
@@ -36,7 +36,7 @@ def listed(items: list[Expr]) -> Expr:
     return Expr(lambda names: [item.evaluate(names) for item in items], known)
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class Reader:
     """Compiles the values of one file, in the order in which its steps run.
 

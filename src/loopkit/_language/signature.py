@@ -29,7 +29,7 @@ REQUIRED = inspect.Parameter.empty
 _CONTEXT = re.compile(r"""['"]*(Optional\[)?(loopkit\.[\w.]*)?Context( \| None|\])?['"]*""")
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Param:
     """`name` is as pipelines write it, and `keyword` as the function takes it."""
 
@@ -50,7 +50,7 @@ class Param:
         return not any(Template.JINJA_ONLY in mark for mark in marks)
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Signature:
     """`context` is the keyword that takes the `Context`, and `others` stands for `**kwargs`."""
 

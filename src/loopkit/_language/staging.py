@@ -18,7 +18,7 @@ NAMED_LOOP_KEYS = ("description", "query", "database", *LOOP_KEYS)
 NAMED_LOOP_DEFAULTS = {"max_iterations": 99}
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False)
 class Draft:
     """A step as it was written, or a named loop with the stages of one pass."""
 

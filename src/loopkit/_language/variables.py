@@ -18,7 +18,7 @@ VARIABLE_KEYS = (
 )  # fmt: skip
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, repr=False)
 class Variable:
     name: str
     place: Place
@@ -101,7 +101,7 @@ def _variable(reader: Reader, name: str, node: Node, from_project: bool) -> Vari
     )  # fmt: skip
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Feed:
     """Which column gives each variable its value, in rows that have some set of columns.
 

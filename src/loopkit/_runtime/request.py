@@ -15,7 +15,7 @@ from loopkit._store.codec import Codec
 Source = Path | Mapping[str, Any]
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Request:
     """`source` is the pipeline, and None to resume with the one that the journal names.
 

@@ -22,7 +22,7 @@ GONE = 0
 """The position of a step or an item that its pipeline or source no longer has."""
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False)
 class RunRow:
     pipeline: str
     salt: str
@@ -37,7 +37,7 @@ class RunRow:
     ignored: int = 0
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False)
 class StepRow:
     frame: str
     token: str
@@ -61,7 +61,7 @@ class StepRow:
         return f"{self.frame}.{self.token}"
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False)
 class IterationRow:
     loop: str
     number: int
@@ -85,14 +85,14 @@ class IterationRow:
         return f"{self.loop}.{self.number}"
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False)
 class SharedRow:
     frame: str
     name: str
     value: str
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False)
 class LogRow:
     frame: str
     time: float
@@ -100,7 +100,7 @@ class LogRow:
     message: str
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False)
 class SecretRow:
     id: str
     hash: str
@@ -108,7 +108,7 @@ class SecretRow:
     env: str
 
 
-@attrs.define(eq=False)
+@attrs.define(eq=False, repr=False)
 class ChunkRow:
     owner: str
     number: int

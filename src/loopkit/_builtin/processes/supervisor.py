@@ -8,8 +8,6 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 from typing import Any, Self
 
-import anyio
-
 import loopkit
 from loopkit._builtin.processes.process import Process
 from loopkit._builtin.processes.watchdog import Watchdog
@@ -37,6 +35,8 @@ class Supervisor:
         return self
 
     async def __aexit__(self, *_: object) -> None:
+        import anyio
+
         remaining = list(self._live)
         for process in remaining:
             process.kill()

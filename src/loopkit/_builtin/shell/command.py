@@ -12,7 +12,6 @@ from typing import NamedTuple
 
 from loopkit import ActionError, Template, as_text
 from loopkit._builtin.shell.hazards import VALUE, find_script, is_shell, script_refusal
-from loopkit._builtin.shell.lexer import lex
 
 _SH = [Template(("/bin/sh",)), Template(("-c",))]
 _BRACED = re.compile(r"\$\{(\w+)")
@@ -88,6 +87,8 @@ def _plan(words: tuple[str, ...]) -> _Plan:
     # A program such as sudo, ssh or docker would not pass the environment on to its shell.
     if VALUE in words[position] and not is_shell(words[0]):
         raise script_refusal()
+    from loopkit._builtin.shell.lexer import lex  # Its patterns would slow every start.
+
     found = lex(words[position])
     return _Plan(
         braced=sorted(found.braced - found.assigned),

@@ -45,7 +45,7 @@ _WRAPPERS = {"command", "builtin", "-p"}
 _SETTERS = {"read", "getopts", "export", "readonly", "local", "declare", "typeset"}
 
 
-@attrs.define
+@attrs.define(eq=False, repr=False)
 class Findings:
     """What a command's text says about its values and variables.
 

@@ -27,7 +27,7 @@ _NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d\s.,:/T-]*")
 _UNLIKE_A_NAME = re.compile(r"[\d@/]")
 
 
-@attrs.frozen
+@attrs.frozen(eq=False, repr=False)
 class Grid:
     """Rows of cells as a format gives them. `rows` starts a new pass, and `place` names a line.
 
