@@ -99,7 +99,8 @@ def test_the_page_of_actions_is_what_their_signatures_say(project):
         table, _, notes = params.partition("\n\n")
         rows = [re.split(r" {2,}", row.strip().replace(" | ", ", ")) for row in table.splitlines()]
         cells = "".join(f"| `{param}` | {kind} | {default} |\n" for param, default, kind in rows)
-        page += f"\n## {name}\n\n{manual}| Param | Type | |\n| --- | --- | --- |\n{cells}"
+        page += f"\n## {name}\n\n{manual}"
+        page += cells and f"| Param | Type | |\n| --- | --- | --- |\n{cells}"
         page += notes and f"\n{notes}"
     if os.environ.get("UPDATE_GOLDEN"):
         (ROOT / "docs/actions.md").write_text(page)

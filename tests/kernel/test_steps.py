@@ -243,3 +243,27 @@ async def test_an_inline_table_takes_lists_or_mappings(project):
     assert "row 1 has 1 cells" in project.problems(
         "steps: [{action: table.inline, params: {columns: [a, b], rows: [[1]]}}]"
     )
+
+
+async def test_a_groups_timeout_leaves_each_member_a_result(project, probe):
+    result = await project.run("""
+        steps:
+          - timeout: 1
+            on_error: ignore
+            steps: [{name: slow, action: probe, params: {seconds: 5}}, {name: next}]
+        output: "{{ [steps.slow.status, steps.next.status] }}"
+        """)
+    assert result.output == ["failure", "skipped"]
+
+
+def test_a_dry_run_makes_no_folder_and_passes_a_guard_that_it_cannot_judge(project):
+    text = """
+        steps:
+          - {name: s, action: shell.run, params: {command: "ls {{ run.records }}"}}
+          - {action: fail, condition: steps.s.data.stdout}
+          - {params: {output: later}}
+    """
+    project.write("p.yaml", text)
+    done = project.cli("run", "p.yaml", "--dry-run")
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "later")
+    assert not project.state.exists()

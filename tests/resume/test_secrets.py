@@ -106,3 +106,16 @@ async def test_record_values_false_reaches_children_errors_and_keys(project, pro
     assert [row["item"] for row in result.steps["l"].data] == [None, None]
     seen = stored(project) + repr(project.events).encode()
     assert not any(text in seen for text in (b"4111-1111", b"5500-0004", b"BO WU", b"Ann Lee"))
+
+
+async def test_a_secret_is_known_after_tojson(project):
+    text = "vars: {word: {secret: true}}\nsteps: [{params: {output__ref: '[word] | tojson'}}]"
+    await project.run(text, word="pa&ss<word>")
+    assert project.printed == ['["***"]']
+
+
+async def test_a_hidden_item_does_not_hide_an_index_or_an_exit_code(project):
+    result = await project.run("""
+        steps: [{loop: [1], record_values: false, action: shell.run, params: {command: exit 1}}]
+        """)
+    assert result.error == "item 1 of 'step_1': the command ended with exit code 1."

@@ -76,6 +76,7 @@ def _common_options(command: Callable[..., None]) -> Callable[..., None]:
     type=click.Choice(["stop", "finish", "ignore"]),
     help="With --each: what a failed row does.",
 )
+@click.option("--key", metavar="COLUMN", help="With --each: what a resume knows a row by.")
 @click.option("--dry-run", is_flag=True, help="Run only what reads, and list the rest.")
 @_common_options
 def run(
@@ -87,6 +88,7 @@ def run(
     parallel: str | None,
     retries: int | None,
     on_error: str | None,
+    key: str | None,
     dry_run: bool,
     **common: Any,
 ) -> None:
@@ -98,9 +100,10 @@ def run(
       loopkit run export.yaml --each tenants.csv -j 8 --retries 2
     """
     keys = {"parallel": parallel, "retries": retries, "on_error": on_error}
-    keys = {key: value for key, value in keys.items() if value is not None}
+    keys["key"] = key and f"{{{{ row[{json.dumps(key, ensure_ascii=False)}] }}}}"
+    keys = {name: value for name, value in keys.items() if value is not None}
     if keys and not each:
-        raise click.UsageError("-j, --retries and --on-error are for --each. Add --each TABLE.")
+        raise click.UsageError("-j, --retries, --on-error and --key need --each TABLE.")
     if parallel and parallel != "auto" and not (parallel.isdecimal() and int(parallel)):
         raise click.BadParameter("give a whole number, 1 or more, or auto.", param_hint="-j")
 

@@ -114,7 +114,8 @@ def outcomes(counts: Mapping[str, int], success: str = "succeeded") -> str:
     if not counts["total"]:
         return "no items"
     ended = {success: counts["succeeded"], "failed": counts["failed"], "skipped": counts["skipped"]}
-    ended["unfinished"] = counts["total"] - sum(ended.values())
+    ended["unfinished"] = counts["started"] - counts["succeeded"] - counts["failed"]
+    ended["not started"] = counts["total"] - sum(ended.values())
     parts = ", ".join(f"{number:,} {name}" for name, number in ended.items() if number > 0)
     return f"{counted(counts['total'], 'item')}: {parts}"
 

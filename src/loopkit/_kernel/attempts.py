@@ -41,7 +41,7 @@ def run(
 
 
 async def _retried(step: Step, scope: Scope, policy: Policy, row: Row, progress: Progress) -> Any:
-    before = scope.values.copy()
+    before, operations = scope.values.copy(), scope.instance.operations
     while True:
         trial = scope.fork(before.copy())
         trial.attempt = row.attempts
@@ -54,6 +54,8 @@ async def _retried(step: Step, scope: Scope, policy: Policy, row: Row, progress:
             if row.attempts > policy.retries or not error.retry or scope.run.ending:
                 _adopt(scope, trial, before)
                 raise
+            if step.group:
+                scope.instance.operations = operations
             await _prepare_retry(step, scope, policy, row, error, progress)
     _adopt(scope, trial, before)
     return value

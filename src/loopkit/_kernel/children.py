@@ -101,7 +101,7 @@ def _child_scope(
         variables.feed(values, item, pipeline, guarded, scope, is_target=True)
     setting = scope.setting
     if child.set:
-        values.update(given := child.set(scope))
+        variables.feed_set(values, given := child.set(scope), pipeline, scope)
         if setting.hidden is not None:
             setting = setting._replace(hidden=(*setting.hidden, given))
     if item and item.source.counter:

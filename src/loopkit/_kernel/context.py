@@ -136,8 +136,7 @@ class Context:
     @property
     def records(self) -> Path:
         """This run's records folder, which is made now if it is new."""
-        (folder := self._scope.records()).mkdir(parents=True, exist_ok=True)
-        return folder
+        return self._scope.made_records()
 
     def records_of(self, run_id: str) -> Path:
         """Give the records folder of this run or a child below it. It may not exist."""

@@ -23,7 +23,6 @@ from loopkit._language.policy import PER_ITEM_KEYS, Policy, default_policy
 from loopkit._language.rules import backend_problems, parallel_problems
 from loopkit._language.values import as_text
 from loopkit._store import reading
-from loopkit._store.codec import canonical
 from loopkit._store.history import COUNTS
 from loopkit._store.rows import GONE, NULL, IterationRow, StepRow
 
@@ -60,7 +59,8 @@ class Execution:
                 await self._pool.run(
                     min(self.policy.parallel, source.total or self.policy.parallel)
                 )
-                await self._settle_unmatched()
+                if self._earlier:
+                    await self._settle_unmatched(self._earlier)
         except ActionError as error:
             self._breakage = error
         finally:
@@ -201,8 +201,8 @@ class Execution:
     async def _adopt(self, item: Item, scope: Scope, old: IterationRow) -> bool:
         """Give an item the row that it had. True means that it needs nothing more."""
         new, item.row = item.row, old
-        if old.position != new.position:
-            old.position = new.position
+        if old.position != new.position or old.key != new.key:
+            old.position, old.key = new.position, new.key
             scope.save(old)
         if old.status == "success" and not (old.ignored and self._run.options.retries_failed):
             self._tally.kept(old)
@@ -210,9 +210,11 @@ class Execution:
             if self._loop.until:
                 self._ask_until(item, scope)
             return True
-        if old.item != new.item and canonical(old.item) != canonical(new.item):
+        fingerprint = self._run.codec.fingerprint
+        if old.item != new.item and fingerprint(old.item) != fingerprint(new.item):
             await forget_iteration(scope, old)
-            old.item, old.attempts, old.child = new.item, 0, ""
+            old.attempts, old.child = 0, ""
+        old.item = new.item
         scope.resumes = old.attempts > 0
         return False
 
@@ -299,17 +301,25 @@ class Execution:
             self._is_ended = self._is_stopped = True
             self._pool.dismiss_idle()
 
-    async def _settle_unmatched(self) -> None:
+    async def _settle_unmatched(self, earlier: EarlierRows) -> None:
         """Items that are gone leave the table. A success that the loop did not reach stays."""
-        has_seen_all = self._position == self._progress.total
-        for row in self._earlier.unmatched() if self._earlier else ():
+        has_seen_all, lost = self._position == self._progress.total, 0
+        for row in earlier.unmatched():
             if row.position != GONE and (has_seen_all or row.status != "success"):
+                lost += row.status == "success"
                 row.position = GONE
                 self._run.journal.save(row)
             elif row.position != GONE:
                 self._tally.kept(row)
             if self._run.is_out_of_breath():
                 await asyncio.sleep(0)
+        if lost and self._number > earlier.last_number and not self._loop.key:
+            self._scope.log(
+                "warning",
+                f"{lost:,} of the items of '{self._step.name}' that had succeeded are no longer in "
+                "its source, and others are new. An item whose content has changed counts as new, "
+                "and has run again. To know items by one column, give the loop a key.",
+            )
 
     def _publish(self) -> None:
         progress, codec = self._progress, self._run.codec

@@ -7,7 +7,6 @@ from itertools import chain
 
 from loopkit._kernel.run import Run
 from loopkit._store import reading
-from loopkit._store.codec import canonical
 from loopkit._store.rows import IterationRow
 
 
@@ -32,20 +31,21 @@ class EarlierRows:
 
     async def take(self, new: IterationRow) -> IterationRow | None:
         """Give the old row of the item that `new` is for. Only one call may be under way."""
-        identity = new.key or new.item
         if old := self._next:
-            if (old.key or old.item) == identity:
+            if old.key == new.key if old.key and new.key else old.item == new.item:
                 self._next = next(self._rows, None)
                 return old
             await self._index_the_rest(old)
         if self._index is None:
             return None
         sql = "SELECT hash, min(number) FROM unmatched WHERE hash = ?"
-        found = self._index.execute(sql, [self._hash(identity)]).fetchone()
-        if found[1] is None:
-            return None
-        self._index.execute("DELETE FROM unmatched WHERE hash = ? AND number = ?", found)
-        return self._row(found[1])
+        # A row from before the loop had a key is still known by its content.
+        for key in dict.fromkeys([new.key, ""]):
+            found = self._index.execute(sql, [self._hash(key, new.item)]).fetchone()
+            if found[1] is not None:
+                self._index.execute("DELETE FROM unmatched WHERE hash = ? AND number = ?", found)
+                return self._row(found[1])
+        return None
 
     async def _index_the_rest(self, first: IterationRow) -> None:
         self._next = None
@@ -55,13 +55,13 @@ class EarlierRows:
             "CREATE TABLE unmatched (hash, number, PRIMARY KEY (hash, number)) WITHOUT ROWID"
         )
         for row in chain([first], self._rows):
-            entry = self._hash(row.key or row.item), row.number
+            entry = self._hash(row.key, row.item), row.number
             index.execute("INSERT INTO unmatched VALUES (?, ?)", entry)
             if self._run.is_out_of_breath():
                 await asyncio.sleep(0)
 
-    def _hash(self, identity: str) -> str:
-        return self._run.secrets.hash(canonical(identity))
+    def _hash(self, key: str, item: str) -> str:
+        return "key" * bool(key) + self._run.codec.fingerprint(key or item)
 
     def _row(self, number: int) -> IterationRow:
         return self._database.rows(IterationRow, "loop = ? AND number = ?", self._loop, number)[0]

@@ -8,7 +8,7 @@ import attrs
 
 from loopkit._kernel.scope import Scope
 from loopkit._language.conditions import Condition
-from loopkit._language.errors import without_passwords
+from loopkit._language.errors import ActionError, without_passwords
 from loopkit._language.plan import Call, Step
 from loopkit._language.policy import Policy
 from loopkit._language.reading import Expr
@@ -24,6 +24,17 @@ def ask(condition: Condition, scope: Scope) -> bool:
         return condition(scope)
     except Unknowable:
         return True
+
+
+def is_guess(step: Step, scope: Scope) -> bool:
+    """Say whether a step ran only because its condition could not be known."""
+    if step.condition and scope.run.options.is_dry:
+        with suppress(ActionError):
+            try:
+                step.condition(scope)
+            except Unknowable:
+                return True
+    return False
 
 
 def policy(base: Policy, keys: Mapping[str, Expr], scope: Scope) -> Policy:

@@ -21,7 +21,7 @@ class Replay:
         self._journal = scope.run.journal
         self.rows = {row.token: row for row in reading.steps_of(self._journal.database, scope.path)}
         self.fates: dict[str, str] = {}
-        self._follow_edits(body)
+        self._follow_edits(body, scope)
         if scope.run.options.retries_failed:
             self._reopen(body)
         if scope.run.options.stream and not scope.path:
@@ -31,14 +31,28 @@ class Replay:
         self._decide(body, None)
         self._find_rereads(body, set(body.reads))
 
-    def _follow_edits(self, body: Body) -> None:
+    def _follow_edits(self, body: Body, scope: Scope) -> None:
         present = {step.token: step for outer in body for step in (outer, *outer.members())}
+        has_new_steps = not present.keys() <= self.rows.keys()
         for token, row in self.rows.items():
             step = present.get(token)
+            if step and step.loop and step.loop.adapt and self._is_another_loop(step, row):
+                row.resume = AFRESH
+            if not step and has_new_steps and row.counts and row.position != GONE:
+                scope.warn_once(
+                    f"the loop '{row.name}' is no longer there. If it was renamed, or has no name "
+                    "and was edited, it starts again from its first item."
+                )
             now = (step.name, step.order) if step else (row.name, GONE)
             if (row.name, row.position) != now:
                 row.name, row.position = now
                 self._journal.save(row)
+
+    def _is_another_loop(self, step: Step, row: StepRow) -> bool:
+        """The uses of one named loop are told apart by their order, which an edit can shift."""
+        assert isinstance(step.work, Body)
+        done = reading.steps_of(self._journal.database, f"{row.path}.1")
+        return bool(done) and {it.token for it in step.work}.isdisjoint(it.token for it in done)
 
     def _reopen(self, body: Body) -> None:
         """Reopen ignored failures. The marks are saved, so that they outlive another crash."""

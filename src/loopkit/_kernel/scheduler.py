@@ -89,11 +89,12 @@ async def run_step(step: Step, scope: Scope, is_after_failure: bool) -> Failure 
             result["data"] = await attempts.run(step, own, policy, row)
             if result["data"] is not None and not step.reread:
                 row.data = await attempts.pack(result["data"], scope)
-    except Unknowable:
-        rehearsal.say_unknown(step, scope)
-        result.update(dict.fromkeys(result.keys() & {"data", "counts"}, UNKNOWN))
-    except ActionError as raised:
-        error = Failure.of(raised, step)
+    except (ActionError, Unknowable) as raised:
+        if isinstance(raised, ActionError) and not rehearsal.is_guess(step, scope):
+            error = Failure.of(raised, step)
+        else:
+            rehearsal.say_unknown(step, scope)
+            result.update(dict.fromkeys(result.keys() & {"data", "counts"}, UNKNOWN))
     except asyncio.CancelledError as cancellation:
         _close(step, scope, row, result, cancellation)
         raise
@@ -117,6 +118,10 @@ def _finish(
             # The steps further out do not know all that is hidden here.
             error.args = (scope.clean(str(error)),)
         result["error"] = str(error)
+        for member in step.members():  # A group's timeout leaves some unfinished.
+            own = scope.steps.setdefault(member.name, _result(member, "skipped"))
+            if own["status"] == "cancelled":
+                own.update(status="failure", error=str(error))
         row.ignored += is_ignored and step.loop is None
         _log_failure(step, scope, error, is_ignored)
     if row.resume == CONTINUE and (error is None or is_ignored):

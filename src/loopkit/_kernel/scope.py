@@ -167,6 +167,12 @@ class Scope:
             return self.run.records
         return child_folder(self.records(at.parent), at.parent.path, at.pipeline.name, at.path)
 
+    def made_records(self) -> Path:
+        folder = self.records()
+        if not self.run.options.is_dry:
+            folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
     def save(self, row: object) -> None:
         if self.setting.is_kept:
             self.run.journal.save(row)
@@ -239,8 +245,7 @@ class _RunNames(Mapping[str, Any]):
     def __getitem__(self, name: str) -> Any:
         if name != "records":
             return self._names[name]
-        (folder := self._scope.records()).mkdir(parents=True, exist_ok=True)
-        return str(folder)
+        return str(self._scope.made_records())
 
     def __iter__(self) -> Any:
         return iter(self._names)

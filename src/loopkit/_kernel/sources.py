@@ -88,7 +88,8 @@ def check_guards(loop: Loop, source: Source, policy: Policy, instance: Instance)
 
 
 def past_guard(what: str, guard: int) -> Fault:
-    return Fault(f"this loop {what} its max_iterations of {guard:,}. Raise it, or set it to null.")
+    cause = f"this loop {what} its max_iterations of {guard:,}."
+    return Fault(f"{cause} If it is meant to be that long, raise the guard or set it to null.")
 
 
 async def reshape(loop: Loop, step: Step, scope: Scope, row: StepRow, result: LoopResult) -> None:

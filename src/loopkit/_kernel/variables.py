@@ -31,7 +31,7 @@ def declare(scope: Scope, pinned: dict[str, Any]) -> None:
                 f"Give it one with {', '.join([*ways, '--set'])} or its caller's set."
             )
         if variable.secret and value is not given:
-            run.secrets.add(value, f"{name} as {variable.type_name}")
+            run.secrets.add_parts(value, name)
         if variable.from_project and name not in values:
             run.project_defaults.setdefault(name, value)
         if variable.shared:
@@ -81,6 +81,20 @@ def feed(
     values.update(fed)
     if not (declared and item.name in fed):
         values[item.name] = item.value
+
+
+def feed_set(values: dict[str, Any], given: dict[str, Any], child: Pipeline, scope: Scope) -> None:
+    """Add what `set` gives a child. Like a column, a name finds a variable in another spelling."""
+    values.update(given)
+    if not given.keys() <= child.variables.keys():
+        plan = scope.run.feed(tuple(given), child, frozenset())
+        values.update({name: given[key] for name, key, declared in plan.sources if declared})
+        for name, key in plan.near_misses:
+            if name not in values:
+                scope.warn_once(
+                    f"{child.variables[name].place}: set gives '{key}', which is not used, and not "
+                    f"'{name}'. Rename one of them if they are the same."
+                )
 
 
 def assign(scope: Scope, given: Mapping[str, Any]) -> dict[str, Any]:

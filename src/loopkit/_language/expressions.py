@@ -24,6 +24,12 @@ ANY_STEP = "*"
 
 _NEEDS_FILES = (nodes.Extends, nodes.Include, nodes.Import, nodes.FromImport, nodes.Block)
 
+_TYPE_HINTS = {
+    "'NoneType'": ". One value is null, as the output of a body without an output key is.",
+    "datetime.date": ". For dates, use | date and | add_days(n).",
+    "'str'": ". One value is text, as each cell of a CSV file is: use | int or | float.",
+}
+
 # These filters take the name of another filter or of a test, as the argument at this index.
 _NAMES_ANOTHER = {
     "map": ("filter", 0), "select": ("test", 0), "reject": ("test", 0),
@@ -142,7 +148,8 @@ def _explained(error: Exception, place: Place) -> Exception:
         return error
     speaks_plainly = isinstance(error, jinja2.TemplateError | ActionError | ValueError)
     cause = str(error) if speaks_plainly else f"{type(error).__name__}: {error}"
-    return Fault(f"{place}: {cause}")
+    hints = (hint for word, hint in _TYPE_HINTS.items() if word in cause)
+    return Fault(f"{place}: {cause}{next(hints, '') if isinstance(error, TypeError) else ''}")
 
 
 class Compiler:

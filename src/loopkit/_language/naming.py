@@ -70,10 +70,16 @@ def _identity(step: Node) -> Any:
     if type(step.value) is not dict:
         return step.data()
     return sorted(
-        (str(key), [*map(_identity, node.value)] if _is_steps(key, node) else node.data())
+        (str(key), [*map(_member, node.value)] if _is_steps(key, node) else node.data())
         for key, node in step.value.items()
         if key not in _TUNING_KEYS
     )
+
+
+def _member(step: Node) -> Any:
+    """A named step can be mended without making the unnamed loop around it a new one."""
+    name = step.value.get("name") if type(step.value) is dict else None
+    return name.data() if name else _identity(step)
 
 
 def _is_steps(key: Any, node: Node) -> bool:

@@ -200,6 +200,8 @@ def _path(value: Any) -> str:
 
 
 def _listed(value: Any) -> Iterable[Any]:
+    if isinstance(value, str) and value.startswith("steps."):
+        raise ValueError("is text, not a list or a table. For an expression, add __ref to the key")
     if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
         raise ValueError("is not a list or a table")
     return value

@@ -4,7 +4,8 @@ import asyncio
 import json
 import os
 import sqlite3
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 from time import time
@@ -35,6 +36,14 @@ from loopkit._store.history import RunResult, StepResult
 from loopkit._store.journal import Journal
 from loopkit._store.rows import NULL, RunRow
 from loopkit._store.state import new_run_id, run_folder
+
+
+@contextmanager
+def _refusing(journal: Journal) -> Iterator[None]:
+    try:
+        yield
+    except Fault as error:
+        raise PipelineError(journal.secrets.mask(str(error))) from None
 
 
 class Launch:
@@ -81,6 +90,8 @@ class Launch:
             if request.run_id is not None:
                 await to_thread(storage.look, request.source is None)
             if (head := storage.head) and self._is_finished(head):
+                if request.vars or request.var_set:
+                    await self._prepare(storage)  # Its result is no answer for other values.
                 result, self.database = await to_thread(storage.stored_result)
                 return result
             scope = await self._start(storage)
@@ -102,30 +113,39 @@ class Launch:
         reopens = request.options.stream or (request.options.retries_failed and head.ignored)
         return head.status == "success" and not reopens
 
-    async def _start(self, storage: Storage) -> Scope:
+    async def _prepare(self, storage: Storage) -> tuple[Scope, Pipeline]:
+        """Check the pipeline and the variables that it is given. This writes nothing."""
         head = storage.head or RunRow("", os.urandom(16).hex(), time(), date.today().isoformat())
         journal = Journal(self.id, storage.database, head)
         for name in journal.secrets.refill(storage.secrets, self._request.vars):
-            self._notices.append(f"the secret '{name}' has changed since this run last used it.")
-        stored = json.loads(head.request)
-        try:
-            if stored:
+            self._notices.append(
+                f"the secret '{name}' has changed since this run last used it. Each stored result "
+                "that held the old value now gives the new one."
+            )
+        with _refusing(journal):
+            if stored := json.loads(head.request):
                 self._request = completed(self._request, stored, journal.codec, self._state)
             scope, target = await self._plan(journal, is_resumed=bool(stored))
-            given, pinned = inputs.supplied(self._request, target, scope.run), {}
+            given = inputs.supplied(self._request, target, scope.run)
             if stored:
-                earlier, pinned = (journal.codec.unpack(stored[key]) for key in ("vars", "pinned"))
-                given = inputs.continued(earlier, given, target)
+                given = inputs.continued(journal.codec.unpack(stored["vars"]), given, target)
+        scope.values.update(given)
+        return scope, target
+
+    async def _start(self, storage: Storage) -> Scope:
+        scope, target = await self._prepare(storage)
+        journal, given, pinned = scope.run.journal, scope.values.copy(), {}
+        head = journal.head
+        with _refusing(journal):
+            if stored := json.loads(head.request):
+                pinned = journal.codec.unpack(stored["pinned"])
                 self._notices += inputs.changed_environment(pinned, target, scope.run)
-            scope.values.update(given)
             variables.declare(scope, pinned)
             await to_thread(storage.open)
             head.pipeline, head.status, head.ended, head.error = target.name, "running", 0, ""
             if self._is_kept:
                 arguments = self._request, given, pinned, journal.codec, self._state
                 head.request = await to_thread(pack_request, *arguments)
-        except Fault as error:
-            raise PipelineError(journal.secrets.mask(str(error))) from None
         journal.start(scope.run.lose_journal)
         if stream := self._request.options.stream:
             stream.commit = journal.flush
@@ -164,7 +184,7 @@ class Launch:
             )
             if digests.setdefault(key, pipeline.digest) != pipeline.digest:
                 name = shown_path(pipeline.file)
-                scope.log("warning", f"{name} has changed. Its finished steps do not run again.")
+                scope.log("warning", f"{name} has changed. Steps that still match keep their work.")
             head.digests = json.dumps(digests | {key: pipeline.digest})
             run.journal.save(head)
 

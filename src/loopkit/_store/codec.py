@@ -23,6 +23,7 @@ RESULT_COLUMNS = (
 )  # fmt: skip
 
 _TAG = "$"
+_HIDDEN = '{"$": "hidden", "hash": "'
 _JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
 _TEXT = frozenset({str})
 _CHUNK_BYTES = 64 * 1024
@@ -66,7 +67,13 @@ class Codec:
 
     def conceal(self, packed: str) -> str:
         """Give what tells a value from others, and unpacks as null."""
-        return json.dumps({_TAG: "hidden", "hash": self.secrets.hash(canonical(packed))})
+        return f'{_HIDDEN}{self.fingerprint(packed)}"}}'
+
+    def fingerprint(self, packed: str) -> str:
+        """Give a hash that is the same for equal values, concealed or not."""
+        if packed.startswith(_HIDDEN):
+            return packed.removeprefix(_HIDDEN).removesuffix('"}')
+        return self.secrets.hash(canonical(packed))
 
     def _tagged(self, value: Any) -> Any:
         kind, has_secrets = type(value), bool(self.secrets.forms)

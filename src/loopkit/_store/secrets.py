@@ -7,12 +7,17 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
+from jinja2.utils import htmlsafe_json_dumps
+
 from loopkit._language.errors import Fault
 from loopkit._language.table import Table
 from loopkit._language.values import as_text
 from loopkit._store.rows import SecretRow
 
 MASK = "***"
+
+# A short value is left where loopkit's own words show that it is a line, an index or a code.
+_WORD_START = r"(?<![\w:])(?<!\bitem )(?<!exit code )"
 
 # How a secret turns up in text. A placeholder holds an index into this, so only add to its end.
 _FORMS: tuple[Callable[[str], str], ...] = (
@@ -21,6 +26,7 @@ _FORMS: tuple[Callable[[str], str], ...] = (
     lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
     lambda text: json.dumps(text)[1:-1],
     lambda text: repr(text)[1:-1],
+    lambda text: str(htmlsafe_json_dumps(text))[1:-1],  # The filter tojson.
 )
 
 
@@ -39,6 +45,7 @@ class Secrets:
         self._values: dict[str, str] = {}
         self._rows: dict[str, SecretRow] = {}
         self._stored: dict[str, SecretRow] = {}
+        self._changed: list[str] = []
 
     def hash(self, text: str) -> str:
         return hashlib.sha256(f"{self._salt}{text!a}".encode()).hexdigest()[:32]
@@ -52,6 +59,15 @@ class Secrets:
                 row = self._stored.get(digest) or SecretRow(digest[:12], digest, name, env)
                 self.learn(row, text)
 
+    def add_parts(self, value: Any, name: str) -> None:
+        """Keep secret what a secret's text was converted to. Its parts change with that text."""
+        for number, text in enumerate(leaves(value), 1):
+            part = f"{name}, part {number}"
+            for old in self._stored.values() if name in self._changed and text.strip() else ():
+                if old.name == part and old.id not in self._values:
+                    self.learn(SecretRow(old.id, self.hash(text), part, ""), text)
+            self.add(text, part)
+
     def refill(self, rows: list[SecretRow], given: Mapping[str, Any]) -> list[str]:
         """Take the secrets of an earlier process from `given` or the environment.
 
@@ -59,7 +75,7 @@ class Secrets:
         """
         self._rows = {row.id: row for row in rows}
         self._stored = {row.hash: row for row in rows}
-        changed = []
+        changed = self._changed
         for row in rows:
             self.names.add(row.name)
             texts = list(leaves(given.get(row.name, os.environ.get(row.env))))
@@ -144,7 +160,7 @@ def without(values: Iterable[Any], text: str) -> str:
     """Take some values out of a message. A short one goes only where it stands as a word."""
     found = {leaf for value in values for leaf in leaves(value) if leaf.strip() and leaf in text}
     patterns = [
-        re.escape(leaf) if len(leaf) > 3 else rf"(?<![\w:]){re.escape(leaf)}(?!\w)"
+        re.escape(leaf) if len(leaf) > 3 else rf"{_WORD_START}{re.escape(leaf)}(?!\w)"
         for leaf in sorted(found, key=len, reverse=True)
     ]
     return re.sub("|".join(patterns), MASK, text) if patterns else text

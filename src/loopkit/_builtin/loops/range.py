@@ -35,7 +35,7 @@ async def loop_range(start: int, end: int | None = None, step: int = 1) -> loopk
     if (end - start) * step < 0:
         raise ActionError(
             f"step {step} leads from start {start} away from end {end}. "
-            f"Swap start and end, or write step: {-step}.",
+            f"Write step: {-step}, or give the step a condition if there may be no items.",
             retry=False,
         )
     numbers = range(start, end + (1 if step > 0 else -1), step)

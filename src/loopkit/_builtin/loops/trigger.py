@@ -18,6 +18,8 @@ _Condition = Literal[
 def _reshape(ctx: loopkit.Context, results: Table, total: int) -> Table:
     def rows() -> Iterator[dict[str, Any]]:
         for row in results:
+            if row["status"] == "skipped":  # It may have been tried before a resume.
+                row = {**row, "run_id": None, "started": None, "ended": None}
             logs = ctx.log_of(row["run_id"]) if row["run_id"] else []
             cells = row["status"], row["run_id"], row["started"], row["ended"], row["error"], logs
             yield dict(zip(_COLUMNS, cells, strict=True))

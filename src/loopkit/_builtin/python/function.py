@@ -43,7 +43,7 @@ class Function:
         found: Any = _import(owner, import_module, project)
         for part in name.split("."):
             if not hasattr(found, part):
-                hint = suggest(part, dir(found))
+                hint = suggest(part, [it for it in dir(found) if not it.startswith("__")])
                 raise ActionError(f"'{owner}' has no function '{part}'.{hint}", retry=False)
             found, owner = getattr(found, part), f"{owner}.{part}"
         if not callable(found):

@@ -1,0 +1,99 @@
+"""What a resume keeps when the pipeline, its input or its secrets have been edited."""
+
+import pytest
+
+import loopkit
+
+ROWS = """
+    steps:
+      - {name: t, action: csv.read, params: {filename: t.csv}}
+      - loop__ref: steps.t.data
+        pause: 0
+        %s
+        steps:
+          - {name: a, action: probe, params: {value: "a{{ item.id }}"}}
+          - {name: b, action: probe, params: {value: "%s{{ item.id }}"}}
+"""
+
+
+@pytest.fixture
+def edited(project, probe):
+    """Run a pipeline until the probe fails for `b2`, edit it, resume, and give the new calls."""
+    project.write("t.csv", "id,note\n1,x\n2,x\n3,x")
+
+    async def run(before, after, table=None):
+        probe.failing = {"b2"}
+        assert (await project.run(before)).status == "failure"
+        probe.failing.clear()
+        probe.take()
+        project.write("p.yaml", after)
+        if table:
+            project.write("t.csv", table)
+        assert (await project.resume()).status == "success"
+        return probe.take()
+
+    return run
+
+
+async def test_a_named_step_can_be_mended_inside_an_unnamed_loop(edited):
+    assert await edited(ROWS % ("", "b"), ROWS % ("", "c")) == ["c2", "a3", "c3"]
+
+
+async def test_a_renamed_loop_starts_again_with_a_warning(project, edited):
+    assert len(await edited(ROWS % ("", "b"), ROWS % ("name: l", "b"))) == 6
+    assert "the loop 'step_2' is no longer there" in project.warnings[-1]
+
+
+@pytest.mark.parametrize("table", [None, "id,note\n2,x\n1,x\n3,x"])
+@pytest.mark.parametrize("key", ["key: item.id", "record_values: false"])
+async def test_a_key_that_is_added_keeps_the_finished_work(edited, key, table):
+    before, after = ROWS % ("name: l", "b"), ROWS % (f"name: l\n        {key}", "b")
+    assert await edited(before, after, table) == ["b2", "a3", "b3"]
+
+
+async def test_finished_items_that_changed_draw_a_warning(project, edited):
+    text = ROWS % ("", "b")
+    assert len(await edited(text, text, "id,note\n1,y\n2,y")) == 4
+    assert "1 of the items of 'step_2' that had succeeded are no longer" in project.warnings[-1]
+
+
+def test_each_knows_a_row_by_its_key_column(project):
+    project.write("p.yaml", "steps: [{params: {output__ref: 6 // (n | int)}}]")
+    project.write("t.csv", "Row ID,n\na,1\nb,0")
+    assert project.cli("run", "p.yaml", "--each", "t.csv", "--key", "row_id").stdout == "6\n"
+    project.write("t.csv", "Row ID,n,added\na,3,x\nb,2,x")
+    assert project.cli("resume").stdout == "3\n"
+
+
+async def test_one_use_of_a_named_loop_is_not_taken_for_another(edited):
+    text = """
+        loops: {f: {description: F, query: select 1 union select 2}}
+        steps:%s
+          - {name: between, action: probe}
+          - {name: b, in_loop: f, action: probe, params: {value: "b{{ item.value }}"}}
+    """
+    first = "\n          - {name: a, in_loop: f, action: probe}"
+    assert "b2" in await edited(text % first, text % "")
+
+
+async def test_a_finished_run_is_no_answer_for_other_variables(project):
+    pipeline = {"vars": {"month": 1}, "output": "{{ month }}"}
+    async with project.runtime() as runtime:
+        for _ in range(2):
+            assert (await runtime.run(pipeline, vars={"month": 6}, run_id="r")).output == 6
+        with pytest.raises(loopkit.PipelineError, match="'month' had another value"):
+            await runtime.run(pipeline, vars={"month": 7}, run_id="r")
+
+
+async def test_the_parts_of_a_secret_change_with_it(project, probe, monkeypatch):
+    monkeypatch.setenv("LOGIN", '{"user": "robert", "password": "old-secret"}')
+    probe.failing = {"old-secret"}
+    await project.run("""
+        vars: {login: {secret: true, type: dict, env: LOGIN}}
+        steps:
+          - {name: a, action: probe, params: {value__ref: "login.values() | list"}}
+          - {action: probe, params: {value__ref: "steps.a.data[1]"}}
+        """)
+    monkeypatch.setenv("LOGIN", '{"user": "robert", "password": "new-secret"}')
+    assert (await project.resume()).status == "success"
+    assert probe.calls[-1] == "new-secret"
