@@ -249,7 +249,7 @@ def test_a_live_run_can_be_read_and_is_interrupted_once_its_process_dies(project
         return run["status"], run["steps"]["each"]["counts"]["started"], rows[-1]["status"]
 
     assert statuses() == ("running", 2, "running")
-    assert "1 succeeded, 2 unfinished" in project.cli("show").stdout
+    assert "1 succeeded, 1 unfinished, 1 not started" in project.cli("show").stdout
     assert project.cli("records").stdout == "1.txt\n2.txt\n"
     live.kill()
     live.wait()
