@@ -216,3 +216,17 @@ def test_a_second_ctrl_c_exits_at_once(project):
             assert process.stdout.readline() == expected
             process.send_signal(signal.SIGINT)
         assert process.wait(timeout=60) == 130
+
+
+def test_a_signal_that_lands_on_another_thread_wakes_the_run(project):
+    source = """
+        import signal, threading, time
+
+        def stuck():
+            time.sleep(0.2)  # Until the event loop sleeps too.
+            signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
+            threading.Event().wait()
+    """
+    project.write("job.py", source)
+    project.write("p.yaml", "steps: [{action: python.call, params: {function: 'job:stuck'}}]")
+    assert project.cli("run", "p.yaml").returncode == 143

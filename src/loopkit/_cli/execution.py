@@ -107,6 +107,9 @@ async def _run(engine: Engine, request: Request) -> tuple[RunResult, bool, list[
         signals.append(number)
         loop.call_soon_threadsafe(launch.cancel)
 
+    # Python runs a handler only when the main thread is awake, and a signal may land on another.
+    # Once the loop has had a handler of its own, every signal wakes it.
+    loop.add_signal_handler(signal.SIGTERM, object)
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, on_signal)
