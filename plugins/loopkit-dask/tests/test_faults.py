@@ -44,16 +44,19 @@ def refusal(project):
     return done.stderr
 
 
-@pytest.mark.parametrize("cause", ["ConnectionRefusedError", "no answer"])
-def test_a_scheduler_that_cannot_be_reached_is_named(project, cause):
+@pytest.mark.parametrize("listens", [False, True])
+def test_a_scheduler_that_cannot_be_reached_is_named(project, listens):
     project.environ |= IMPATIENT
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
-        if cause == "no answer":
+        if listens:
             deaf.listen()
         project.use(address := f"tcp://127.0.0.1:{deaf.getsockname()[1]}")
         message = refusal(project)
-    assert f"cannot reach the Dask scheduler at {address}: {cause}" in message
+    # Dask reports only its last try, which may have had too little time left to be refused.
+    causes = ("no answer",) if listens else ("ConnectionRefusedError", "no answer")
+    assert any(f"reach the Dask scheduler at {address}: {cause}" in message for cause in causes)
+    assert "Start it, or mend address" in message
 
 
 @pytest.mark.parametrize(
