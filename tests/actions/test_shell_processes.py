@@ -16,7 +16,8 @@ import loopkit
 
 LINGER = "exec 3> alive; sleep 60 & echo >&3"
 HOLDERS = {
-    "command": {"action": "shell.run", "params": {"command": f"{LINGER}; wait"}},
+    # Its input comes only once loopkit has finished starting it, and has told the watchdog.
+    "command": {"action": "shell.run", "params": {"command": f"cat; {LINGER}; wait", "stdin": "x"}},
     "worker": {"action": "python.call", "params": {"function": "hold:linger", "in": "process"}},
 }
 

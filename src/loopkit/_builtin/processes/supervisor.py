@@ -54,6 +54,8 @@ class Supervisor:
         # In a mere group of its own, a child that asks the terminal for a password would be
         # stopped for ever. In a session of its own it has no terminal, and says so.
         popen = subprocess.Popen(arguments, bufsize=0, start_new_session=True, **options)
+        # A kill -9 before this line spares the child. For the child to report itself takes a
+        # `preexec_fn`, which is slow, and unsafe beside threads.
         self._watchdog.add(popen.pid)
         process = Process(popen, self._forget)
         self._live.add(process)
