@@ -67,6 +67,19 @@ async def test_escaping_covers_the_header_warns_once_and_can_be_turned_off(
     assert len(project.warnings) == warnings
 
 
+@pytest.mark.parametrize(("unescape", "first"), [(True, "=b"), (False, "'=b")])
+async def test_reading_takes_the_escape_off_only_when_asked(project, unescape, first):
+    project.write("t.csv", "a\n'=b\n'c\n'-5\n")
+    result = await project.run(f"""
+        steps:
+          - name: t
+            action: csv.read
+            params: {{filename: t.csv, unescape_formulas: {unescape}}}
+        output: "{{{{ steps.t.data | map(attribute='a') | list }}}}"
+    """)
+    assert result.output == [first, "'c", "'-5"]
+
+
 async def test_a_table_can_be_filtered_into_its_own_file(project):
     project.write("t.tsv", "a\tb\n1\tx\n2\ty\n")
     await project.run("""

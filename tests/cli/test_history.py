@@ -147,6 +147,7 @@ def test_rows_are_csv_or_json_lines_and_can_be_chosen_by_status(project, top):
     [
         ("csv", [{"a;b": "=1+1", "c": 'x,"y"\nz'}, {"a;b": "007", "c": "{{ é }}"}]),
         ("csv", [{"lone": "a;b"}, {"lone": "c;d"}, {"lone": "-x"}]),
+        ("csv", [{"@a": "@acme", "b": "'tis"}, {"@a": "'-5", "b": "+41 44 668 18 00"}]),
         ("jsonl", [{"a": " x ", "b": [1, None]}, {"a": 2.5, "c": {"d": True}, "e": "\x9b\u2028"}]),
     ],
 )
@@ -155,7 +156,7 @@ def test_each_reads_back_the_items_that_show_prints(project, form, items):
     project.write("first.jsonl", "".join(f"{json.dumps(item)}\n" for item in items))
     project.cli("run", "p.yaml", "--each", "first.jsonl")
     printed = project.cli("show", "--step", "each", "--items", "--format", form)
-    assert printed.stderr == ""
+    assert "jsonl" not in printed.stderr
     project.write(f"again.{form}", printed.stdout)
     assert project.cli("run", "p.yaml", "--each", f"again.{form}").returncode == 0
     rows = json_lines(project.cli("show", "--step", "each", "--format", "jsonl"))
@@ -168,10 +169,17 @@ async def test_items_that_csv_would_change_draw_a_warning(project):
     assert done.stdout == "a,b\n1,\n,[2]\n" and "--format jsonl" in done.stderr
 
 
-async def test_result_rows_hold_no_formula(project):
+async def test_text_that_looks_escaped_already_draws_that_warning(project):
+    await project.run("""steps: [{name: l, loop: ["'=1+1"]}]""")
+    assert "--format jsonl" in project.cli("show", "--step", "l", "--items").stderr
+
+
+async def test_result_rows_and_items_hold_no_formula(project):
     await project.run("steps: [{name: l, loop: ['=1+1'], params: {output__ref: item}}]")
     done = project.cli("show", "--step", "l")
     assert done.stdout.count(",'=1+1,") == 2 and "formula" in done.stderr
+    done = project.cli("show", "--step", "l", "--items")
+    assert done.stdout == "item\n'=1+1\n" and "formula" in done.stderr
 
 
 async def test_items_that_were_not_recorded_are_refused(project):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from loopkit._builtin.tables.csv_writer import columns_of, write_csv
+from loopkit._builtin.tables.csv_writer import columns_of, unescaped, write_csv
 from loopkit._cli import text
 from loopkit._language.errors import PipelineError, suggest
 from loopkit._language.values import as_text
@@ -22,11 +22,8 @@ def print_rows(run: StoredRun, path: str, name: str, status: str | None, as_json
     rows = (row for loop in loops for row in run.iterations(loop, status))
     if as_json:
         _print_json(rows)
-    elif _print_csv(rows, RESULT_COLUMNS, escape_formulas=True):
-        text.warn(
-            "text that a spreadsheet would run as a formula has a ' in front. "
-            "For the text as it is, use --format jsonl."
-        )
+    else:
+        _print_csv(rows, RESULT_COLUMNS, "For the text as it is, use --format jsonl.")
 
 
 def print_items(run: StoredRun, path: str, name: str, status: str | None, as_json: bool) -> None:
@@ -54,7 +51,8 @@ def _print_table(items: Iterable[dict[Any, Any]], examples: list[dict[Any, Any]]
             columns.update(cells)
             spool.write(f"{json.dumps(cells)}\n")
         spool.seek(0)
-        _print_csv(map(json.loads, spool), columns or columns_of(examples), escape_formulas=False)
+        header = columns or columns_of(examples)
+        _print_csv(map(json.loads, spool), header, "--each takes it off again.")
     if not is_exact:
         text.warn(
             "--each reads a CSV file as trimmed text, without blank rows, and these items hold "
@@ -67,20 +65,19 @@ def _as_row(item: Any) -> dict[Any, Any]:
 
 
 def _is_read_back(item: dict[Any, Any], cells: dict[str, str]) -> bool:
-    return any(cells.values()) and item == {name: cell.strip() for name, cell in cells.items()}
+    read = {name: unescaped(cell.strip()) for name, cell in cells.items()}
+    return any(cells.values()) and item == read
 
 
 def _print_json(rows: Iterable[Any]) -> None:
     sys.stdout.writelines(f"{text.json_line(row)}\n" for row in rows)
 
 
-def _print_csv(
-    rows: Iterable[dict[str, Any]], columns: Iterable[str], escape_formulas: bool
-) -> int:
-    """Gives the number of cells that were escaped."""
+def _print_csv(rows: Iterable[dict[str, Any]], columns: Iterable[str], advice: str) -> None:
     if sys.stdout.isatty():
         rows = ({name: text.printable(as_text(it)) for name, it in row.items()} for row in rows)
-    return write_csv(sys.stdout, rows, list(columns), escape_formulas=escape_formulas).escaped
+    if write_csv(sys.stdout, rows, list(columns)).escaped:
+        text.warn(f"text that a spreadsheet would run as a formula has a ' in front. {advice}")
 
 
 def _loops(run: StoredRun, path: str, name: str) -> tuple[StepRow, Iterator[StepRow]]:

@@ -125,11 +125,14 @@ def _for_each_row(table: Path, root: Path, keys: dict[str, Any]) -> dict[str, An
     name = json.dumps(
         relative_if_inside(table.parent.resolve() / table.name, root), ensure_ascii=False
     )
-    reader = f"{_READERS.get(table.suffix.lower(), 'csv')}.read"
+    form = _READERS.get(table.suffix.lower(), "csv")
+    params: dict[str, Any] = {"filename__ref": name}
+    if form == "csv":
+        params["unescape_formulas"] = True
     rows = {"rows__ref": "steps.table.data", "pipeline": PINNED}
     return {
         "steps": [
-            {"name": "table", "action": reader, "params": {"filename__ref": name}},
+            {"name": "table", "action": f"{form}.read", "params": params},
             {"name": "each", "action": "loop.rows", "params": rows, **keys},
         ]
     }

@@ -56,13 +56,15 @@ def csv_read(
     columns: list[str] | None = None,
     skip_rows: int = 0,
     trim: bool = True,
+    unescape_formulas: bool = False,
 ) -> Table:
     """Read a CSV file as a table of text.
 
     The whole file is checked first, and its rows are then streamed. The separator (comma,
     semicolon, tab or bar) and the header are found unless you give `delimiter`, or `columns` for
     a file that has no header. `skip_rows` leaves out that many lines at the top, and
-    `trim: false` keeps the spaces round each cell.
+    `trim: false` keeps the spaces round each cell. `unescape_formulas` takes off the `'` that
+    `csv.write` puts before a formula.
     """
     given = {"delimiter": delimiter, "encoding": encoding, "columns": columns}
     for param, problem in _csv_problems(given | {"skip_rows": skip_rows}):
@@ -74,6 +76,7 @@ def csv_read(
         columns=columns,
         skip_rows=skip_rows,
         trim=trim,
+        unescape_formulas=unescape_formulas,
     )
     if not table.columns:
         ctx.warn_once(f"{filename}: the file is empty, without even a header.")

@@ -8,6 +8,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from loopkit import ActionError, Table
+from loopkit._builtin.tables.csv_writer import unescaped
 from loopkit._builtin.tables.layout import (
     Grid,
     Row,
@@ -35,13 +36,19 @@ def read_csv(
     columns: Sequence[str] | None = None,
     skip_rows: int = 0,
     trim: bool = True,
+    unescape_formulas: bool = False,
 ) -> Table:
     """Check the whole file, and give a table that streams it again on each pass."""
     if declared := _SEPARATOR_LINE.fullmatch(next(file.lines(), "")):
         delimiter, skip_rows = delimiter or declared[2], max(skip_rows, 1)
     separator = delimiter or _choose_separator(file, skip_rows, columns)
+
+    def rows() -> Iterator[Row]:
+        for line, cells in _split(file, separator, skip_rows, trim):
+            yield line, list(map(unescaped, cells)) if unescape_formulas else cells
+
     grid = Grid(
-        rows=lambda: _split(file, separator, skip_rows, trim),
+        rows=rows,
         place=lambda line: f"{file.name}:{line}",
         advice=f'A cell that holds {separator!r} needs quotes, as in "12{separator}5". '
         "csv.read also takes `delimiter` and `skip_rows`.",

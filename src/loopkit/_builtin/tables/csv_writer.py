@@ -52,7 +52,7 @@ def write_csv(
     def spell(value: Any, needs_quotes: re.Pattern[str]) -> str:
         nonlocal escaped
         text = as_text(value)
-        if escape_formulas and _FORMULA.match(text) and not _is_number_or_phone(value, text):
+        if escape_formulas and _is_formula(text) and not isinstance(value, int | float | Decimal):
             text, escaped = f"'{text}", escaped + 1
         return '"' + text.replace('"', '""') + '"' if needs_quotes.search(text) else text
 
@@ -72,5 +72,10 @@ def write_csv(
     return Written(count, escaped)
 
 
-def _is_number_or_phone(value: Any, text: str) -> bool:
-    return isinstance(value, int | float | Decimal) or bool(_NUMBER_OR_PHONE.fullmatch(text))
+def unescaped(cell: str) -> str:
+    """Take off the `'` that `write_csv` puts before a formula, and no other."""
+    return cell[1:] if cell[:1] == "'" and _is_formula(cell[1:]) else cell
+
+
+def _is_formula(text: str) -> bool:
+    return bool(_FORMULA.match(text)) and not _NUMBER_OR_PHONE.fullmatch(text)
