@@ -156,7 +156,11 @@ def test_each_reads_back_the_items_that_show_prints(project, form, items):
     project.write("first.jsonl", "".join(f"{json.dumps(item)}\n" for item in items))
     project.cli("run", "p.yaml", "--each", "first.jsonl")
     printed = project.cli("show", "--step", "each", "--items", "--format", form)
-    assert "jsonl" not in printed.stderr
+    warning = (
+        "WARNING text that a spreadsheet would run as a formula has a ' in front. "
+        "--each takes it off again.\n"
+    )
+    assert printed.stderr == {"csv": warning, "jsonl": ""}[form]
     project.write(f"again.{form}", printed.stdout)
     assert project.cli("run", "p.yaml", "--each", f"again.{form}").returncode == 0
     rows = json_lines(project.cli("show", "--step", "each", "--format", "jsonl"))
