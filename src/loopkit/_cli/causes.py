@@ -41,7 +41,8 @@ class Causes:
     def add(self, error: str, example: str, item: Callable[[], str]) -> int:
         """Gives how often this cause has come, as far as that is known."""
         self.total += 1
-        message, pattern = _message(error), self.pattern(error, item)
+        message = _message(error)
+        pattern = self._pattern(message, item)
         if (cause := self._causes.get(pattern)) is None:
             if len(self._causes) == _MOST_TRACKED:
                 self._causes = {it.pattern: it for it in self.commonest(_MOST_TRACKED // 2)}
@@ -53,7 +54,9 @@ class Causes:
 
     def pattern(self, error: str, item: Callable[[], str]) -> str:
         """Blank out numbers, quoted text, and the words that come from the item."""
-        message = _message(error)
+        return self._pattern(_message(error), item)
+
+    def _pattern(self, message: str, item: Callable[[], str]) -> str:
         rough = re.sub(_VALUE, lambda found: found[1] or _BLANK, message)
         if not re.search(_WORD, rough):
             # A message that is nothing but a value can only be told from others by that value.

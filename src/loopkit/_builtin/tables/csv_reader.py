@@ -44,8 +44,10 @@ def read_csv(
     separator = delimiter or _choose_separator(file, skip_rows, columns)
 
     def rows() -> Iterator[Row]:
-        for line, cells in _split(file, separator, skip_rows, trim):
-            yield line, list(map(unescaped, cells)) if unescape_formulas else cells
+        split = _split(file, separator, skip_rows, trim)
+        if unescape_formulas:
+            return ((line, list(map(unescaped, cells))) for line, cells in split)
+        return split
 
     grid = Grid(
         rows=rows,
