@@ -29,11 +29,10 @@ def ask(condition: Condition, scope: Scope) -> bool:
 def is_guess(step: Step, scope: Scope) -> bool:
     """Say whether a step ran only because its condition could not be known."""
     if step.condition and scope.run.options.is_dry:
-        with suppress(ActionError):
-            try:
-                step.condition(scope)
-            except Unknowable:
-                return True
+        try:
+            step.condition(scope)
+        except (ActionError, Unknowable) as error:
+            return isinstance(error, Unknowable)
     return False
 
 
