@@ -32,7 +32,7 @@ class Replay:
         self._find_rereads(body, set(body.reads))
 
     def _follow_edits(self, body: Body, scope: Scope) -> None:
-        present = {step.token: step for outer in body for step in (outer, *outer.members())}
+        present = {step.token: step for outer in body for step in outer.with_members()}
         has_new_steps = not present.keys() <= self.rows.keys()
         for token, row in self.rows.items():
             step = present.get(token)
@@ -61,7 +61,7 @@ class Replay:
             rows = [row for step in stage if (row := self.rows.get(step.token))]
             for step in stage:
                 if is_after:
-                    for later in (step, *step.members()):
+                    for later in step.with_members():
                         self._run_again(self.rows.get(later.token))
                 elif step.group:
                     self._reopen(step.group)
@@ -110,7 +110,7 @@ class Replay:
 
 async def forget_step(step: Step, scope: Scope) -> None:
     """Delete all that a step has left in the journal and the records."""
-    for known in (step, *step.members()):
+    for known in step.with_members():
         await _forget(scope, f"{scope.path}.{known.token}", [])
         if scope.replay:
             scope.replay.rows.pop(known.token, None)

@@ -161,7 +161,7 @@ def _result(step: Step, status: str) -> dict[str, Any]:
 
 
 def _skip(step: Step, scope: Scope, resume: str) -> Failure | None:
-    for skipped in (step, *step.members()):
+    for skipped in step.with_members():
         scope.steps[skipped.name] = _result(skipped, "skipped")
         old = scope.replay.rows.get(skipped.token) if scope.replay else None
         # What an earlier process has done stays, for when the step's turn comes.

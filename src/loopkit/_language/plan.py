@@ -118,8 +118,11 @@ class Step:
     def members(self) -> Iterator[Step]:
         """Yield the steps of a group, at any depth."""
         for step in self.group or ():
-            yield step
-            yield from step.members()
+            yield from step.with_members()
+
+    def with_members(self) -> Iterator[Step]:
+        yield self
+        yield from self.members()
 
 
 @attrs.frozen(eq=False, repr=False)

@@ -114,7 +114,7 @@ class Planner:
                 reader.finished = set(before) if len(stage) > 1 else before
                 steps.append(self._step(draft, tokens))
             reader.finished = before
-            before.update(known.name for step in steps for known in (step, *step.members()))
+            before.update(known.name for step in steps for known in step.with_members())
             planned.append(tuple(steps))
         outer, reader.reads = reader.reads, set()
         evaluate = reader.value(output).evaluate if output else None
@@ -183,7 +183,7 @@ class Planner:
         reader, is_body = self._reader, isinstance(work, Body)
         outside, reads, reader.reads = reader.finished, reader.reads, set()
         if is_body:
-            reader.finished = outside | {it.name for step in work for it in (step, *step.members())}
+            reader.finished = outside | {it.name for step in work for it in step.with_members()}
         fail_when, until = self._condition(keys, "fail_when"), self._condition(keys, "until")
         if is_body:
             work = attrs.evolve(work, reads=work.reads | reader.reads)

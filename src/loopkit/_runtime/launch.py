@@ -256,7 +256,7 @@ class Launch:
 
         steps = {}
         for outer in scope.instance.pipeline.body:
-            for step in (outer, *outer.members()):
+            for step in outer.with_members():
                 if result := scope.steps.get(step.name):
                     counts = None if result.get("counts") is UNKNOWN else result.get("counts")
                     data, cause = shown(result["data"]), shown(result["error"])
