@@ -16,6 +16,7 @@ from loopkit._kernel.registry import hookimpl
 from loopkit._kernel.threads import to_thread
 from loopkit._language.actions import Iteration, Source, StepCheck, action, loop_action
 from loopkit._language.errors import ActionError, PipelineError, RunFailed, suggest
+from loopkit._language.spelling import convert, exact_number
 from loopkit._language.table import Table
 from loopkit._language.template import Template
 from loopkit._language.values import as_text, find_column, is_true
@@ -51,6 +52,8 @@ __all__ = [
     "Worker",
     "action",
     "as_text",
+    "convert",
+    "exact_number",
     "find_column",
     "hookimpl",
     "is_true",

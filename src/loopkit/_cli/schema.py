@@ -4,7 +4,6 @@ The schema is for editors, and errs on the side of accepting: `check` has the la
 """
 
 import inspect
-import json
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from datetime import date, datetime
 from decimal import Decimal
@@ -29,7 +28,7 @@ from loopkit._language.staging import NAMED_LOOP_KEYS
 from loopkit._language.table import Table
 from loopkit._language.template import Template
 from loopkit._language.toolbox import Toolbox
-from loopkit._language.values import FALSE_WORDS, as_text, jsonable
+from loopkit._language.values import FALSE_WORDS, as_text, jsonable, to_json
 from loopkit._language.variables import VARIABLE_KEYS
 
 Schema = dict[str, Any]
@@ -134,7 +133,7 @@ def schema() -> None:
     Example:
       loopkit schema > loopkit.schema.json
     """
-    print(json.dumps(_pipeline(installed(text.warn)), indent=2))
+    print(to_json(_pipeline(installed(text.warn)), indent=2))
 
 
 def _pipeline(toolbox: Toolbox) -> Schema:

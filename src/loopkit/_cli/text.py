@@ -1,6 +1,5 @@
 """How the command line spells things, and writes them to stderr."""
 
-import json
 import os
 import re
 import sys
@@ -10,7 +9,7 @@ from typing import Any, TextIO
 
 import click
 
-from loopkit._language.values import jsonable
+from loopkit._language.values import to_json
 from loopkit._store.history import RunInfo, RunResult
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -131,7 +130,7 @@ def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
 
 def json_line(value: Any) -> str:
     """JSON escapes only some of the characters that steer a terminal, so this adds the rest."""
-    text = json.dumps(jsonable(value), ensure_ascii=False)
+    text = to_json(value, ensure_ascii=False)
     return _CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from jinja2 import StrictUndefined
 
-from loopkit._language.spelling import to_datetime, to_int
+from loopkit._language.spelling import exact_number, to_datetime, to_int
 from loopkit._language.values import as_text, brief
 
 
@@ -67,7 +67,9 @@ def _last(values: Iterable[Any]) -> Any:
 
 def _from_json(text: Any) -> Any:
     try:
-        return json.loads(text if isinstance(text, bytes) else as_text(text))
+        return json.loads(
+            text if isinstance(text, bytes) else as_text(text), parse_float=exact_number
+        )
     except ValueError as error:
         raise ValueError(f"is not JSON: {error}") from None
 

@@ -75,7 +75,7 @@ def check(code: str) -> None:
 def evaluate(values: Mapping[str, Any], code: str) -> Any:
     """Evaluate the code with `values` as its variables. Raises `ValueError`."""
     given = _crossing(values, [path for path in _paths_in(code) if path[0] in values])
-    return _returned(json.loads(_run(_PROGRAM % code, json.dumps(given)))[0])
+    return _returned(json.loads(_run(_PROGRAM % code, json.dumps(given, default=as_text)))[0])
 
 
 def _crossing(value: Any, paths: list[list[str]]) -> Any:

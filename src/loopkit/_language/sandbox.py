@@ -1,6 +1,5 @@
 """Jinja, bent to loopkit's rules: values keep their types, and keys come before attributes."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import Any, NoReturn, Protocol
 
@@ -11,7 +10,7 @@ from jinja2.runtime import Context
 from jinja2.sandbox import MAX_RANGE, ImmutableSandboxedEnvironment
 
 from loopkit._language.errors import suggest
-from loopkit._language.values import as_text, brief, find_column, jsonable
+from loopkit._language.values import as_text, brief, find_column, to_json
 
 MISSING: Any = object()
 
@@ -128,9 +127,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         self.binop_table.update({"*": _times, "**": _power})
         for name in self.tests.keys() - {"defined", "undefined", "filter", "test"}:
             self.tests[name] = _knowing(self.tests[name])
-        self.policies["json.dumps_function"] = lambda value, **options: json.dumps(
-            jsonable(value), **options
-        )
+        self.policies["json.dumps_function"] = to_json
         self.eval_context = nodes.EvalContext(self)
 
     def getitem(self, obj: Any, argument: Any) -> Any:

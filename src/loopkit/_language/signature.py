@@ -5,8 +5,7 @@ import inspect
 import re
 import typing
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
-from datetime import date, datetime, timedelta
-from decimal import Decimal
+from datetime import timedelta
 from enum import Enum
 from pathlib import Path, PurePath
 from types import NoneType, UnionType
@@ -139,12 +138,7 @@ def strict_converter(project: Path) -> cattrs.Converter:
     )
     scalars: dict[Any, Callable[[Any], Any]] = {
         str: spelling.to_text,
-        int: spelling.to_int,
-        float: spelling.to_float,
-        bool: spelling.to_bool,
-        Decimal: spelling.to_decimal,
-        date: spelling.to_date,
-        datetime: spelling.to_datetime,
+        **spelling.SCALAR_READERS,
         timedelta: _to_timedelta,
         bytes: lambda value: (
             value if isinstance(value, bytes) else spelling.to_text(value).encode()

@@ -11,11 +11,14 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
-from typing import Any
+from typing import Any, TypeVar
 
 from loopkit._language.table import Table
 from loopkit._language.values import as_text, is_true
 
+_Scalar = TypeVar("_Scalar", int, float, Decimal, bool, datetime, date)
+
+_MOST_DIGITS = 4000
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
 _GROUPED_NUMBER = re.compile(
     r"(?P<whole>[+-]?[1-9]\d{0,2}(?P<group>[,.'’ \u00a0\u202f])\d{3}((?P=group)\d{3})*)"
@@ -72,6 +75,19 @@ def to_number(value: Any) -> int | float:
         return int(value)
     number = to_decimal(value)
     return int(number) if number.as_tuple().exponent == 0 else to_float(number)
+
+
+def exact_number(text: str) -> float | Decimal:
+    """Read a JSON number as a float, or as a decimal if a float would lose some of its digits.
+
+    Pass it to `json.loads` as `parse_float`.
+    """
+    if repr(number := float(text)) == text:
+        return number
+    with suppress(ArithmeticError):
+        if abs((exact := Decimal(text)).adjusted()) <= _MOST_DIGITS:
+            return number if Decimal(repr(number)) == exact else exact
+    raise ValueError(f"a number passes the limit of {_MOST_DIGITS:,} digits")
 
 
 def to_float(value: Any) -> float:
@@ -158,16 +174,35 @@ def to_date(value: Any, format: str | None = None) -> date:
     return moment.date()
 
 
+SCALAR_READERS: dict[type, Callable[[Any], Any]] = {
+    int: to_int,
+    float: to_float,
+    Decimal: to_decimal,
+    bool: to_bool,
+    date: to_date,
+    datetime: to_datetime,
+}
+
+
+def convert(value: Any, kind: type[_Scalar]) -> _Scalar:
+    """Read a value as a number, boolean, date or datetime, as a typed variable or param does.
+
+    Raises `ValueError` unless it has exactly one reading. The message goes on from the value, as
+    in "could be 1234 or 1.234".
+    """
+    return SCALAR_READERS[kind](value)  # type: ignore[no-any-return]
+
+
 def _from_json(kind: Any, example: str) -> Callable[[Any], Any]:
-    def convert(value: Any) -> Any:
+    def parse(value: Any) -> Any:
         if isinstance(value, str):
             with suppress(ValueError, RecursionError):
-                value = json.loads(value)
+                value = json.loads(value, parse_float=exact_number)
         if not isinstance(value, kind):
             raise ValueError(f"is not {example}")
         return value
 
-    return convert
+    return parse
 
 
 TYPES: dict[str, Callable[..., Any]] = {

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import os
 import re
 from collections.abc import Iterable, Iterator, KeysView, Mapping, ValuesView
 from datetime import date, datetime, time
@@ -19,6 +20,11 @@ SCALARS = frozenset({str, int, float, bool, type(None), date, datetime, Decimal,
 FALSE_WORDS = frozenset({"", "false", "f", "no", "n", "off", "null", "none"})
 _ZERO = re.compile(r"[+-]?(0+([.,]0*)?|[.,]0+)(e[+-]?\d+)?")
 _SPACING = re.compile(r"[\s_-]+")
+
+# `json` cannot write a decimal as a number, so it goes through as text behind a mark that no data
+# can hold, and then loses its quotes.
+_NUMBER_MARK = os.urandom(16).hex()
+_MARKED_NUMBER = re.compile(f'"{_NUMBER_MARK}([^"]*)"')
 
 
 def as_text(value: Any) -> str:
@@ -42,12 +48,21 @@ def as_text(value: Any) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="backslashreplace")
     if isinstance(value, Iterable):
-        return json.dumps(jsonable(value), ensure_ascii=False)
+        return to_json(value, ensure_ascii=False)
     return str(value)
 
 
+def to_json(value: Any, **options: Any) -> str:
+    """Write a value as JSON, with all the digits of its numbers. `options` are `json.dumps`'s."""
+    text = json.dumps(jsonable(value), default=lambda exact: f"{_NUMBER_MARK}{exact:f}", **options)
+    if _NUMBER_MARK in text:
+        text = _MARKED_NUMBER.sub(r"\1", text)
+    # UTF-8 cannot hold half of a character, and JSON's escape for it is also Python's.
+    return text if text.isascii() else text.encode(errors="backslashreplace").decode()
+
+
 def jsonable(value: Any) -> Any:
-    """Reduce a value to JSON's types, for people and other programs to read."""
+    """Reduce a value to JSON's types. A decimal stays one if a float would lose its digits."""
     if value is None or isinstance(value, str | int):
         return value
     if isinstance(value, float):
@@ -56,7 +71,7 @@ def jsonable(value: Any) -> Any:
         return {as_text(key): jsonable(cell) for key, cell in value.items()}
     if isinstance(value, Decimal) and value.is_finite():
         number = int(value) if value == value.to_integral_value() else float(value)
-        return number if Decimal(str(number)) == value else as_text(value)
+        return number if Decimal(str(number)) == value else value
     if isinstance(value, Iterable) and not isinstance(value, bytes):
         return [jsonable(cell) for cell in value]
     return as_text(value)
