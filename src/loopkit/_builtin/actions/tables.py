@@ -18,7 +18,7 @@ _TAB_SPELLINGS = ("tab", r"\t")
 _DELIMITER = re.compile(r'[^"\r\n\0]|tab|\\t')
 
 
-def _csv_problems(params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+def _option_problems(params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     """Give each param whose value is known and cannot be used, with the reason."""
     delimiter, encoding = params.get("delimiter"), params.get("encoding")
     columns, skip_rows = params.get("columns"), params.get("skip_rows")
@@ -42,12 +42,17 @@ def _is_encoding(name: str) -> bool:
     return True
 
 
-def _check_csv_read(step: loopkit.StepCheck) -> None:
-    for param, problem in _csv_problems(step.params):
+def _check_options(step: loopkit.StepCheck) -> None:
+    for param, problem in _option_problems(step.params):
         step.refuse(f"{param} {problem}", param)
 
 
-@loopkit.action("csv.read", read_only=True, reread=True, check=_check_csv_read)
+def _require_usable(**options: Any) -> None:
+    for param, problem in _option_problems(options):
+        raise ActionError(f"{param} {problem}", retry=False)
+
+
+@loopkit.action("csv.read", read_only=True, reread=True, check=_check_options)
 def csv_read(
     ctx: loopkit.Context,
     filename: Template,
@@ -56,7 +61,7 @@ def csv_read(
     columns: list[str] | None = None,
     skip_rows: int = 0,
     trim: bool = True,
-    unescape_formulas: bool = False,
+    unescape_formulas: bool = True,
 ) -> Table:
     """Read a CSV file as a table of text.
 
@@ -66,9 +71,7 @@ def csv_read(
     `trim: false` keeps the spaces round each cell. `unescape_formulas` takes off the `'` that
     `csv.write` puts before a formula.
     """
-    given = {"delimiter": delimiter, "encoding": encoding, "columns": columns}
-    for param, problem in _csv_problems(given | {"skip_rows": skip_rows}):
-        raise ActionError(f"{param} {problem}", retry=False)
+    _require_usable(delimiter=delimiter, encoding=encoding, columns=columns, skip_rows=skip_rows)
     table = read_csv(
         TextFile(ctx.path(filename), str(filename), encoding),
         ctx.warn_once,
@@ -83,28 +86,37 @@ def csv_read(
     return table
 
 
-@loopkit.action("xlsx.read", read_only=True, reread=True)
-def xlsx_read(ctx: loopkit.Context, filename: Template, sheet: str | int | None = None) -> Table:
+@loopkit.action("xlsx.read", read_only=True, reread=True, check=_check_options)
+def xlsx_read(
+    ctx: loopkit.Context,
+    filename: Template,
+    sheet: str | int | None = None,
+    columns: list[str] | None = None,
+    skip_rows: int = 0,
+) -> Table:
     """Read one sheet of a workbook as a table.
 
     `sheet` is a name, or a position from 1; the default is the first visible sheet that is not
     empty. Numbers, dates and booleans keep their types. A cell that holds an error fails the step.
+    `columns` and `skip_rows` are as for csv.read.
     """
     from loopkit._builtin.tables.workbook import read_workbook
 
+    _require_usable(columns=columns, skip_rows=skip_rows)
     content = read_bytes(ctx.path(filename), str(filename))
-    return read_workbook(content, str(filename), sheet, ctx.warn_once)
+    return read_workbook(content, str(filename), sheet, ctx.warn_once, columns, skip_rows)
 
 
-@loopkit.action("json.read", read_only=True, reread=True)
-def json_read(ctx: loopkit.Context, filename: Template) -> Any:
+@loopkit.action("json.read", read_only=True, reread=True, check=_check_options)
+def json_read(ctx: loopkit.Context, filename: Template, encoding: str = "utf-8") -> Any:
     """Read a JSON file as a value, or a JSON Lines file as a table.
 
     A name that ends in `.jsonl` or `.ndjson` means one row on each line. Every line is checked
     first, and the rows are then streamed.
     """
+    _require_usable(encoding=encoding)
     path = ctx.path(filename)
-    file = TextFile(path, str(filename))
+    file = TextFile(path, str(filename), encoding)
     return read_json_lines(file) if path.suffix.lower() in LINES_SUFFIXES else read_json(file)
 
 

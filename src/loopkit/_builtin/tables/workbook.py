@@ -3,9 +3,10 @@
 import io
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import time, timedelta
+from itertools import islice
 from typing import Any
 from xml.etree.ElementTree import ParseError
 
@@ -26,14 +27,21 @@ _LARGEST_EXACT_FLOAT = 2**53
 _BEFORE_1900 = "a date before 1900, or a negative time, cannot be read. Write it as text."
 
 
-def read_workbook(content: bytes, name: str, sheet: str | int | None, warn: Warn) -> Table:
+def read_workbook(
+    content: bytes,
+    name: str,
+    sheet: str | int | None,
+    warn: Warn,
+    columns: Sequence[str] | None = None,
+    skip_rows: int = 0,
+) -> Table:
     """Give the table on `sheet`, or else on the first visible sheet that is not empty."""
     with _unpacking(name):
         archive = zipfile.ZipFile(io.BytesIO(content))
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         titles = _visible_sheets(book) if sheet is None else [_find_sheet(book, name, sheet)]
         for title in titles:
-            table = read_table(_grid(archive, book, name, title, warn), warn)
+            table = read_table(_grid(archive, book, name, title, warn, skip_rows), warn, columns)
             if len(table.columns) == 1 and title != titles[-1]:
                 warn(
                     f"{name}: the sheet '{title}' is read, and it has only one column. If the "
@@ -76,7 +84,7 @@ def _find_sheet(book: CalamineWorkbook, name: str, sheet: str | int) -> str:
 
 
 def _grid(
-    archive: zipfile.ZipFile, book: CalamineWorkbook, name: str, title: str, warn: Warn
+    archive: zipfile.ZipFile, book: CalamineWorkbook, name: str, title: str, warn: Warn, skip: int
 ) -> Grid:
     def place(line: int) -> str:
         return f"{name}:{line} (sheet '{title}')"
@@ -90,7 +98,7 @@ def _grid(
                 "them gets its value. If each should, unmerge it and fill them all."
             )
             break
-    return Grid(lambda: _rows(sheet, audit, place), place)
+    return Grid(lambda: islice(_rows(sheet, audit, place), skip, None), place)
 
 
 def _rows(sheet: CalamineSheet, audit: Audit, place: Callable[[int], str]) -> Iterator[Row]:
