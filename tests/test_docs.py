@@ -2,7 +2,7 @@
 
 A block is a file if "In `NAME`:" or "Add to `NAME`:" stands above it, or if its first line is the
 comment "# NAME". A console block shows all that its commands print on stdout, and may show lines
-of stderr.
+of stderr. Each command must succeed, unless it ends in `|| echo "exit code $?"` to show its code.
 """
 
 import dataclasses
@@ -26,15 +26,15 @@ PAGES = {page.stem: page.read_text() for page in [ROOT / "README.md", *ROOT.glob
 BLOCK = re.compile(r"^(?:(In|Add to) `(\S+)`:\n\n)?```(\w+)\n(.*?)^```$", re.M | re.S)
 OWN_NAME = re.compile(r"# (\S+\.\w+)\n")
 BY_CHANCE = re.compile(r"\b[0-9a-f]{12}\b|[\d.]+ m?s\b")
+SHOWS_CODE = ' || echo "exit code $?"'
 
 
 def shell(command, folder, **variables):
     path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     own = {name: value for name, value in os.environ.items() if name != "LOOPKIT_STATE_DIR"}
     env = own | {"PATH": path, **variables}
-    return subprocess.run(
-        command, shell=True, cwd=folder, env=env, capture_output=True, text=True, timeout=120
-    )
+    strict = ["bash", "-eo", "pipefail", "-c", command]
+    return subprocess.run(strict, cwd=folder, env=env, capture_output=True, text=True, timeout=120)
 
 
 def follow(page, folder):
@@ -60,8 +60,8 @@ def test_each_command_prints_what_the_page_shows(page, tmp_path):
     for command, shown in follow(page, tmp_path):
         done, count = shell(command, tmp_path), count + 1
         on_stdout = [line for line in lines(shown) if line not in lines(done.stderr)]
-        assert lines(done.stdout) == on_stdout, f"{command}\n{done.stderr}"
-        assert done.returncode == 0 or on_stdout != lines(shown), f"{command}\n{done.stderr}"
+        assert (done.returncode, lines(done.stdout)) == (0, on_stdout), f"{command}\n{done.stderr}"
+        assert "||" not in command.removesuffix(SHOWS_CODE), f"a code is hidden: {command}"
     assert count == PAGES[page].count("\n$ ")
 
 

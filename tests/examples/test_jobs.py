@@ -93,7 +93,8 @@ def killed(process):
 
 
 def shell(command, code=0):
-    done = subprocess.run(command, shell=True, capture_output=True, text=True, timeout=120)
+    strict = ["bash", "-eo", "pipefail", "-c", command]
+    done = subprocess.run(strict, capture_output=True, text=True, timeout=120)
     assert done.returncode == code, f"{command}\n{done.stdout}{done.stderr}"
     return done
 
