@@ -1,4 +1,7 @@
 import asyncio
+import os
+import ssl
+import subprocess
 import textwrap
 
 import pytest
@@ -33,6 +36,23 @@ class Server:
         self.requests.append(request)
         self.bodies.append(await request.read())
         return await self.handler(request) if self.handler else web.json_response({})
+
+
+@pytest.fixture(autouse=True)
+def without_proxies(monkeypatch):
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+
+
+@pytest.fixture
+def tls(tmp_path):
+    """A server's context. Its self-signed certificate is the file `cert` in the project."""
+    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -keyout key -out cert"
+    command = [*make.split(), "-addext", "subjectAltName=IP:127.0.0.1"]
+    subprocess.run(command, cwd=tmp_path, check=True, capture_output=True)
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+    return context
 
 
 @pytest.fixture

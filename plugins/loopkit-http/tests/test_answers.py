@@ -3,10 +3,10 @@
 import asyncio
 import gzip
 import socket
-import ssl
-import subprocess
 import tracemalloc
+from base64 import b64encode
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from email.utils import format_datetime
 
 import loopkit_http
@@ -55,7 +55,18 @@ async def test_a_json_answer_has_text_and_json(send, server, kind, mark):
         (b"[1]", "text/plain", "[1]"),
         (b"\xe9", "text/html; charset=ISO-8859-1", "é"),
         ("é".encode(), "text/plain; charset=binary", "é"),
-        (b"\xff", "image/png", "\ufffd"),
+        (b"\x80 5", "text/html; charset=ISO-8859-1", "€ 5"),
+        ("ไทย".encode("cp874"), "text/plain; charset=windows-874", "ไทย"),
+        ("①".encode("cp932"), 'text/plain; charset="Windows-31J"', "①"),
+        ("日本".encode("sjis"), "text/plain; charset=x-sjis", "日本"),
+        ("镕".encode("gbk"), "text/plain; charset=GB2312", "镕"),
+        ("똠".encode("cp949"), "text/plain; charset=KS_C_5601-1989", "똠"),
+        (b"\xe0", "text/plain; charset=ISO-8859-8-I", "א"),
+        (b"\xd5", "text/plain; charset=IBM00858", "€"),
+        (b"\xa4", "text/plain; charset=csISO885915", "€"),
+        ("é".encode("utf-16-be"), "text/plain; charset=csUTF16BE", "é"),
+        (rb"\n", "text/plain; charset=unicode_escape", r"\n"),
+        (b"YQ==", "text/plain; charset=base64", "YQ=="),
         (b"", "application/json", ""),
     ],
 )
@@ -63,6 +74,55 @@ async def test_any_other_answer_has_only_text(send, server, log, body, kind, tex
     server.answers(typed(body, kind))
     data = (await send()).data
     assert (data["text"], "json" in data, log) == (text, False, [])
+
+
+@pytest.mark.parametrize(
+    ("kind", "warnings"),
+    [("text/csv", 1), ("application/json", 1), ("a/b; charset=ascii", 1), ("image/png", 0)],
+)
+async def test_what_is_not_text_succeeds_once_and_has_bytes(send, server, log, kind, warnings):
+    server.answers(typed(b'"M\xfcller"', kind))
+    data = (await send(method="POST", keys={"retries": 1})).data
+    assert (data["bytes"], sorted(data)) == (b'"M\xfcller"', ["bytes", "headers", "status"])
+    assert len(server.requests) == 1
+    assert ["give its encoding" in line for line in log] == [True] * warnings
+
+
+async def test_a_step_that_uses_missing_text_fails_and_the_bytes_can_be_decoded(run, server):
+    server.answers(typed(b"M\xfcller", "text/csv"))
+    result = await run("""
+        steps:
+          - {name: it, action: http.request, params: {url: "{{ base }}"}}
+          - {name: text, on_error: ignore, params: {output: "{{ steps.it.data.text }}"}}
+        output: "{{ steps.it.data.bytes.decode('cp1252') }}"
+    """)
+    assert "'text'" in result.steps["text"].error
+    assert result.output == "Müller"
+
+
+async def test_a_secret_in_an_answer_that_is_not_text_is_not_stored(send, server, tmp_path):
+    server.answers(typed(body := b"\xff opensesame", "image/png"))
+    await send(token="opensesame")
+    stored = b"".join(file.read_bytes() for file in tmp_path.glob("state/runs/*/journal*"))
+    assert stored and b"opensesame" not in stored and b64encode(body) not in stored
+
+
+async def test_encoding_beats_the_charset(send, server):
+    server.answers(typed(b'"M\xfcller"', "application/json; charset=utf-8"))
+    assert (await send(encoding="cp1252")).data["json"] == "Müller"
+
+
+async def test_json_numbers_keep_their_digits_both_ways(run, server):
+    numbers = b"[0.1, 1234567890.123456789012, 12345678901234567890123]"
+    server.answers(typed(numbers, "application/json"), web.Response())
+    result = await run("""
+        steps:
+          - {name: it, action: http.request, params: {url: "{{ base }}"}}
+          - action: http.request
+            params: {method: PUT, url: "{{ base }}", json: "{{ steps.it.data.json }}"}
+    """)
+    assert result.steps["it"].data["json"][:2] == [0.1, Decimal("1234567890.123456789012")]
+    assert server.bodies[1] == numbers
 
 
 async def test_broken_json_is_kept_as_text_with_a_warning(send, server, log):
@@ -179,11 +239,7 @@ async def test_a_refused_connection_may_be_tried_again():
     assert (str(error), error.retry) == (f"GET {url} could not connect: Connection refused.", True)
 
 
-async def test_an_untrusted_certificate_is_refused_for_good(serve, tmp_path):
-    make = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=localhost -keyout key -out cert"
-    subprocess.run(make.split(), cwd=tmp_path, check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(tmp_path / "cert", tmp_path / "key")
+async def test_an_untrusted_certificate_is_refused_for_good(serve, tls):
     server = await serve(tls)
     error = await failure_of(server.url)
     assert "certificate that is not trusted" in str(error)

@@ -18,10 +18,6 @@ from loopkit import ActionError, Template
 SECRET = "s3cr/t+Kéy="
 
 
-def redirect(location, status=302):
-    return web.Response(status=status, headers={"Location": location})
-
-
 def origin_of(text, value):
     before, after = text.split("{}")
     return Url(Template((before, Template.Value(value), after)), {}).origin
@@ -64,6 +60,19 @@ async def test_a_value_cannot_climb_a_path(send, server, path, value):
     step = await send("{{ base }}/shops/" + path, value=value)
     assert "climb" in step.error
     assert not server.requests
+
+
+@pytest.mark.parametrize("path", ["{{ value }}", "{{ value }}/x?a=1", "{{ value }}{{ value }}"])
+@pytest.mark.parametrize("value", ["", None])
+async def test_an_empty_value_cannot_be_a_whole_segment(send, server, path, value):
+    step = await send("{{ base }}/users/" + path, method="DELETE", value=value)
+    assert "empty value as a whole segment" in step.error
+    assert not server.requests
+
+
+async def test_an_empty_value_may_be_trusted_or_part_of_a_segment_or_in_the_query(send, server):
+    await send("{{ base }}/a{{ value }}/{{ value | trusted }}?q={{ value }}", value="")
+    assert server.paths == ["/a/?q="]
 
 
 @pytest.mark.parametrize(
@@ -177,6 +186,8 @@ async def test_a_given_content_type_wins(send, server):
         ({"method": "GET /"}, "not an HTTP method"),
         ({"headers": {"X Key:": "{{ value }}"}}, "not a header's name"),
         ({"ok_status": "fine"}, "ok_status"),
+        ({"encoding": "base64"}, "not an encoding"),
+        ({"idle_timeout": 0}, "seconds above 0"),
     ],
 )
 async def test_what_cannot_be_sent_is_refused_before_anything_runs(send, params, problem):
@@ -196,6 +207,16 @@ async def test_a_login_in_the_url_is_sent_and_its_password_is_hidden(send, serve
     login = b64encode(f"me:{meant}".encode()).decode()
     assert server.requests[0].headers["Authorization"] == f"Basic {login}"
     assert f"GET http://me:***@127.0.0.1:{server.port}/ answered 401" in step.error
+
+
+@pytest.mark.parametrize("login", ["me:opensesame", "opensesame:", "opensesame"])
+async def test_the_basic_form_of_a_login_is_a_secret(send, server, login):
+    async def quoting(request):
+        return web.Response(status=401, text=f"refused {request.headers['Authorization']}")
+
+    server.answers(quoting)
+    step = await send(f"http://{login}@127.0.0.1:{{{{ port }}}}/")
+    assert step.error.endswith("refused Basic ***")
 
 
 @pytest.mark.parametrize("padding", [0, 275, 285, 290])
@@ -222,65 +243,6 @@ async def test_a_secret_in_a_url_is_not_shown_when_the_answer_is_not_http(send, 
     step = await send("{{ base }}/{{ token }}", token=SECRET)
     assert "/*** got an answer that is not valid HTTP" in step.error
     assert "s3cr" not in str(log)
-
-
-async def test_headers_follow_a_redirect_on_their_own_host(send, server):
-    server.answers(redirect("../b%2Fc d?x=%3A"), web.Response(text="here"))
-    step = await send("{{ base }}/a/a", headers={"X-Key": "k"})
-    assert step.data["text"] == "here"
-    assert (server.paths[1], server.requests[1].headers["X-Key"]) == ("/b%2Fc%20d?x=%3A", "k")
-
-
-async def test_no_given_header_follows_a_redirect_to_another_host_or_back(send, server, serve):
-    other = await serve()
-    server.answers(redirect(other.url), web.Response())
-    other.answers(redirect(server.url))
-    headers = {"X-Api-Key": "k", "Cookie": "a=1"}
-    step = await send("http://me:pass@127.0.0.1:{{ port }}/", headers=headers)
-    assert step.status == "success"
-    first, *later = server.requests[0], other.requests[0], server.requests[1]
-    for name in (*headers, "Authorization"):
-        assert name in first.headers
-        assert not any(name in request.headers for request in later)
-
-
-@pytest.mark.parametrize(
-    ("status", "method", "then"),
-    [(302, "POST", "GET"), (303, "PUT", "GET"), (301, "PUT", "PUT"), (307, "POST", "POST")],
-)
-async def test_a_redirect_keeps_or_drops_the_body_by_its_status(
-    send, server, serve, status, method, then
-):
-    other = await serve()
-    server.answers(redirect(other.url, status))
-    await send(method=method, json=[1])
-    body, kind = (b"", None) if then == "GET" else (b"[1]", "application/json")
-    [request] = other.requests
-    assert (request.method, other.bodies, request.headers.get("Content-Type")) == (
-        then,
-        [body],
-        kind,
-    )
-
-
-async def test_a_redirect_in_ok_status_is_the_answer(send, server):
-    server.answers(redirect("/elsewhere"))
-    assert (await send(ok_status="3xx")).data["headers"]["Location"] == "/elsewhere"
-
-
-async def test_redirects_end(send, server):
-    server.answers(*(redirect("/") for _ in range(11)))
-    assert "redirected more than 10 times" in (await send(keys={"retries": 1})).error
-    assert len(server.requests) == 11
-
-
-@pytest.mark.parametrize(
-    ("location", "cause"), [("file:///shops", "not HTTP"), ("http://[/", "not a valid URL")]
-)
-async def test_a_redirect_to_nowhere_is_not_tried_again(send, server, location, cause):
-    server.answers(redirect(location))
-    assert cause in (await send(keys={"retries": 1})).error
-    assert len(server.requests) == 1
 
 
 async def test_the_action_can_be_called_without_a_pipeline(server):

@@ -4,7 +4,6 @@ import importlib
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import TYPE_CHECKING, Any, Literal
-from urllib.parse import unquote
 
 import loopkit
 from loopkit import Template
@@ -35,18 +34,23 @@ async def request(
     ok_status: _Status | list[_Status] = "2xx",
     record: Template | None = None,
     filename: Template | None = None,
+    encoding: str | None = None,
+    idle_timeout: float = 600,
 ) -> dict[str, Any]:
     """Send an HTTP request. The data is `status`, `headers`, `text` and, for JSON, `json`.
 
     A value in the path or query of `url` is percent-encoded. Send `json`, or a `body` of text,
     bytes or form fields. `record` or `filename` streams the answer to a file, and the data then has
-    its `path`. A status outside `ok_status` fails the attempt. A broken connection, 408, 429 and
-    5xx use the step's `retries`, and wait as long as `Retry-After` says.
+    its `path`. A status outside `ok_status` fails the attempt. A connection that breaks or is
+    silent for `idle_timeout` seconds, 408, 429 and 5xx use the step's `retries`, and wait as long
+    as `Retry-After` says. An answer that is not text in its charset, or in `encoding`, has `bytes`
+    in place of `text`.
     """
-    prepared = Request(method, url, query or {}, headers or {}, json, body, ok_status)
-    if password := prepared.url.password:
-        ctx.add_secret(password)
-        ctx.add_secret(unquote(password))
+    prepared = Request(
+        method, url, query or {}, headers or {}, json, body, ok_status, encoding, idle_timeout
+    )
+    if prepared.url.login:
+        prepared.url.login.keep_secret(ctx)
     output = ctx.output_file(record, filename) if record or filename else None
     client = await ctx.resource(_open_client)
     return await client.send(ctx, prepared, output)

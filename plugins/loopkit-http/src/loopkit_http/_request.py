@@ -1,12 +1,12 @@
 """Turns a step's params into a request that is safe to send, and words its failures."""
 
+import math
 import re
-from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from typing import Any
-from urllib.parse import unquote_to_bytes
 
 from loopkit import ActionError, Template, as_text
+from loopkit_http._charsets import is_encoding
 from loopkit_http._url import Url, form
 
 _TOKEN = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)
@@ -23,17 +23,27 @@ class Request:
         json: Any,
         body: str | bytes | dict[str, Any] | None,
         ok_status: object,
+        encoding: str | None,
+        idle_timeout: float,
     ) -> None:
-        given = {"method": method, "headers": headers, "json": json, "body": body}
+        given = {
+            "method": method,
+            "headers": headers,
+            "json": json,
+            "body": body,
+            "encoding": encoding,
+            "idle_timeout": idle_timeout,
+        }
         for _, problem in problems(given):
             raise ActionError(problem, retry=False)
         self.method = method.upper()
+        self.encoding = encoding
+        self.idle_timeout = idle_timeout
         self.url = Url(url, query)
         self.body, content_type = _content(json, body)
         named = [("Content-Type", content_type or None)]
-        if self.url.user or self.url.password:
-            login = b64encode(unquote_to_bytes(f"{self.url.user}:{self.url.password}")).decode()
-            named.append(("Authorization", f"Basic {login}"))
+        if self.url.login:
+            named.append(("Authorization", f"Basic {self.url.login.basic}"))
         # A later header replaces one of that name in any letter case, and keeps its own spelling.
         last = {pair[0].lower(): pair for pair in (*named, *headers.items()) if pair[1] is not None}
         self.headers = {name: as_text(value) for name, value in last.values()}
@@ -47,12 +57,19 @@ class Request:
 
 
 def problems(params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Give each param that cannot be sent, and why. Before a run, a value may still be `...`."""
+    """Yield each param that cannot be sent, and why. Before a run, a value may still be `...`."""
     for one, other in ("json", "body"), ("record", "filename"):
         if params.get(one) not in (None, ...) and params.get(other) not in (None, ...):
             yield other, f"give {one} or {other}, not both."
     if isinstance(method := params.get("method"), str) and not _TOKEN.fullmatch(method):
         yield "method", f"'{method}' is not an HTTP method. Give one word, such as POST."
+    if isinstance(encoding := params.get("encoding"), str) and not is_encoding(encoding):
+        yield "encoding", f"'{encoding}' is not an encoding. Give one such as utf-8 or cp1252."
+    if (
+        isinstance(seconds := params.get("idle_timeout"), int | float)
+        and not 0 < seconds < math.inf
+    ):
+        yield "idle_timeout", "idle_timeout must be a number of seconds above 0."
     headers = params.get("headers")
     for name, value in headers.items() if isinstance(headers, dict) else ():
         if isinstance(name, str) and not _TOKEN.fullmatch(name):
@@ -63,7 +80,7 @@ def problems(params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _content(json: Any, body: str | bytes | dict[str, Any] | None) -> tuple[bytes | None, str]:
-    """Give the bytes to send, and their type."""
+    """Return the bytes to send, and their type."""
     if json is not None:
         # `as_text` spells a list as JSON, and knows dates, decimals and tables.
         return as_text([json])[1:-1].encode(), "application/json"

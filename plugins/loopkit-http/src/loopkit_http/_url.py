@@ -1,12 +1,13 @@
 """Builds a URL in which each value stays in the place that the author gave it."""
 
 import re
+from base64 import b64encode
 from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
-from urllib.parse import quote, unquote
+from urllib.parse import quote, unquote, unquote_to_bytes
 
-from loopkit import ActionError, Template, as_text
+from loopkit import ActionError, Context, Template, as_text
 
 # Holds a value's place while the literal text is split, so that no value can move a boundary.
 _SLOT = "\0"
@@ -18,6 +19,18 @@ _PARTS = re.compile(
 )
 _HOST = re.compile(r"([\w.-]+|\[[0-9a-fA-F:.]+\])(:[0-9]+)?")
 _NEEDS_ESCAPE = re.compile(r"[^\w.~!$&'()*+,;=:@/?#%\[\]\0-]+", re.ASCII)
+
+
+class Login:
+    """The percent-encoded user and password of a URL. `basic` is their Base64 form."""
+
+    def __init__(self, user: str, password: str) -> None:
+        self._password = password
+        self.basic = b64encode(unquote_to_bytes(f"{user}:{password}")).decode()
+
+    def keep_secret(self, ctx: Context) -> None:
+        for text in (self._password, unquote(self._password), self.basic):
+            ctx.add_secret(text)
 
 
 class Url:
@@ -32,7 +45,8 @@ class Url:
         values = iter(self._values)
         try:
             scheme, login, host, port, segments, search = _split(skeleton)
-            self.user, _, self.password = _fill(login, values).partition(":")
+            user, _, password = _fill(login, values).partition(":")
+            self.login = Login(user, password) if user or password else None
             self.origin = f"{scheme}://{_authority(host, port, values)}"
             self.target = "/".join([_segment(it, values) if _SLOT in it else it for it in segments])
         except ValueError as error:
@@ -78,7 +92,7 @@ def _fields(fields: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
 
 
 def _take_values_out(template: Template) -> tuple[str, list[str]]:
-    """Give the text with a slot for each value, and the values. One at the start is a URL."""
+    """Return the text with a slot for each value, and the values. One at the start is a URL."""
     skeleton, values = "", []
     for index, part in enumerate(template.parts):
         text = part if isinstance(part, str) else as_text(part.value)
@@ -92,7 +106,7 @@ def _take_values_out(template: Template) -> tuple[str, list[str]]:
 
 @lru_cache(maxsize=64)
 def _split(skeleton: str) -> tuple[str, str, str, str, list[str], str]:
-    """Give the scheme, login, host, port, path segments and query. A loop's items share them."""
+    """Return the scheme, login, host, port, path segments and query. A loop's items share them."""
     if not (parts := _PARTS.match(skeleton)):
         raise ValueError("does not start with http:// or https://.")
     scheme, login, host, port, path, query = parts.groups("")
@@ -116,6 +130,11 @@ def _authority(host: str, port: str, values: Iterator[str]) -> str:
 
 def _segment(skeleton: str, values: Iterator[str]) -> str:
     segment = _fill(skeleton, values)
+    if not segment:
+        raise ValueError(
+            "has an empty value as a whole segment of its path, and so would name something else. "
+            "Mend the value, or mark it | trusted if it may be empty."
+        )
     # Some servers decode a slash first, and so would take ..%2F for ../
     if "." in segment and (segment == "." or ".." in re.split(r"[/\\]", unquote(segment))):
         raise ValueError("has a value that would climb its path. Mend the value.")
@@ -123,7 +142,7 @@ def _segment(skeleton: str, values: Iterator[str]) -> str:
 
 
 def _fill(skeleton: str, values: Iterator[str]) -> str:
-    # What `_encode` gives has no slot in it.
+    # What `_encode` returns has no slot in it.
     while _SLOT in skeleton:
         skeleton = skeleton.replace(_SLOT, _encode(next(values)), 1)
     return skeleton
