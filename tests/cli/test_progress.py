@@ -84,8 +84,7 @@ def test_no_color_leaves_the_bars_and_takes_every_colour(project, gate, terminal
     run = terminal("run", "p.yaml", env={"NO_COLOR": "1"})
     run.wait_for("━─", "WARNING")
     run.type(b"\x03")
-    run.finish()
-    assert not COLOUR.search(run.raw)
+    assert run.finish() == 130 and not COLOUR.search(run.raw)
 
 
 def test_the_bars_fit_a_small_terminal_that_knows_only_ascii(project, gate, terminal):
@@ -100,10 +99,16 @@ def test_the_bars_fit_a_small_terminal_that_knows_only_ascii(project, gate, term
     ("verbosity", "flags", "env"),
     [("normal", ["-q"], {}), ("silent", [], {}), ("normal", [], {"TERM": "dumb"})],
 )
-def test_there_are_no_bars_where_none_are_wanted(project, terminal, verbosity, flags, env):
-    step = f"{{loop: [1], verbosity: {verbosity}, action: sleep, params: {{seconds: 1}}}}"
-    project.write("p.yaml", f"steps: [{step}]")
-    run = terminal("run", "p.yaml", *flags, env=env)
+def test_there_are_no_bars_where_none_are_wanted(project, gate, terminal, verbosity, flags, env):
+    body = "[{action: python.call, params: {function: 'own:talk'}}, {action: wait}]"
+    project.write("own.py", "import os\ndef talk():\n    os.write(1, b'started\\n')")
+    project.write("p.yaml", f"steps: [{{loop: [1], verbosity: {verbosity}, steps: {body}}}]")
+    project.write("later.yaml", "steps: [{loop: [1], action: wait}]")
+    run = terminal("run", "p.yaml", *flags, env=env, stdout=subprocess.PIPE)
+    assert run.process.stdout.readline() == "started\n"
+    # Bars come after a delay, which is over once a run that began later shows its own.
+    terminal("run", "later.yaml").wait_for("0/1")
+    gate()
     assert run.finish() == 0 and b"\x1b" not in run.raw
 
 

@@ -79,7 +79,9 @@ def test_a_bad_request_starts_nothing(serve, project):
     assert "Did you mean 'count'?" in refused.json()["detail"][0]
     for path in "/pipelines/squares.yaml", "/runs/none/cancel", "/runs/none/resume":
         assert client.post(path).status_code == 404
-    assert not list(project.state.glob("runs/*"))
+    run_id = client.post("/pipelines/squares", json={"count": 0}).json()["id"]
+    watch(client, run_id, has_ended)
+    assert [run.name for run in project.state.glob("runs/*")] == [run_id]
 
 
 def test_cancelling_ends_one_run_and_leaves_its_neighbour(serve, project):

@@ -131,7 +131,12 @@ def test_a_crash_at_any_commit_resumes_to_the_same_result(project, wide):
     )
     assert sweep.returncode == 0, sweep.stderr
     *resumed, unbroken = map(json.loads, sweep.stdout.splitlines())
-    assert unbroken[:2] == ["success", [208, "shop", unbroken[1][2]]]
+    counts = [
+        {"total": 3, "started": 3 - n, "succeeded": 3 - n, "failed": 0, "skipped": n}
+        for n in (0, 1)
+    ]
+    assert unbroken[:2] == ["success", [208, "shop", counts]]
+    assert len(unbroken[2]) == 7 and "shop b2 2" in unbroken[2].values()
     assert len(resumed) > 20
     once = Counter(note.rpartition(" ")[0] for note in unbroken[3])
     for *result, notes in resumed:
@@ -168,8 +173,9 @@ def test_kill_9_loses_nothing_and_repeats_only_steps_in_flight(project):
     for _ in range(6):
         with project.start("run", "p.yaml", "--run-id", "r") as process:
             for _ in range(dice.randint(1, 60)):
-                process.stdout.readline()
+                assert process.stdout.readline() == "." * 200 + "\n"
             process.kill()
+        assert process.returncode == -signal.SIGKILL
         notes = notes_of(project)
         assert len(notes) - len(set(notes)) - repeats <= 8
         repeats = len(notes) - len(set(notes))
@@ -219,14 +225,27 @@ def test_a_second_ctrl_c_exits_at_once(project):
 
 
 def test_a_signal_that_lands_on_another_thread_wakes_the_run(project):
-    source = """
-        import signal, threading, time
+    source = '''
+        import select, signal, sys, threading, time
+
+        def main_frame():
+            return sys._current_frames()[threading.main_thread().ident]
+
+        def loop_is_asleep():
+            """Whether it waits in its selector, with no timer and no event that would wake it."""
+            frame = main_frame()
+            if frame.f_code.co_name != "select" or frame.f_locals["timeout"] not in (None, -1):
+                return False
+            has_event = select.select([frame.f_locals["self"]], [], [], 0)[0]
+            return not has_event and main_frame() is frame
 
         def stuck():
-            time.sleep(0.2)  # Until the event loop sleeps too.
+            sys.setswitchinterval(600)  # So this thread runs only while the main one is blocked.
+            while not loop_is_asleep():
+                time.sleep(0)
             signal.pthread_kill(threading.get_ident(), signal.SIGTERM)
             threading.Event().wait()
-    """
+    '''
     project.write("job.py", source)
     project.write("p.yaml", "steps: [{action: python.call, params: {function: 'job:stuck'}}]")
     assert project.cli("run", "p.yaml").returncode == 143
