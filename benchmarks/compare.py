@@ -14,6 +14,7 @@ from measuring import LOOPKIT, PEERS, measure, workspace
 RUN = f"{LOOPKIT}/loopkit run"
 EMBEDDED = f"{LOOPKIT}/python embedded.py"
 PROGRAM = f"{PEERS}/python programs.py"
+SCRIPTS = """sh -c 'seq {n} | xargs -P8 -n1 %s -c "cd .; /bin/true \\$0" && echo {n}'"""
 PYPYR = {
     "pypyr": f"{PEERS}/pypyr pypyr_shared n={{n}}",
     "pypyr, own contexts": f"{PEERS}/pypyr pypyr_own n={{n}}",
@@ -69,6 +70,11 @@ WORKLOADS = [
             "GNU parallel": "sh -c 'seq {n} | parallel -j8 --joblog log /bin/true"
                             " && sed 1d log | wc -l'",
         },
+    ),
+    # The two peers differ only in their shell, so they show what bash costs by itself.
+    Workload(
+        "scripts", "{n:,} two-command scripts, 8 wide", 3000, f"{RUN} scripts.yaml --set n={{n}}",
+        {"xargs, bash": SCRIPTS % "bash -euo pipefail", "xargs, sh": SCRIPTS % "sh -eu"},
     ),
     Workload(
         "requests", "{n:,} requests, 500 wide", 20_000,

@@ -56,10 +56,11 @@ def workspace():
         yield Path(folder)
 
 
-def measure(command, folder, count=None, exit_code=0):
+def measure(command, folder, count=None, exit_code=0, says=""):
     """Run a command, whose last line must start with `count`, the number of items that it did.
 
     If that line goes on with a time, the command has timed itself, to leave its start-up out.
+    `says` must be on stderr.
     """
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
         start = time.perf_counter()
@@ -75,8 +76,9 @@ def measure(command, folder, count=None, exit_code=0):
         process.returncode = os.waitstatus_to_exitcode(status)
         stdout.seek(0)
         done, *own_time = stdout.readlines()[-1].split() if count and not status else [None]
-        if process.returncode != exit_code or (count and done != str(count)):
-            stderr.seek(0)
-            sys.exit(f"{command}\ndid {done} of {count} items:\n{stderr.read()[-3000:]}")
+        stderr.seek(0)
+        said = stderr.read()
+        if process.returncode != exit_code or (count and done != str(count)) or says not in said:
+            sys.exit(f"{command}\ndid not do all its work:\n{said[-3000:]}")
     megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     return Sample(float(own_time[0]) if own_time else seconds, megabytes)

@@ -42,7 +42,8 @@ def _each_then_resume(n, folder, smaller):
     with (folder / "rows.csv").open("w") as rows:
         rows.write("id,name,amount\n")
         rows.writelines(f"{number},name {number},{number % 97}.5\n" for number in range(n))
-    first = measure(f"{RUN} row.yaml --each rows.csv -j 64 --on-error finish", folder, exit_code=1)
+    each = f"{RUN} row.yaml --each rows.csv -j 64 --on-error finish"
+    first = measure(each, folder, exit_code=1, says=f"{n - 1:,} succeeded, 1 failed")
     _row(
         f"`--each` over {n:,} CSV rows, 64 wide, of which one fails",
         first,
@@ -50,7 +51,8 @@ def _each_then_resume(n, folder, smaller):
         "a tenth as many",
     )
     (folder / "mended").touch()
-    _row("`resume` of that run", measure(f"{LOOPKIT}/loopkit resume", folder), first, "the run")
+    resumed = measure(f"{LOOPKIT}/loopkit resume", folder, says=f"{n:,} succeeded ({n - 1:,} done")
+    _row("`resume` of that run", resumed, first, "the run")
     return first
 
 
