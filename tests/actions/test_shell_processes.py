@@ -7,6 +7,7 @@ import asyncio
 import json
 import os
 import select
+import signal
 import subprocess
 import sys
 
@@ -14,7 +15,7 @@ import pytest
 
 import loopkit
 
-LINGER = "exec 3> alive; sleep 60 & echo >&3"
+LINGER = "exec 3> alive; sleep 60 & echo $! > sleeper; echo >&3"
 HOLDERS = {
     # Its input comes only once loopkit has finished starting it, and has told the watchdog.
     "command": {"action": "shell.run", "params": {"command": f"cat; {LINGER}; wait", "stdin": "x"}},
@@ -44,14 +45,14 @@ def holder(request):
     return HOLDERS[request.param]
 
 
-def run_in_new_process(project, steps, prelude=""):
+def run_in_new_process(project, steps, prelude="", **options):
     project.write("p.yaml", json.dumps({"steps": steps}))
     program = f"""{prelude}
 import loopkit
 result = loopkit.run("p.yaml")
 assert result.status == "success", result.error
 """
-    return subprocess.Popen([sys.executable, "-c", program], cwd=project.path)
+    return subprocess.Popen([sys.executable, "-c", program], cwd=project.path, **options)
 
 
 async def test_cancelling_a_run_kills_the_whole_group(project, alive, holder):
@@ -70,6 +71,75 @@ async def test_a_timeout_kills_the_whole_group_while_the_run_goes_on(project):
         {"action": "shell.run", "params": {"command": "cat alive"}, "level": 1, "timeout": 20},
     ]
     assert (await project.run(json.dumps({"steps": steps}))).status == "success"
+
+
+async def cancel_once_alive(project, alive, command):
+    async with project.runtime() as runtime:
+        steps = [{"action": "shell.run", "params": {"command": command}}]
+        task = asyncio.create_task(runtime.run({"steps": steps}))
+        assert await asyncio.to_thread(alive) == b"\n"
+        task.cancel()
+        await asyncio.wait([task])
+    assert task.cancelled() and alive() == b""
+
+
+CLEANS_UP = "trap 'seq 3 | sort -r; touch cleaned; exit' TERM; echo >&3; while :; do :; done"
+
+
+@pytest.mark.parametrize("shape", ["%s", "(%s) & wait"], ids=["the command", "its child"])
+async def test_a_cancelled_command_cleans_up_and_what_it_wrote_is_logged(
+    project, alive, monkeypatch, shape
+):
+    # A run that waited out this time would not end.
+    monkeypatch.setattr("loopkit._builtin.processes.termination._SECONDS_TO_CLEAN_UP", 3600)
+    await cancel_once_alive(project, alive, f"exec 3> alive; echo begun; {shape % CLEANS_UP}")
+    assert (project.path / "cleaned").exists()
+    assert project.logged("debug")[0].endswith(":\nbegun\n3\n2\n1")
+
+
+async def test_a_command_that_ignores_sigterm_is_killed(project, alive):
+    await cancel_once_alive(project, alive, f"trap '' TERM; {LINGER}; wait")
+
+
+async def test_a_background_process_cleans_up_at_the_end_of_the_run(project):
+    command = f"mkfifo up; (exec 3> up; {CLEANS_UP}) & read -r < up"
+    await project.run(
+        json.dumps({"steps": [{"action": "shell.run", "params": {"command": command}}]})
+    )
+    assert (project.path / "cleaned").exists()
+
+
+def wait_for_state(pid, is_stopped):
+    for _ in range(5000):
+        state = subprocess.check_output(["ps", "-o", "stat=", "-p", pid], text=True)
+        if state.strip().startswith("T") == is_stopped:
+            return
+    pytest.fail(f"the process stayed in the state {state}")
+
+
+def test_ctrl_z_stops_and_continues_the_whole_group(project, alive, holder):
+    with run_in_new_process(project, [holder], process_group=0) as host:
+        try:
+            assert alive() == b"\n"
+            sleeper = (project.path / "sleeper").read_text().strip()
+            for _ in range(2):
+                os.killpg(host.pid, signal.SIGTSTP)
+                wait_for_state(sleeper, is_stopped=True)
+                os.killpg(host.pid, signal.SIGCONT)
+                wait_for_state(sleeper, is_stopped=False)
+            os.killpg(host.pid, signal.SIGTSTP)
+            wait_for_state(sleeper, is_stopped=True)
+        finally:
+            os.killpg(host.pid, signal.SIGKILL)
+    assert alive() == b""
+
+
+def test_commands_go_on_if_the_host_does_not_stop_on_ctrl_z(project):
+    prelude = "import signal; signal.signal(signal.SIGTSTP, lambda *_: None)"
+    command = "cat; trap 'exit 0' CONT; kill -s TSTP -- -$PPID; while :; do :; done"
+    step = {"action": "shell.run", "params": {"command": command, "stdin": "x"}, "timeout": 60}
+    with run_in_new_process(project, [step], prelude, process_group=0) as host:
+        assert host.wait() == 0
 
 
 def test_kill_9_of_loopkit_kills_the_whole_group(project, alive, holder):

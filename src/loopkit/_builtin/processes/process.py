@@ -1,6 +1,7 @@
 """One child process, watched from the event loop without signal handlers."""
 
 import asyncio
+import math
 import os
 import signal
 import subprocess
@@ -17,7 +18,8 @@ class Process:
     """A child that leads a process group. `stdout` and `stderr` collect what it writes to pipes.
 
     `exit_code` is None until the child has been reaped, and negative if a signal ended it.
-    `on_gone` is called once, when nothing is left of the group.
+    `on_gone` is called once, when nothing is left of the group, and `closed` is then set.
+    A stream that has passed `limit` bytes collects no more. `on_stderr` takes that stream instead.
     """
 
     def __init__(
@@ -27,11 +29,14 @@ class Process:
         self.exit_code: int | None = None
         self.stdout = bytearray()
         self.stderr = bytearray()
+        self.limit = math.inf
+        self.on_stderr: Callable[[bytes], None] | None = None
+        self.closed = asyncio.Event()
         self._popen = popen
         self._on_gone = on_gone
         self._loop = asyncio.get_running_loop()
         self._changed = asyncio.Event()
-        self._killed = self._closed = False
+        self._killed = self._terminated = False
         pipes = ((popen.stdout, self.stdout), (popen.stderr, self.stderr))
         self._outputs = {pipe: collected for pipe, collected in pipes if pipe}
         for pipe in self._outputs:
@@ -79,10 +84,31 @@ class Process:
             self._loop.remove_writer(pipe.fileno())
             pipe.close()
 
+    def receive_waiting(self) -> None:
+        """Collect what is in the pipes now. A background process may hold them open for ever."""
+        for pipe in list(self._outputs):
+            for _ in range(_CHUNKS_IN_LARGEST_PIPE):
+                if not self._receive(pipe):
+                    break
+
+    def terminate(self) -> None:
+        """Ask the whole group to end, once."""
+        if not self._terminated:
+            self._terminated = True
+            self._signal_group(signal.SIGTERM)
+            self._signal_group(signal.SIGCONT)  # A stopped process would not act on it.
+
     def kill(self) -> None:
         """End the whole group at once. The child is reaped in the background."""
         self._killed = True
         self._signal_group(signal.SIGKILL)
+        if self.exit_code is not None:
+            self.receive_waiting()
+            self.close()
+
+    def has_group(self) -> bool:
+        """Say whether any process is left of the group, if only a zombie."""
+        return self._signal_group(0)
 
     def describe_end(self) -> str:
         """Say how the child ended, as the rest of a sentence about it."""
@@ -94,8 +120,8 @@ class Process:
 
     def close(self) -> None:
         """Stop watching, and give back every open file."""
-        if not self._closed:
-            self._closed = True
+        if not self.closed.is_set():
+            self.closed.set()
             self._close_pidfd()
             self.close_input()
             for pipe in list(self._outputs):
@@ -115,17 +141,18 @@ class Process:
             return False
         if not chunk:
             self._close_output(pipe)
-        elif self.exit_code is None:  # Later output is from a background process, and is dropped.
+        elif self.on_stderr and pipe is self._popen.stderr:
+            self.on_stderr(chunk)
+        # What a background process writes after the child's own end is dropped.
+        elif (self.exit_code is None or self._terminated) and len(
+            self._outputs[pipe]
+        ) <= self.limit:
             self._outputs[pipe] += chunk
             self._changed.set()
         return len(chunk) == _CHUNK
 
     def _reap(self) -> None:
-        # The pipes are not read to their end: a background process may hold them for ever.
-        for pipe in list(self._outputs):
-            for _ in range(_CHUNKS_IN_LARGEST_PIPE):
-                if not self._receive(pipe):
-                    break
+        self.receive_waiting()
         self._close_pidfd()
         self.close_input()
         self.exit_code = self._popen.wait()
@@ -134,14 +161,14 @@ class Process:
 
     def _close_when_group_is_empty(self) -> None:
         # An empty group's number may go to a stranger, so it must be forgotten before a kill.
-        if not self._killed and self._signal_group(0):
+        if not self._killed and self.has_group():
             self._loop.call_later(1, self._close_when_group_is_empty)
         else:
             self.close()
 
     def _signal_group(self, number: int) -> bool:
         """Say whether the group is still there to take the signal."""
-        if not self._closed:
+        if not self.closed.is_set():
             # macOS gives PermissionError for a group that is dying.
             with suppress(ProcessLookupError, PermissionError):
                 os.killpg(self.group, number)

@@ -10,17 +10,17 @@ from typing import Any, Self
 
 import loopkit
 from loopkit._builtin.processes.process import Process
+from loopkit._builtin.processes.termination import Terminator
 from loopkit._builtin.processes.watchdog import Watchdog
 
 _FILES_PER_PROCESS = 5  # It takes three or four, and the rest of the run needs some too.
 _SHORTAGES = frozenset({errno.EMFILE, errno.ENFILE, errno.EAGAIN})
 _SECONDS_BETWEEN_TRIES = 0.05
 _TRIES_ALONE = 100
-_SECONDS_TO_DIE = 5
 
 
 class Supervisor:
-    """A resource of the run. Leaving it kills all that is left of its processes' groups."""
+    """A resource of the run. Leaving it ends all that is left of its processes' groups."""
 
     def __init__(self) -> None:
         open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
@@ -29,24 +29,16 @@ class Supervisor:
         self._slots = asyncio.Semaphore(max(1, open_files // _FILES_PER_PROCESS))
         self._in_use = 0
         self._live: set[Process] = set()
+        self._terminator = Terminator()
 
     async def __aenter__(self) -> Self:
         self._watchdog = Watchdog()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        import anyio
-
-        remaining = list(self._live)
-        for process in remaining:
-            process.kill()
         try:
-            with anyio.move_on_after(_SECONDS_TO_DIE, shield=True):
-                for process in remaining:
-                    await process.wait()
+            await self._terminator.end(list(self._live))
         finally:
-            for process in remaining:
-                process.close()
             self._watchdog.close()
 
     def start(self, arguments: Sequence[str], **options: Any) -> Process:
@@ -63,14 +55,14 @@ class Supervisor:
 
     @asynccontextmanager
     async def use(self, obtain: Callable[[], Process]) -> AsyncIterator[Process]:
-        """Wait for room, and `obtain` a process. If the block is cut short, kill its group."""
+        """Wait for room, and `obtain` a process. If the block is cut short, end its group."""
         async with self._slots:
             process = await self._outlast_shortage(obtain)
             self._in_use += 1
             try:
                 yield process
             except BaseException:
-                process.kill()
+                await self._terminator.end([process])
                 raise
             finally:
                 self._in_use -= 1

@@ -1,14 +1,27 @@
-"""Ends a run's process groups when the run itself has no chance to."""
+"""Acts on a run's process groups when the run itself cannot: it is killed, or stopped."""
 
 import asyncio
+import socket
 import subprocess
 from contextlib import suppress
 
 _SECONDS_UNSAID = 0.1
-_KILL_AT_EXIT = """
-trap 'set | while IFS== read -r name rest; do
-    case $name in group_*) kill -s KILL -- "-${name#group_}";; esac
-done' EXIT
+# No SIGTERM first: a resume may start at once, and must not meet a command that is cleaning up.
+_WATCHDOG = """
+signal() {
+    set | while IFS== read -r name rest; do
+        case $name in group_*) kill -s "$1" -- "-${name#group_}";; esac
+    done
+}
+trap 'signal KILL' EXIT
+"""
+# SIGSTOP, since the system ignores SIGTSTP for a group in a session of its own.
+_LISTENER = """
+trap '' HUP INT QUIT TERM
+trap 'echo signal STOP; echo >&0; again=yes' TSTP TTIN TTOU
+echo >&0
+again=yes
+while [ "$again" ]; do again=; read -r line; done
 """
 
 
@@ -16,9 +29,14 @@ class Watchdog:
     """A shell that kills the groups it knows when its input ends, as it does after `kill -9`.
 
     Without it, a resumed run would repeat a command while the first one is still at work.
+
+    A second shell, the listener, stays in this process's group, and so gets Ctrl-Z without a
+    signal handler here. It tells the watchdog to stop the groups, and leaves this process a note.
+    To read the note is to be running again, or never to have stopped, so the groups then continue.
     """
 
     def __init__(self) -> None:
+        self._loop = asyncio.get_running_loop()
         self._shell = subprocess.Popen(
             ["/bin/sh"],
             bufsize=0,
@@ -28,8 +46,20 @@ class Watchdog:
             env={},
             start_new_session=True,
         )
-        self._unsaid = _KILL_AT_EXIT
+        self._unsaid = _WATCHDOG
         self._timer: asyncio.TimerHandle | None = None
+        self._tell()
+        self._notes, theirs = socket.socketpair()
+        with theirs:
+            self._listener = subprocess.Popen(
+                ["/bin/sh", "-c", _LISTENER],
+                stdin=theirs.fileno(),
+                stdout=self._shell.stdin,
+                stderr=subprocess.DEVNULL,
+                env={},
+            )
+        self._notes.recv(1)  # Its traps are set.
+        self._loop.add_reader(self._notes, self._continue_groups)
 
     def add(self, group: int) -> None:
         self._unsaid += f"group_{group}=\n"
@@ -39,12 +69,20 @@ class Watchdog:
         # Waking the shell costs a tenth of a short command, so this may go with the next `add`.
         self._unsaid += f"unset group_{group}\n"
         if self._timer is None:
-            self._timer = asyncio.get_running_loop().call_later(_SECONDS_UNSAID, self._tell)
+            self._timer = self._loop.call_later(_SECONDS_UNSAID, self._tell)
 
     def close(self) -> None:
         self._tell()
-        with self._shell:
+        self._loop.remove_reader(self._notes)
+        with self._shell, self._listener, self._notes:
+            self._listener.kill()
             self._shell.kill()
+
+    def _continue_groups(self) -> None:
+        if not self._notes.recv(1):  # Someone ended the listener.
+            self._loop.remove_reader(self._notes)
+        self._unsaid += "signal CONT\n"
+        self._tell()
 
     def _tell(self) -> None:
         if self._timer:
