@@ -2,13 +2,15 @@
 
 import json
 import os
+import subprocess
+import sys
 from datetime import date
 from decimal import Decimal
 
 import pytest
 
 WORK = """
-import asyncio, dataclasses, decimal, os, pathlib, sys, threading
+import asyncio, dataclasses, decimal, functools, logging, os, pathlib, sys, threading
 import loopkit
 
 @dataclasses.dataclass
@@ -28,6 +30,26 @@ async def later(n):
     return n * 3
 
 wrapped = lambda n: later(n)
+
+@functools.wraps(later)
+def decorated(**args):
+    return later(**args)
+
+async def handed_on(n):
+    return later(n)
+
+def views():
+    return {"a": 1}.keys()
+
+def leak(key):
+    print("printed", key)
+    logging.warning("logged %s", key)
+    os.write(2, key[:5].encode())
+    os.write(1, key[5:].encode())
+
+def waits_to_be_seen():
+    print("working")
+    return open("seen").read()
 
 def items(table):
     return [row["item"] for row in table]
@@ -115,6 +137,9 @@ async def data_of(project, *call, **keys):
         ),
         ("work:later", {"n": 4}, 12),
         ("work:wrapped", {"n": 4}, 12),
+        ("work:decorated", {"n": 4}, 12),
+        ("work:handed_on", {"n": 4}, 12),
+        ("work:views", None, ["a"]),
         ("work:Price.free", None, 0),
         ("os.path:basename", {"p": "a/b"}, "b"),
     ],
@@ -188,6 +213,62 @@ def test_what_a_worker_prints_goes_to_stderr(project):
     project.write("p.yaml", pipeline("work:chat", "process"))
     done = project.cli("run", "p.yaml", "-q")
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "noise\nmore noise\n")
+
+
+@pytest.mark.parametrize("lines", [1, 5000])
+async def test_what_a_worker_prints_or_logs_is_masked(project, capsys, lines):
+    params = {"function": "work:leak", "args": {"key": "{{ key }}"}, "in": "process"}
+    steps = [{"action": "python.call", "params": params}]
+    text = json.dumps({"vars": {"key": {"secret": True}}, "steps": steps})
+    await project.run(text, key="\n".join(f"hunter2-the-line-{n}" for n in range(lines)))
+    assert capsys.readouterr().err == "printed ***\nWARNING:root:logged ***\n***"
+
+
+def test_what_a_worker_prints_is_seen_while_it_works(project):
+    os.mkfifo(project.path / "seen")
+    project.write("p.yaml", pipeline("work:waits_to_be_seen", "process", timeout=60))
+    with project.start("run", "p.yaml", "-q") as run:
+        assert run.stderr.readline() == "working\n" and run.poll() is None
+        project.write("seen", "")
+    assert run.returncode == 0
+
+
+SCRIPT = """
+import dataclasses, os, sys, loopkit
+
+@dataclasses.dataclass
+class Place:
+    pid: int
+    argument: str
+
+def place():
+    return Place(os.getpid(), sys.argv[1])
+
+def main():
+    params = {"function": "__main__:place", "in": "process"}
+    result = loopkit.run({"steps": [{"name": "it", "action": "python.call", "params": params}]})
+    data = result.steps["it"].data
+    print(result.error or (data["pid"] != os.getpid(), data["argument"]))
+
+"""
+GUARDED = SCRIPT + "if __name__ == '__main__':\n    main()"
+
+
+@pytest.mark.parametrize(
+    ("script", "start", "expected"),
+    [
+        (GUARDED, ["app/job.py"], "(True, 'given')"),
+        ("from . import sibling" + GUARDED, ["-m", "app.job"], "(True, 'given')"),
+        (SCRIPT + "main()", ["app/job.py"], "would start the run again"),
+        (SCRIPT + "if __name__ == '__main__': pass\nmain()", ["app/job.py"], "run again"),
+        ("", ["-c", GUARDED], "has no file"),
+    ],
+    ids=["script", "module", "no guard", "outside the guard", "no file"],
+)
+def test_a_function_of_the_calling_script_in_a_process(project, script, start, expected):
+    project.write("app/job.py", script)
+    project.write("app/sibling.py", "")
+    assert expected in subprocess.check_output([sys.executable, *start, "given"], text=True)
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,7 @@ async def python_call(
 
         supervisor = await ctx.resource(Supervisor)
         pool = await ctx.resource(Pool, supervisor, ctx.import_module, ctx.project)
-        return await pool.call(function, keywords)
+        return await pool.call(function, keywords, ctx.mask)
 
     known = await ctx.resource(_known_functions)
     if function not in known:
@@ -59,9 +59,9 @@ async def _known_functions() -> AsyncIterator[dict[str, Function]]:
 
 
 def _own_copy(value: Any) -> Any:
-    """Copy lists and mappings, which other iterations and later attempts share."""
+    """Copy lists, sets and mappings, which other iterations and later attempts share."""
     if isinstance(value, Mapping):
         return {key: _own_copy(cell) for key, cell in value.items()}
     if isinstance(value, list | Iterator):
         return [_own_copy(cell) for cell in value]
-    return value
+    return value.copy() if isinstance(value, set) else value

@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any, Self
@@ -65,9 +65,11 @@ class Function:
                 retry=False,
             ) from None
 
-    async def finish(self, result: Awaitable[Any]) -> Any:
+    async def finish(self, result: Any) -> Any:
         try:
-            return await result
+            while inspect.isawaitable(result):  # A decorator may hand on what it did not await.
+                result = await result
+            return result
         except _EXITS as error:
             raise self._exit_error(error) from error
 
@@ -78,6 +80,8 @@ class Function:
 def _import(module: str, import_module: Importer, project: Path) -> ModuleType:
     try:
         return import_module(module)
+    except ActionError:
+        raise
     except (Exception, SystemExit) as error:
         missing = error.name if isinstance(error, ModuleNotFoundError) else None
         if not missing or not f"{module}.".startswith(f"{missing}."):

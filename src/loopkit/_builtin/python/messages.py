@@ -8,11 +8,14 @@ import pickle
 import struct
 import sys
 import traceback
+from collections.abc import KeysView, ValuesView
 from operator import attrgetter
+from types import MappingProxyType
 from typing import Any, NamedTuple, Self
 
 from loopkit import ActionError, Table
 from loopkit._builtin.python.function import Importer
+from loopkit._builtin.python.script import NAME_IN_WORKER
 
 LENGTH = struct.Struct("!Q")
 
@@ -50,8 +53,13 @@ def pack(value: Any, what: str) -> bytes:
 
     class Pickler(pickle.Pickler):
         def reducer_override(self, value: Any) -> Any:
-            # A table reads from files and journals that the other process does not have open.
-            return (list, (), None, iter(value)) if isinstance(value, Table) else NotImplemented
+            # A table reads from files and journals that the other process does not have open,
+            # and pickle takes no view of a dict.
+            if isinstance(value, Table | KeysView | ValuesView):
+                return list, (), None, iter(value)
+            if isinstance(value, MappingProxyType):
+                return dict, (dict(value),)
+            return NotImplemented
 
     stream = io.BytesIO()
     try:
@@ -75,6 +83,8 @@ def unpack(message: bytes, import_module: Importer) -> Any:
 
     class Unpickler(pickle.Unpickler):
         def find_class(self, module: str, name: str) -> Any:
+            if module in ("__main__", NAME_IN_WORKER):
+                return attrgetter(name)(import_module("__main__"))
             return attrgetter(name)(sys.modules.get(module) or import_module(module))
 
     return Unpickler(io.BytesIO(message[LENGTH.size :])).load()

@@ -2,7 +2,7 @@
 
 import pickle
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from subprocess import PIPE
 from typing import Any, Self
@@ -14,6 +14,8 @@ from loopkit._builtin.processes.process import Process
 from loopkit._builtin.processes.supervisor import Supervisor
 from loopkit._builtin.python.function import Importer
 from loopkit._builtin.python.messages import Failure, is_whole, pack, unpack
+from loopkit._builtin.python.output import Output
+from loopkit._builtin.python.script import Script
 
 # A fresh interpreter: forking a parent that has threads can deadlock, and multiprocessing's own
 # start would import the host's __main__ again. It takes the parent's sys.path to find loopkit.
@@ -33,26 +35,36 @@ class Pool:
     def __init__(self, supervisor: Supervisor, import_module: Importer, project: Path) -> None:
         self._supervisor = supervisor
         self._import_module = import_module
-        self._settings = pickle.dumps((import_module, project)).hex()
-        self._idle: list[Process] = []
+        self._settings = pickle.dumps((import_module, project, Script.current())).hex()
+        self._idle: dict[Process, Output] = {}
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        """Give the workers a moment to flush their files, before the supervisor kills them."""
+        """Give the workers a moment to flush their files, before the supervisor ends them."""
         for worker in self._idle:
             worker.close_input()
         with anyio.move_on_after(_SECONDS_TO_EXIT):
             for worker in self._idle:
                 await worker.wait()
+        for output in self._idle.values():
+            output.flush()
 
-    async def call(self, reference: str, args: Mapping[str, Any]) -> Any:
-        """Give the function's result, or raise what stands for its exception."""
+    async def call(
+        self, reference: str, args: Mapping[str, Any], mask: Callable[[str], str]
+    ) -> Any:
+        """Return the function's result, or raise what stands for its exception."""
         request = await loopkit.to_thread(pack, (reference, args), "'args'")
         async with self._supervisor.use(self._take_worker) as worker:
-            worker.send(request)
-            await worker.wait(until=lambda: is_whole(worker.stdout))
+            output = self._idle.pop(worker, None) or Output(mask)
+            output.mask, worker.on_stderr = mask, output.write
+            try:
+                worker.send(request)
+                await worker.wait(until=lambda: is_whole(worker.stdout))
+            finally:
+                worker.receive_waiting()
+                output.flush()
             if not is_whole(worker.stdout):
                 raise loopkit.ActionError(
                     f"the process that ran {reference} {worker.describe_end()} before the "
@@ -60,7 +72,7 @@ class Pool:
                 )
             reply = bytes(worker.stdout)
             worker.stdout.clear()
-            self._idle.append(worker)
+            self._idle[worker] = output
         result = await loopkit.to_thread(unpack, reply, self._import_module)
         if isinstance(result, Failure):
             raise result.exception()
@@ -68,8 +80,9 @@ class Pool:
 
     def _take_worker(self) -> Process:
         while self._idle:
-            worker = self._idle.pop()
+            worker = next(reversed(self._idle))
             if worker.exit_code is None:
                 return worker
+            self._idle.pop(worker).flush()
         arguments = [sys.executable, "-c", _PROGRAM, self._settings, *map(str, sys.path)]
-        return self._supervisor.start(arguments, stdin=PIPE, stdout=PIPE)
+        return self._supervisor.start(arguments, stdin=PIPE, stdout=PIPE, stderr=PIPE)

@@ -7,13 +7,19 @@ import sys
 from collections.abc import Callable
 from functools import cache, partial
 from pathlib import Path
+from types import ModuleType
 
 from loopkit._builtin.python.function import Function, Importer
 from loopkit._builtin.python.messages import LENGTH, Failure, pack, unpack
+from loopkit._builtin.python.script import Script
 
 
-def serve(import_module: Importer, project: Path) -> None:
+def serve(import_from_project: Importer, project: Path, script: Script) -> None:
     """Answer the calls that come on stdin, one at a time, until it ends."""
+
+    def import_module(name: str) -> ModuleType:
+        return script.load() if name == "__main__" else import_from_project(name)
+
     find = cache(partial(Function.find, import_module=import_module, project=project))
     with os.fdopen(os.dup(0), "rb") as calls, os.fdopen(os.dup(1), "wb") as replies:
         # The function must not read or write the pool's pipes.
