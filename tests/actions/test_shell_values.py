@@ -1,4 +1,4 @@
-"""Values in commands, run by the real shells: dash on Debian, and bash as macOS runs it."""
+"""Values in commands, run by the real shells: bash, and dash for systems without it."""
 
 import os
 import shutil
@@ -11,23 +11,31 @@ from hypothesis import strategies as st
 
 from loopkit import ActionError, Template
 from loopkit._builtin.shell.command import prepare
+from loopkit._builtin.shell.hazards import refuse_code_in_arithmetic
 
 SHELLS = [path for name in ("dash", "bash") if (path := shutil.which(name))] or ["/bin/sh"]
 AWKWARD = "a  b;touch made 'c' \"d\" $(touch made) `touch made` * \\ $HOME #\nEOF\n) }"
-PAYLOADS = [AWKWARD, "x[$(touch made)]", "'; touch made; '", '"; touch made; "', "\ntouch made\n"]
+SUBSCRIPT = "PATH[$(touch made)]"
+PAYLOADS = [AWKWARD, SUBSCRIPT, "'; touch made; '", '"; touch made; "', "\ntouch made\n"]
 
 
-def command_of(text, value=""):
-    """Prepare a command in which § stands for a value."""
+def template_of(text, value=""):
+    """Make a command in which § stands for a value."""
     parts = [part for literal in text.split("§") for part in (literal, Template.Value(value))]
-    return prepare(Template(tuple(filter(None, parts[:-1]))))
+    return Template(tuple(filter(None, parts[:-1])))
+
+
+def command_of(text, value="v"):
+    return prepare(template_of(text, value))
 
 
 def run(shell, text, value, folder):
-    command = command_of(text, value)
+    """Run it without the strict options, under which less of a script would be reached."""
+    command = prepare([Template((shell,)), Template(("-c",)), template_of(text, value)])
+    found = command.found
+    refuse_code_in_arithmetic(found.evaluated, found.filled, command.carried.values())
     return subprocess.run(
         command.arguments,
-        executable=shell,
         env={"PATH": os.environ["PATH"], **command.carried},
         cwd=folder,
         stdin=subprocess.DEVNULL,
@@ -89,6 +97,104 @@ def test_a_value_is_one_element_of_a_bash_array(tmp_path):
     assert done.stdout == f"<{AWKWARD}>" * 3
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cat <(printf %s §)",
+        "cat <(:) - <<< § | head -c -1",
+        "tee >(cat) > /dev/null < <(printf %s §)",
+        "diff <(echo §) <(echo §) -L § && printf %s §",
+        "[[ § == § && -n § ]] && [ § = § ] && printf %s § |& cat",
+        'x=§; for i in 1 {2..3}; do n=$((i + ${#x})); done; n=0; ((n++)); printf %s "$x"',
+        'a=(§); printf %s "${a[@]}" "${a[5]}"',
+        'f() { local -r x=§; printf %s "$x"; }; f',
+    ],
+)
+def test_a_value_arrives_whole_in_what_bash_adds(tmp_path, text):
+    assert run("bash", text, SUBSCRIPT, tmp_path).stdout == SUBSCRIPT
+    assert not (tmp_path / "made").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [
+        *[
+            (f"x=§; {use}", SUBSCRIPT)
+            for use in [
+                *["echo $((x))", "(($x))", "echo $[x]", "let y=x", "y=$x; ((y))", "[[ x -gt 1 ]]"],
+                *["[[ 1 -eq $x ]]", "echo ${PATH:x}", "echo ${PATH:0:x}", "a=(1); echo ${a[x]}"],
+                *["a[x]=1", "a=([x]=1)", "echo ${!x}", 'unset "$x"', 'read "$x" <<< 1'],
+                *['test -v "$x"', 'printf -v "$x" 1', "declare -i y; y=$x", "cat <<E\n$((x))\nE"],
+                *["for ((i = 0; i < x; i++)); do :; done", "a=(1); echo ${#a[x]}"],
+            ]
+        ],
+        ("declare -i n=§", SUBSCRIPT),
+        ("declare -n n=§; echo $n", SUBSCRIPT),
+        ("RANDOM=§", SUBSCRIPT),
+        ("export OPTIND=§", SUBSCRIPT),
+        ("f() { echo $(($1)); }; f §", SUBSCRIPT),
+        ("echo $(($(echo §)))", SUBSCRIPT),
+        ("for n in §; do ((n)); done", SUBSCRIPT),
+        ("n=0; read n <<< §; ((n))", SUBSCRIPT),
+        ("printf -v n %s §; ((n))", SUBSCRIPT),
+        (': "${n:=§}"; ((n))', SUBSCRIPT),
+        (": §; ((_))", SUBSCRIPT),
+        ("printf § x", f"-v{SUBSCRIPT}"),
+        ("x=§; [ -n $x ]", "a -a -v PATH[$(>made)]"),
+        ('x=§; let "PATH[$x]"', "$(touch made)"),
+        ("declare -a a=§", "($(touch made))"),
+        ("a=(); declare a=§", "($(touch made))"),
+        ("compgen -W §", "$(touch made)"),
+        ("mapfile -c 1 -C § <<< 1", "touch made"),
+        ("BASH_ENV=§ bash -c :", "$(touch made)"),
+        ("PS4=§; set -x; :", "$(touch made)"),
+        ("if ((1)) then eval §; fi", "touch made"),
+    ],
+)
+def test_a_value_that_bash_would_run_is_refused(tmp_path, text, value):
+    with pytest.raises(ActionError):
+        run("bash", text, value, tmp_path)
+    unguarded = ["bash", "-c", text.replace("§", '"$V"')]
+    subprocess.run(unguarded, env=os.environ | {"V": value}, cwd=tmp_path, capture_output=True)
+    assert (tmp_path / "made").exists()
+
+
+def test_a_number_may_go_through_a_variable_into_arithmetic(shell, tmp_path):
+    assert run(shell, "n=§; echo $((n + 1))", 41, tmp_path).stdout == "42\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *["rm ./out/§", "rm §/*", "rm /§", 'rm "out/§"', "rm 'out/§/a'", 'rm "§"/a', "rm a/§§/b"],
+        *["rm $HOME/§;", "d=§/a", "echo > a/§", "x=$(ls a/§)", "x=`ls §/a`", "a=(x §/y)"],
+        *["cp --to=§/a b", "tar -C§/a", "rsync a host:§/b", "docker run -v /a/§:/b c"],
+        *["curl http://h/users/§?all", "curl http://§/a", 'rm "$(echo a)"/§', "sed -n /§/p"],
+        *["for d in a/§; do :; done", "sed s/a/b/ out/§", "ls s/a/§/", "cat <(ls a/§)"],
+    ],
+)
+def test_an_empty_value_is_refused_as_a_segment_of_a_path(text):
+    command_of(text, "a")
+    with pytest.raises(ActionError, match="is empty"):
+        command_of(text, "")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        *["ls a/ § /b", "ls a/b§", "ls a/§.txt", "ls a/year=§/b", "ls 'a/§ b'", "x=§", "ls # a/§"],
+        *["sed 's/a/§/g' f", "x=$(sed -e s/a/§/)", "curl http://h/a?b=§", "cat <<E\na/§\nE"],
+    ],
+)
+def test_an_empty_value_may_stand_elsewhere(text):
+    assert command_of(text, "").carried == {"_LK0": ""}
+
+
+def test_an_empty_value_is_a_segment_also_after_a_value_that_ends_with_a_slash():
+    with pytest.raises(ActionError, match="is empty"):
+        prepare(Template(("rm ", Template.Value("out/"), Template.Value(""))))
+
+
 def test_an_empty_value_is_still_a_word(shell, tmp_path):
     assert run(shell, "set -- § '§'; echo $#", "", tmp_path).stdout == "2\n"
 
@@ -139,6 +245,7 @@ def test_the_shell_reports_the_lines_that_the_author_wrote(shell, tmp_path):
         ("echo ${x:=§}", "double quotes"),
         ("eval &>log §", "Set a variable"),
         ("function f { eval §; }", "Set a variable"),
+        ("echo {1..§}", "seq"),
         ("read §", "fixed name"),
         ("f() { local §=1; }", "fixed name"),
         ("printf -v § x", "fixed name"),
@@ -210,6 +317,7 @@ FRAGMENTS = [
     *["$(", "$((", "))", "${x", "${x:-", "${x#", "$'", "((", "[[ ", " ]]", " -eq ", "x=", "x["],
     *["; ", "x=(", "[", "]=1)", "${x=", "&>", "declare ", "read ", "test -v ", "unset "],
     *["]=", "<<E", "<<'E'", "\nE\n", "case a in ", ";;", " esac", "echo ", "eval ", ">&", "\\\n"],
+    *["x=§; ", "x=§; ", "x", "$x", "${!x}", "${x:", "<(", "let ", "-i ", "-a ", "printf "],
 ]
 
 

@@ -6,18 +6,21 @@ from collections.abc import Container, Iterable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import loopkit
 from loopkit import ActionError, Template, as_text
 from loopkit._builtin.processes.process import Process
 from loopkit._builtin.processes.supervisor import Supervisor
-from loopkit._builtin.shell.command import Command, prepare
+from loopkit._builtin.shell.command import Command, as_argument, check_path, prepare, title
+from loopkit._builtin.shell.hazards import refuse_code_in_arithmetic
+from loopkit._builtin.shell.output import LIMIT_MB, Stream
+from loopkit._builtin.shell.strict import how_to_relax, unset_variable
 
-_OUTPUT_LIMIT_MB = 64
+if TYPE_CHECKING:
+    from loopkit._builtin.shell.findings import Findings
+
 _RESERVED = ("vars", "steps", "iteration", "run")
-_LINES_IN_ERROR = 20
-_CHARACTERS_IN_ERROR = 10_000
 _REMEDIES: dict[int | None, str] = {
     errno.ENOENT: "Check its name and PATH, and that each argument is an item of its own.",
     errno.EACCES: "Make it executable with chmod +x.",
@@ -50,19 +53,25 @@ async def shell_run(
     stdin: Any = None,
     ok_codes: list[int] | None = None,
 ) -> dict[str, Any]:
-    """Run a command, and give its exit code and output.
+    """Run a command, and return its exit code and output.
 
-    `command` is text for `sh`, or a list of a program and its arguments. A `{{ }}` value in the
-    text is data, bare or in quotes: the shell never parses it. `env` adds environment variables.
-    `cwd` is the folder to run in, by default the project. `stdin` is the command's input, by
-    default none. An exit code that is not in `ok_codes`, by default `[0]`, fails the attempt.
+    `command` is text for `bash -euo pipefail`, or a list of a program and its arguments. A `{{ }}`
+    value in the text is data, bare or in quotes: the shell never parses it. `env` adds environment
+    variables. `cwd` is the folder to run in, by default the project. `stdin` is the command's
+    input, by default none. An exit code that is not in `ok_codes`, by default `[0]`, fails the
+    attempt.
 
-    The data has `exit_code`, and `stdout` and `stderr` without their last newline.
+    The data has `exit_code`, and `stdout` and `stderr` without their last newline. A stream that
+    is not UTF-8 is in `stdout_bytes` or `stderr_bytes` instead.
     """
-    prepared, env = prepare(command), env or {}
+    prepared, env = prepare(command, ok_codes or ()), env or {}
     _mind_variables(ctx, prepared, env)
-    folder = ctx.project if cwd is None else ctx.path(cwd)
+    if found := prepared.found:
+        values = map(as_argument, [*prepared.carried.values(), *env.values(), stdin])
+        refuse_code_in_arithmetic(found.evaluated, found.filled | env.keys(), values)
+    folder = ctx.project if cwd is None else ctx.path(check_path(cwd))
     added = _environment(env, folder)
+    data = None if stdin is None else _as_input(stdin)
     supervisor = await ctx.resource(Supervisor)
 
     def start() -> Process:
@@ -81,17 +90,39 @@ async def shell_run(
             stderr=PIPE,
         )
 
+    process = None
     try:
         async with supervisor.use(start) as process:
-            await _finish(process, stdin)
+            await _finish(process, data)
     except (OSError, ValueError) as error:
         raise _start_error(error, prepared.arguments[0], folder) from None
+    finally:
+        if process:
+            stdout = Stream(ctx, "stdout", process.stdout)
+            stderr = Stream(ctx, "stderr", process.stderr)
+            for stream in (stdout, stderr):
+                if stream.masked:
+                    stream.log(title(command, ctx.mask))
 
-    stdout, stderr = _take_text(process.stdout), _take_text(process.stderr)
-    if process.exit_code not in (ok_codes or [0]):
-        said = _last_lines(stderr) or _last_lines(stdout)
-        raise ActionError(f"the command {process.describe_end()}{f': {said}' if said else '.'}")
-    return {"exit_code": process.exit_code, "stdout": stdout, "stderr": stderr}
+    # A list's shell has only the options that it names.
+    script = found if isinstance(command, Template) else None
+    return _result(process, stdout, stderr, ok_codes or [0], script)
+
+
+def _result(
+    process: Process, stdout: Stream, stderr: Stream, ok_codes: list[int], script: "Findings | None"
+) -> dict[str, Any]:
+    """Return the data of a command that has ended, or raise its failure."""
+    code = process.exit_code
+    assert code is not None
+    unset = unset_variable(script, stderr.masked) if script and code else ""
+    if code in ok_codes and not unset:
+        return {"exit_code": code, **stdout.data(), **stderr.data()}
+    said = stderr.last_lines() or stdout.last_lines()
+    message = f"the command {process.describe_end()}{f': {said}' if said else '.'}"
+    if script and (remedy := unset or how_to_relax(script, code)):
+        message += f"\n{remedy}"
+    raise ActionError(message)
 
 
 def _refuse_lost_variables(
@@ -126,7 +157,7 @@ def _environment(env: Mapping[str, Any], folder: Path) -> dict[str, str]:
             )
     # Programs such as make trust PWD, and only a shell would correct it.
     moved = {} if os.environ.get("PWD") == str(folder) else {"PWD": str(folder)}
-    return moved | {name: as_text(value) for name, value in env.items()}
+    return moved | {name: as_argument(value) for name, value in env.items()}
 
 
 def _start_error(error: OSError | ValueError, program: str, folder: Path) -> ActionError:
@@ -145,33 +176,31 @@ def _start_error(error: OSError | ValueError, program: str, folder: Path) -> Act
     return ActionError(message, retry=False)
 
 
-async def _finish(process: Process, stdin: Any) -> None:
+async def _finish(process: Process, stdin: bytes | None) -> None:
     def flooded() -> bool:
-        return max(len(process.stdout), len(process.stderr)) > _OUTPUT_LIMIT_MB * 2**20
+        return max(len(process.stdout), len(process.stderr)) > process.limit
 
+    process.limit = LIMIT_MB * 2**20
     if stdin is not None:
-        data = stdin if isinstance(stdin, bytes) else as_text(stdin).encode(errors="replace")
-        process.send(data, last=True)
+        process.send(stdin, last=True)
     await process.wait(until=flooded)
     if flooded():
         stream = "stdout" if len(process.stdout) > len(process.stderr) else "stderr"
         raise ActionError(
-            f"the command wrote more than the limit of {_OUTPUT_LIMIT_MB} MB to {stream}. "
+            f"the command wrote more than the limit of {LIMIT_MB} MB to {stream}. "
             "Redirect its output to a file.",
             retry=False,
         )
 
 
-def _take_text(output: bytearray) -> str:
-    text = output.decode(errors="backslashreplace")
-    output.clear()  # A background process may keep the Process alive for the whole run.
-    return text.removesuffix("\n")
-
-
-def _last_lines(output: str) -> str:
-    """Give the end of the output in whole lines: half of a secret would not be masked."""
-    output = output.rstrip()
-    if len(output) > _CHARACTERS_IN_ERROR:
-        _, _, output = output[-_CHARACTERS_IN_ERROR:].partition("\n")
-        output = output or f"(its last line has more than {_CHARACTERS_IN_ERROR:,} characters)"
-    return "\n".join(output.split("\n")[-_LINES_IN_ERROR:])
+def _as_input(value: Any) -> bytes:
+    try:
+        return (
+            value if isinstance(value, bytes) else as_text(value).encode(errors="surrogateescape")
+        )
+    except UnicodeEncodeError:
+        raise ActionError(
+            "'stdin' holds half of a character, which UTF-8 cannot write. Mend the text, or pass "
+            "it through tojson.",
+            retry=False,
+        ) from None

@@ -5,15 +5,19 @@ A script's values travel in the environment, where `ps` does not show them, and 
 into variables of its own, so that the programs it starts do not inherit them.
 """
 
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from loopkit import ActionError, Template, as_text
+from loopkit._builtin.shell import strict
 from loopkit._builtin.shell.hazards import VALUE, find_script, is_shell, script_refusal
 
-_SH = [Template(("/bin/sh",)), Template(("-c",))]
+if TYPE_CHECKING:
+    from loopkit._builtin.shell.findings import Findings
+
 _BRACED = re.compile(r"\$\{(\w+)")
 _PLAIN_WORDS = re.compile(r"([\w./-]+)(?: [\w./:,=+@% \0-]*)?\n?")
 # The shell does these itself, and a program of the same name may act otherwise.
@@ -21,20 +25,23 @@ _BUILT_IN = re.compile(
     "alias|bg|cd|command|echo|false|fc|fg|getopts|hash|jobs|kill|printf|pwd|read|test|time|true"
     "|type|ulimit|umask|unalias|wait"
 )
+_CHARACTERS_IN_ARGUMENT = 30_000  # Linux allows 128 kB, and a character takes up to four bytes.
+_CHARACTERS_IN_TITLE = 80
 
 
 class Command(NamedTuple):
-    """What to start, and the environment variables that carry its values.
-
-    `braced` and `unbraced` are the names that it reads as `${name}` and `$name`, and never sets.
-    `shortcut` is the program and arguments that the shell would start, if that is all it would do.
-    """
+    """What to start."""
 
     arguments: list[str]
+    #: The environment variables that carry the script's values.
     carried: dict[str, str]
+    #: The program and arguments that the shell would start, if that is all it would do.
     shortcut: list[str] | None
+    #: The names that it reads as `${name}` and `$name`, and never sets.
     braced: list[str]
     unbraced: list[str]
+    #: What the lexer found in its script, if it has one.
+    found: "Findings | None"
 
 
 class _Plan(NamedTuple):
@@ -44,18 +51,73 @@ class _Plan(NamedTuple):
     unbraced: list[str]
     position: int | None = None
     script: str = ""
+    found: "Findings | None" = None
 
 
-def prepare(command: Template | list[Template]) -> Command:
+def prepare(command: Template | list[Template], ok_codes: Iterable[int] = ()) -> Command:
     """Raises `ActionError` if a value cannot stand safely in its place."""
-    words = [*_SH, command] if isinstance(command, Template) else command
-    plan = _plan(tuple(map(_marked, words)))
-    arguments = [plan.script if n == plan.position else str(word) for n, word in enumerate(words)]
-    parts = () if plan.position is None else words[plan.position].parts
-    values = (part.value for part in parts if isinstance(part, Template.Value))
-    carried = {_carrier(n): as_text(value) for n, value in enumerate(values)}
-    shortcut = _shortcut(command, carried.values()) if isinstance(command, Template) else None
-    return Command(arguments, carried, shortcut, plan.braced, plan.unbraced)
+    if isinstance(command, Template):
+        words, shell = [command], strict.shell()
+        plan = _plan_text(_marked(command), frozenset(ok_codes) - {0})
+    else:
+        words, shell = command, ()
+        plan = _plan_list(tuple(map(_marked, words)))
+    values = [_values(word) for word in words]
+    if any("" in own for own in values):
+        _refuse_empty_segments(words, values, plan)
+    arguments = [_filled(word) for word in words]
+    carried: dict[str, str] = {}
+    if plan.position is not None:
+        carried = {_carrier(n): value for n, value in enumerate(values[plan.position])}
+        arguments[plan.position] = _fit(plan.script, carried)
+    shortcut = None
+    if shell:
+        shortcut = _shortcut(words[0], values[0])
+        arguments = [*shell, *arguments, shell[0].rpartition("/")[2]]  # Its name in messages.
+    return Command(arguments, carried, shortcut, plan.braced, plan.unbraced, plan.found)
+
+
+def check_path(path: Template) -> Template:
+    """Return the path, or raise `ActionError` if an empty value is a whole segment of it."""
+    _refuse_empty_segments([path], [_values(path)], _Plan([], []))
+    return path
+
+
+def as_argument(value: Any) -> str:
+    """Return a value's text. Bytes reach the program unchanged."""
+    return os.fsdecode(value) if isinstance(value, bytes) else as_text(value)
+
+
+def title(command: Template | list[Template], mask: Callable[[str], str]) -> str:
+    """Name a command for the log, without its values, which may be made from a secret."""
+    words = [command] if isinstance(command, Template) else command
+    text = " ".join(mask(" ".join(map(_marked, words))).replace(VALUE, "{{ … }}").split())
+    return f"'{text[:_CHARACTERS_IN_TITLE]}{'…' * (len(text) > _CHARACTERS_IN_TITLE)}'"
+
+
+def _values(word: Template) -> list[str]:
+    return [as_argument(part.value) for part in word.parts if not isinstance(part, str)]
+
+
+def _filled(word: Template) -> str:
+    return "".join(p if isinstance(p, str) else as_argument(p.value) for p in word.parts)
+
+
+def _marked(word: Template) -> str:
+    if any(isinstance(part, str) and VALUE in part for part in word.parts):
+        raise ActionError("a command cannot hold a NUL character. Remove it.", retry=False)
+    return "".join(part if isinstance(part, str) else VALUE for part in word.parts)
+
+
+def _refuse_empty_segments(words: list[Template], values: list[list[str]], plan: _Plan) -> None:
+    from loopkit._builtin.shell.paths import refuse_empty_segments
+
+    marked = [_marked(word) for word in words]
+    whole = " ".join(marked)
+    for n, (word, own) in enumerate(zip(marked, values, strict=True)):
+        if "" in own:
+            parts = plan.found.words if plan.found and n == plan.position else [(word, 0)]
+            refuse_empty_segments(parts, own, whole)
 
 
 def _shortcut(command: Template, values: Iterable[str]) -> list[str] | None:
@@ -68,17 +130,26 @@ def _shortcut(command: Template, values: Iterable[str]) -> list[str] | None:
 
 
 def _carrier(number: int) -> str:
-    return f"_LK{number}"  # Short, since a script may take thousands and has 128 kB.
+    return f"_LK{number}"
 
 
-def _marked(word: Template) -> str:
-    if any(isinstance(part, str) and VALUE in part for part in word.parts):
-        raise ActionError("a command cannot hold a NUL character. Remove it.", retry=False)
-    return "".join(part if isinstance(part, str) else VALUE for part in word.parts)
+def _fit(script: str, carried: dict[str, str]) -> str:
+    """Move into `carried` a script that its thousands of values make too long for an argument."""
+    if len(script) <= _CHARACTERS_IN_ARGUMENT or not carried:
+        return script
+    starts = range(0, len(script), _CHARACTERS_IN_ARGUMENT)
+    pieces = {f"_LKS{at}": script[at : at + _CHARACTERS_IN_ARGUMENT] for at in starts}
+    carried |= pieces
+    return f'eval "unset {" ".join(pieces)}; ${"$".join(pieces)}"'
 
 
 @lru_cache(maxsize=256)
-def _plan(words: tuple[str, ...]) -> _Plan:
+def _plan_text(text: str, ok_codes: frozenset[int]) -> _Plan:
+    return _plan_script(text, 0, lambda found: strict.tighten(found, ok_codes))
+
+
+@lru_cache(maxsize=256)
+def _plan_list(words: tuple[str, ...]) -> _Plan:
     if not words or not words[0]:
         raise ActionError("the command is empty. Name a program to run.", retry=False)
     position = find_script(words)
@@ -87,14 +158,19 @@ def _plan(words: tuple[str, ...]) -> _Plan:
     # A program such as sudo, ssh or docker would not pass the environment on to its shell.
     if VALUE in words[position] and not is_shell(words[0]):
         raise script_refusal()
+    return _plan_script(words[position], position, lambda found: found.text)
+
+
+def _plan_script(text: str, position: int, to_run: Callable[["Findings"], str]) -> _Plan:
     from loopkit._builtin.shell.lexer import lex  # Its patterns would slow every start.
 
-    found = lex(words[position])
+    found = lex(text)
     return _Plan(
         braced=sorted(found.braced - found.assigned),
         unbraced=sorted(found.unbraced - found.assigned),
         position=position,
-        script=_script(words[position], found.references),
+        script=_script(to_run(found), found.references),
+        found=found,
     )
 
 

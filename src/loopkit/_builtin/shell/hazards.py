@@ -1,7 +1,8 @@
-"""The commands that would run an argument as code, however well it is quoted."""
+"""The commands that would run an argument or a variable as code, however well it is quoted."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence, Set
+from itertools import pairwise
 
 from loopkit import ActionError
 
@@ -20,6 +21,12 @@ _COMPARISONS = {"-eq", "-ne", "-lt", "-le", "-gt", "-ge"}
 # bash evaluates what stands between the brackets of a name such as a[…].
 _TAKE_NAMES = {"read", "unset", "local", "declare", "typeset"}
 _TAKE_NAME_AFTER_V = {"printf", "test", "[", "[["}
+_DECLARE = {"local", "declare", "typeset", "export", "readonly"}
+_TAKE_CODE = {"eval", "trap", "alias", "compgen", "complete"}
+_EXPANDED_VARIABLES = {"BASH_ENV", "PS4"}
+_INTEGER_VARIABLES = {"RANDOM", "SRANDOM", "OPTIND", "HISTCMD", "SECONDS"}
+# These can hold a value though the script sets none of them. See `names_in` for "$".
+_FILLED_BY_SHELL = {"$", "_", "REPLY", "OPTARG", "MAPFILE", "BASH_REMATCH"}
 
 
 def refusal(where: str) -> ActionError:
@@ -46,7 +53,7 @@ def script_refusal() -> ActionError:
     )
 
 
-def refuse_values_as_code(words: Sequence[str], with_value: Iterable[int]) -> None:
+def refuse_values_as_code(words: Sequence[str], with_value: Iterable[int], text: str) -> None:
     """Judge a simple command by its unquoted words, and the places of those that hold a value."""
     program, script = words[0], find_script(words)
     is_only_values = not "".join(words).strip(VALUE + " \t\n")
@@ -59,7 +66,7 @@ def refuse_values_as_code(words: Sequence[str], with_value: Iterable[int]) -> No
             )
         if n == script:
             raise script_refusal()
-        if program in ("eval", "trap", "alias"):
+        if program in _TAKE_CODE or (program in ("mapfile", "readarray") and "-C" in words[:n]):
             raise refusal(
                 f"in the code of {program}, which would parse it. Set a variable first, as in "
                 'file={{ name }}, and write "$file" inside single quotes'
@@ -70,3 +77,80 @@ def refuse_values_as_code(words: Sequence[str], with_value: Iterable[int]) -> No
             program in _TAKE_NAME_AFTER_V and words[n - 1] == "-v"
         ):
             raise refusal("as the name of a shell variable. Write a fixed name")
+        if program in _DECLARE and _declares_array_from_text(words[n], text):
+            raise refusal(
+                f"as a whole array after {program}, which would parse it. Write a=({{{{ name }}}})"
+            )
+
+
+def _declares_array_from_text(word: str, script: str) -> bool:
+    name, _, content = word.partition("=")
+    name = re.escape(name.removesuffix("+"))
+    is_array = rf"\b{name}(?:\+?=\(|\[)|(?: -\w*[aA]|mapfile|readarray)[^;\n]* {name}\b"
+    return not content.startswith("(") and bool(re.search(is_array, script))
+
+
+def refuse_assignment(name: str, subscript: str, content: str) -> None:
+    if VALUE in subscript:
+        raise refusal(IN_ARITHMETIC)
+    if name in _EXPANDED_VARIABLES and VALUE in content:
+        raise refusal(f"in {name}, which bash would parse. Write fixed text")
+
+
+def evaluated_words(written: Sequence[str], words: Sequence[str]) -> Iterator[str]:
+    """Yield what bash may evaluate in a simple command. `words` are those `written`, unquoted."""
+    program, *arguments = words
+    varying = [word for word in arguments if word.startswith(("$", "`", VALUE))]
+    if program == "let":
+        yield from arguments
+    elif program in _TAKE_NAMES:
+        options = "".join(word for word in arguments if word.startswith("-"))
+        if program in _DECLARE and ("i" in options or "n" in options):
+            yield from (word for word in arguments if not word.startswith("-"))
+            yield VALUE * ("n" in options)  # Whatever is assigned through it.
+        names = (word.partition("=")[0] for word in arguments)
+        yield from (name for name in names if "$" in name or "[" in name)
+    elif program == "wait" or (program == "printf" and arguments[1:] and arguments[0] in varying):
+        yield from varying[:1]  # It may be an option that takes a name, as in -vNAME.
+    if program not in _TAKE_NAME_AFTER_V:
+        return
+    for before, word in pairwise(words):
+        if before == "-v" and ("$" in word or "[" in word):
+            yield word
+        elif program == "[[" and _COMPARISONS & {before, word}:
+            yield before if word in _COMPARISONS else word
+        elif program in ("test", "[") and before in varying and word in varying:
+            yield word  # The one before it may be -v.
+    if program in ("test", "["):
+        yield from (word for word in written if word.startswith("$"))  # It may split into two.
+
+
+def names_in(expression: str) -> set[str]:
+    """Return the variables in text that bash evaluates.
+
+    "$" stands for any other source of text, and "[" for a subscript that such text goes into.
+    """
+    expression = re.sub(r"\$\{#[^}]*\}|\[[@*]\]", "", expression)
+    names = set(re.findall(r"[A-Za-z_]\w*", expression))
+    if re.search(r"[`\0]|\$\{?[\d@*!]|\$\((?!\()", expression):
+        names.add("$")
+    if re.search(r"\w\[[^\]]*\$", expression):
+        names.add("[")
+    return names
+
+
+def refuse_code_in_arithmetic(evaluated: Set[str], filled: Set[str], values: Iterable[str]) -> None:
+    """Refuse values that bash would run, if they can reach a variable that it evaluates.
+
+    bash reads such a variable's text as arithmetic, and runs the commands in a subscript there.
+    """
+    if not (evaluated & _FILLED_BY_SHELL or (evaluated | _INTEGER_VARIABLES) & filled):
+        return
+    text = "".join(values)
+    if re.search(r"\$[({]|`", text) and ("[" in evaluated or re.search(r"\w\[", text)):
+        raise ActionError(
+            "a value holds text such as a[$(…)], which bash would run if it reached the "
+            "command's arithmetic, subscripts or variable names. Pass a number as {{ n | int }}, "
+            "and other text to a command that does not calculate.",
+            retry=False,
+        )

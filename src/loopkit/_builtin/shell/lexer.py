@@ -10,10 +10,9 @@ from collections.abc import Iterator
 from itertools import takewhile
 from typing import NamedTuple
 
-import attrs
-
 import loopkit
-from loopkit._builtin.shell.hazards import IN_ARITHMETIC, VALUE, refusal, refuse_values_as_code
+from loopkit._builtin.shell.findings import NAME, Findings, Word, unquote
+from loopkit._builtin.shell.hazards import IN_ARITHMETIC, VALUE, names_in, refusal
 
 # What takes a value's place, with @ for the name of its variable.
 _BARE = '"${@}"'
@@ -21,10 +20,9 @@ _IN_DOUBLE_QUOTES = "${@}"
 _IN_SINGLE_QUOTES = f"'{_BARE}'"
 _IN_COMMENT = ""
 
-_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*")
-_OPERATOR = re.compile(r";;&?|;&|&&|\|\||[\n;&|()]")
-_REDIRECTION = re.compile(r"[0-9]*(<<<|<<-?|[<>]&|&?>>|&>|<>|>\||[<>])")
+_OPERATOR = re.compile(r";;&?|;&|&&|\|[|&]|[\n;&|()]")
+_REDIRECTION = re.compile(r"[0-9]*(?![<>]\()(<<<|<<-?|[<>]&|&?>>|&>|<>|>\||[<>])")
 _ORDINARY = re.compile(r"[^\0\\$`'\" \t\n;&|<>()\[\]}]+|.", re.DOTALL)
 _REST_OF_LINE = re.compile(r"[^\n]*")
 _LINE = re.compile(r"[^\n]*\n?")
@@ -32,31 +30,14 @@ _CONTINUED_LINE = re.compile(r"(?:[^\\\n]|\\.?)*\n?", re.DOTALL)
 _SINGLE_QUOTED = re.compile(r"([^']*)'?")
 _DOLLAR_QUOTED = re.compile(r"'((?:[^'\\]|\\.)*)'?", re.DOTALL)
 _BACKQUOTED = re.compile(r"((?:[^`\\]|\\.)*)`?", re.DOTALL)
-_QUOTING = re.compile(r"""\\(.)|'([^']*)'|"([^"]*)\"""", re.DOTALL)
-_PARAMETER = re.compile(rf"({_NAME})|[0-9@*#?$!-]")
-_BRACED = re.compile(rf"\{{#?({_NAME})|\{{(?:[0-9]+|[@*#?$!-])?")
+_PARAMETER = re.compile(rf"({NAME})|[0-9@*#?$!-]")
+_BRACED = re.compile(rf"\{{#?({NAME})|\{{(?:[0-9]+|[@*#?$!-])?")
 _MODIFIER = re.compile(r":?[-=?+]|##?|%%?")
-_SUBSCRIPTED = re.compile(rf"{_NAME}\[")
-_ASSIGNMENT = re.compile(rf"({_NAME})(\[.*?\])?\+?=", re.DOTALL)
+_RANGE = re.compile(r"(?:^|[^$])\{(?:\0\.\.[\w\0]+|\w+\.\.\0)(?:\.\.[\w\0]+)?\}")
 
 _WORD_ENDS = " \t\n;&|<>()"
 _OPENERS = {"!", "{", "if", "then", "elif", "else", "while", "until", "do", "time"}
-_WRAPPERS = {"command", "builtin", "-p"}
-_SETTERS = {"read", "getopts", "export", "readonly", "local", "declare", "typeset"}
-
-
-@attrs.define(eq=False, repr=False)
-class Findings:
-    """What a command's text says about its values and variables.
-
-    `references` holds the text for each value's place, with `@` for a variable's name. The rest
-    are the names that it reads as `${name}`, reads as `$name`, and sets.
-    """
-
-    references: list[str] = attrs.Factory(list)
-    braced: set[str] = attrs.Factory(set)
-    unbraced: set[str] = attrs.Factory(set)
-    assigned: set[str] = attrs.Factory(set)
+_BLOCK_WORDS = {"then", "elif", "else", "fi", "do", "done", "esac", "}"}
 
 
 def lex(text: str) -> Findings:
@@ -64,7 +45,7 @@ def lex(text: str) -> Findings:
 
     Broken syntax is left for the shell to report.
     """
-    found = Findings()
+    found = Findings(text)
     try:
         _Lexer(text, found).commands()
     except RecursionError:
@@ -72,15 +53,6 @@ def lex(text: str) -> Findings:
             "the command is nested too deeply. Move it into a script file.", retry=False
         ) from None
     return found
-
-
-def _unquote(word: str) -> str:
-    return _QUOTING.sub(lambda quoted: "".join(quoted.groups("")), word)
-
-
-class _Word(NamedTuple):
-    text: str
-    has_value: bool  # Of its own: a value in a nested command does not count.
 
 
 class _HereDocument(NamedTuple):
@@ -99,16 +71,23 @@ class _Lexer:
 
     def commands(self, *, nested: bool = False) -> None:
         """Read to the end of the text, or to the `)` that closes a `nested` list of commands."""
-        words: list[_Word] = []
+        words: list[Word] = []
         unclosed: list[str] = []  # Each is "(", "[[", or a case's "pattern" or "branch".
+        previous: Word | str = ""
+        list_start = self._at
         for token in self._tokens():
             inside = unclosed[-1] if unclosed else None
+            if inside not in ("pattern", "[["):
+                self._note_flow(previous, token, None if nested or unclosed else list_start)
+            list_start = self._at
+            if token != "\n" or previous not in ("", "&&", "||", "|", "|&"):
+                previous = token
             if inside == "pattern":  # Its `)` closes nothing, and its words are no command.
                 if token == ")":
                     unclosed[-1] = "branch"
-                elif token == _Word("esac", False):
+                elif token == Word("esac", False):
                     unclosed.pop()
-            elif isinstance(token, _Word):
+            elif isinstance(token, Word):
                 if words or token.text not in _OPENERS:
                     words.append(token)
                 if len(words) == 3 and (words[0].text, token.text) == ("case", "in"):
@@ -123,7 +102,7 @@ class _Lexer:
                 ):
                     unclosed.pop()
             elif inside != "[[":
-                self._judge(words)
+                self._found.note_command(words)
                 words = []
                 if token == "(":
                     unclosed.append("(")
@@ -133,16 +112,27 @@ class _Lexer:
                     return
                 elif token.startswith((";;", ";&")) and inside == "branch":
                     unclosed[-1] = "pattern"
-        self._judge(words)
+        self._found.note_command(words)
 
-    def _tokens(self) -> Iterator[_Word | str]:
-        """Give words and operators. Comments, redirections and here-documents are settled here."""
+    def _note_flow(self, previous: Word | str, token: Word | str, start: int | None) -> None:
+        """`start` is where the token before this one ended, or None inside brackets or a case."""
+        found = self._found
+        found.has_pipe |= token in ("|", "|&")
+        if previous in ("\n", ";", "&") and (isinstance(token, Word) or token in ("(", "((")):
+            found.has_sequence = True
+            if self._text is found.text:  # Backquotes and here-documents are read from a copy.
+                is_in_block = isinstance(token, Word) and token.text in _BLOCK_WORDS
+                found.last_list = None if is_in_block else start
+
+    def _tokens(self) -> Iterator[Word | str]:
+        """Yield words and operators. Comments, redirections and here-documents are settled here."""
         documents: list[_HereDocument] = []
         while self._take(_BLANKS) and self._at < len(self._text):
             if self._skip("#"):
                 self._place(_IN_COMMENT, self._take_text(_REST_OF_LINE))
             elif self._skip("(("):
                 self._arithmetic("(", ")", depth=2)
+                yield "(("
             elif redirection := self._take(_REDIRECTION):
                 documents += self._redirection(redirection[1])
             elif operator := self._take(_OPERATOR):
@@ -154,28 +144,6 @@ class _Lexer:
             else:
                 yield self._word()
 
-    def _judge(self, words: list[_Word]) -> None:
-        """Note the variables that a simple command sets, and refuse one that would run a value."""
-        start = 0
-        for word in words:
-            if assignment := _ASSIGNMENT.match(word.text):
-                self._found.assigned.add(assignment[1])
-                if VALUE in (assignment[2] or ""):
-                    raise refusal(IN_ARITHMETIC)
-            elif word.text not in _WRAPPERS:
-                break
-            start += 1
-        if words := words[start:]:
-            # bash reads a subscript on to its ], past blanks and operators.
-            if _SUBSCRIPTED.match(words[0].text) and VALUE in self._text:
-                raise refusal(IN_ARITHMETIC)
-            names = [_unquote(word.text) for word in words]
-            if names[0] == "for":
-                self._found.assigned.update(names[1:2])
-            elif names[0] in _SETTERS:
-                self._found.assigned.update(name.split("=")[0] for name in names[1:])
-            refuse_values_as_code(names, [n for n, word in enumerate(words) if word.has_value])
-
     def _redirection(self, operator: str) -> list[_HereDocument]:
         self._take(_BLANKS)
         target = self._word()
@@ -185,7 +153,7 @@ class _Lexer:
             return []
         if VALUE in target.text:
             raise refusal("as the delimiter of a here-document. Write a fixed word, as in <<EOF")
-        delimiter = _unquote(target.text)
+        delimiter = unquote(target.text)
         return [_HereDocument(delimiter, delimiter != target.text, operator == "<<-")]
 
     def _here_document(self, document: _HereDocument) -> None:
@@ -203,8 +171,10 @@ class _Lexer:
                 f"<<{document.delimiter} without quotes, or pass the text as 'stdin'"
             )
 
-    def _word(self, ends: str = _WORD_ENDS) -> _Word:
-        start, has_value = self._at, False
+    def _word(self, ends: str = _WORD_ENDS) -> Word:
+        start, first, has_value = self._at, len(self._found.references), False
+        if self._skip("<(") or self._skip(">("):
+            self.commands(nested=True)
         while self._before(ends):
             if self._skip("'"):
                 has_value |= self._place(_IN_SINGLE_QUOTES, self._take_text(_SINGLE_QUOTED))
@@ -214,12 +184,20 @@ class _Lexer:
                 has_value |= self._piece(quoted=False)
         if self._text.endswith("=", start, self._at) and self._skip("("):
             has_value |= self._array()
-        return _Word(self._text[start : self._at], has_value)
+        text = self._text[start : self._at]
+        if has_value and ends == _WORD_ENDS:
+            self._found.words.append((unquote(text), first))
+            if _RANGE.search(text) and text == unquote(text):
+                raise refusal("in {1..9}, which bash reads before it. Write $(seq 1 {{ n }})")
+        return Word(text, has_value)
 
     def _array(self) -> bool:
         tokens = takewhile(lambda token: token != ")", self._tokens())
-        words = [token for token in tokens if isinstance(token, _Word)]
+        words = [token for token in tokens if isinstance(token, Word)]
         has_value = any(word.has_value for word in words)
+        for word in words:
+            if word.text.startswith("["):
+                self._found.evaluated |= names_in(word.text.partition("]=")[0])
         if has_value and any(word.text.startswith("[") for word in words):
             raise refusal("in an array with [subscripts]. Set each as a[1]={{ name }}")
         return has_value
@@ -275,14 +253,20 @@ class _Lexer:
         return False
 
     def _braces(self, name: str | None, *, quoted: bool) -> bool:
-        modifier = self._take_text(_MODIFIER)
+        modifier, start = self._take_text(_MODIFIER), self._at
         if name:
             self._found.braced.add(name)
+        if name and modifier.endswith("="):
+            self._found.filled.add(name)
         if quoted and not modifier.startswith(("#", "%")):
             has_value = self._quoted(ends="}")
         else:  # Outer quotes do not reach into a pattern.
             has_value = self._word(ends="}").has_value
             self._skip("}")
+        rest = self._text[start : self._at]
+        is_indirect = self._text.endswith("{!", 0, start) and "[@]" not in rest
+        if not modifier and (is_indirect or rest.startswith(("[", ":"))):
+            self._found.evaluated |= names_in(rest)
         if has_value and not modifier:
             raise refusal(
                 "in this part of ${…}. Work on the text inside the double braces, as in "
@@ -293,6 +277,7 @@ class _Lexer:
         return has_value
 
     def _arithmetic(self, opening: str, closing: str, depth: int) -> None:
+        start = self._at
         while depth and self._at < len(self._text):
             if self._skip(opening):
                 depth += 1
@@ -300,6 +285,7 @@ class _Lexer:
                 depth -= 1
             elif self._piece(quoted=True):
                 raise refusal(IN_ARITHMETIC)
+        self._found.evaluated |= names_in(self._text[start : self._at])
 
     def _place(self, reference: str, text: str) -> bool:
         self._found.references += [reference] * text.count(VALUE)
