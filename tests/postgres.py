@@ -38,6 +38,19 @@ class Database:
         pipeline = {"vars": declared, "steps": steps, "output": "{{ steps.it.data }}"}
         return await self._project.run(json.dumps(pipeline, indent=1), **(vars or {}))
 
+    async def steps(self, *queries, database="db"):
+        """Run a `sql.query` step for each query. Return each one's rows, or its error."""
+        steps = [
+            {"name": f"q{n}", "action": "sql.query", "on_error": "ignore"}
+            | {"params": {"database": database, "query": query}}
+            for n, query in enumerate(queries)
+        ]
+        result = await self._project.run(json.dumps({"steps": steps}, indent=1))
+        return [
+            [tuple(row.values()) for row in step.data] if step.status == "success" else step.error
+            for step in result.steps.values()
+        ]
+
     async def rows(self, query, **vars):
         result = await self.step("sql.query", vars, query=query)
         assert result.status == "success", result.error

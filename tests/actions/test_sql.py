@@ -76,13 +76,6 @@ async def test_statements_of_one_step_are_one_transaction(database):
     assert (await database.step("sql.execute", query="create table t (i int)")).status == "success"
 
 
-async def test_a_step_may_steer_its_own_transactions_but_not_leave_one_open(database):
-    script = """create table t (i int); begin; insert into t values (1); commit;
-        begin; insert into t values (2)"""
-    assert "add COMMIT" in (await database.step("sql.execute", query=script)).error
-    assert database.look("select i from t") == [(1,)]
-
-
 async def test_a_statement_that_cannot_be_in_a_transaction_runs_alone(database):
     database.look("create table t (i int)")
     query = "vacuum" if database.location == "test.db" else "vacuum t"

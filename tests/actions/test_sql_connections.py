@@ -310,3 +310,46 @@ output: "{{ steps.q.data | length }}"
     """
     few_megabytes, many_megabytes = map(int, python(project, code).split())
     assert many_megabytes - few_megabytes < 40  # The rows are 100 MB.
+
+
+@pytest.mark.parametrize("empty", ["", None])
+@pytest.mark.parametrize(
+    "location",
+    [
+        "{{ v }}",
+        "sqlite:///{{ v }}",
+        "postgresql://127.0.0.1:PORT/{{ v }}",
+        "postgresql://127.0.0.1:PORT/{{ v }}{{ v }}?sslmode=disable",
+        "postgresql://{{ v }}:word@127.0.0.1:PORT/x",
+        "postgresql://127.0.0.1:PORT/?dbname={{ v }}",
+    ],
+)
+async def test_an_empty_value_is_no_part_of_an_address(sqlite, closed_port, location, empty):
+    location = location.replace("PORT", str(closed_port))
+    result = await sqlite.step("sql.execute", {"v": empty}, query="select 1", database=location)
+    assert "empty" in result.error or "is not a path" in result.error
+
+
+async def test_a_password_or_a_suffix_may_be_empty(sqlite, closed_port):
+    location = f"postgresql://me:{{{{ '' }}}}@127.0.0.1:{closed_port}/shop{{{{ '' }}}}"
+    result = await sqlite.step("sql.execute", query="select 1", database=location)
+    assert "Connection refused" in result.error
+
+
+async def test_a_connection_that_was_dropped_while_idle_is_replaced(postgres, project):
+    others = OTHER_CONNECTIONS.replace("count(*)", "pg_terminate_backend(pid, 5000)")
+    project.write(
+        "drop.py",
+        f"""import psycopg
+def others():
+    with psycopg.connect({postgres.location!r}) as connection:
+        return len(connection.execute({others!r}).fetchall())
+""",
+    )
+    result = await project.run("""
+        steps:
+          - {action: sql.query, params: {database: db, query: select 1}}
+          - {name: drop, action: python.call, params: {function: "drop:others"}}
+          - {name: q, action: sql.query, params: {database: db, query: select 1 as n}}
+    """)
+    assert result.steps["drop"].data == 1 and result.steps["q"].data == [{"n": 1}]

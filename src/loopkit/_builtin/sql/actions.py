@@ -7,6 +7,7 @@ import loopkit
 from loopkit import ActionError, Table, Template
 from loopkit._builtin.sql import scanner
 from loopkit._builtin.sql.address import Address, locate, possible_syntaxes
+from loopkit._builtin.sql.script import writes_file
 
 if TYPE_CHECKING:
     from loopkit._builtin.sql.session import Session
@@ -49,14 +50,16 @@ async def query(ctx: loopkit.Context, query: Template, database: Template | None
     if ctx.dry_run:
         _refuse_writes(statements)
         address = address._replace(read_only=True)
+    else:
+        writes = writes or any(map(writes_file, statements))
     if address.file and not writes and not address.file.exists():
         # Reading must not leave an empty file behind, as opening it would.
         address, label = Address(read_only=True), f"{label} (there is no such file)"
-    # On PostgreSQL, even a SELECT may call a function that writes.
-    read_only = ctx.dry_run or not (writes or address.url)
-    return await _run(
-        ctx, address, label, lambda it: it.query(statements, ctx.table, read_only), writes
-    )
+
+    def work(session: "Session") -> Table:
+        return session.query(statements, ctx.table, writes=writes, dry_run=ctx.dry_run)
+
+    return await _run(ctx, address, label, work, writes)
 
 
 @loopkit.action("sql.execute", check=_check)

@@ -53,7 +53,7 @@ class Address(NamedTuple):
 
 def locate(ctx: loopkit.Context, database: Template | None) -> tuple[Address, str]:
     """Also gives what messages call the database, which is never its URL."""
-    if database is None or database.parts == (Template.Value(None),):
+    if database is None:
         return Address(), "SQLite"
     name = str(database)
     if name in ctx.databases:
@@ -67,7 +67,7 @@ def locate(ctx: loopkit.Context, database: Template | None) -> tuple[Address, st
             ctx.add_secret(password)
         return address, label or "PostgreSQL"
     file, read_only = _sqlite_file(database)
-    if str(file) in ("", _MEMORY):
+    if not file.parts or str(file) == _MEMORY:
         return Address(), label or "SQLite"
     # One file has one queue of writers, by whatever path it is reached.
     return Address(file=ctx.path(file).resolve(), read_only=read_only), label or str(file)
@@ -88,6 +88,12 @@ def possible_syntaxes(database: object, names: Collection[str]) -> list[Syntax]:
 
 
 def _refuse_unknown_name(text: str, names: Iterable[str]) -> None:
+    if not text:
+        raise ActionError(
+            f"the database is empty or null. Give a name, a URL or a file; or {_MEMORY} for the "
+            "database in memory.",
+            retry=False,
+        )
     if not re.search("[./:=]", text):
         raise ActionError(
             f"unknown database '{text}'.{suggest(text, names)} Declare a name under [databases] in "
@@ -122,16 +128,30 @@ def _malformed() -> ActionError:
 
 
 def _postgres_url(template: Template) -> str:
-    url = ""
+    url, gaps = "", []
     for part in template.parts:
         if isinstance(part, str):
             url += part
-        else:
-            text = as_text(part.value)
+        elif text := as_text(part.value):
             url += quote(text, safe=":", errors="replace") if "://" in url else text
+        else:
+            gaps.append(len(url))
+    for gap in gaps:
+        _refuse_empty_part(url[:gap], url[gap:].strip())
     if not re.fullmatch(_POSTGRES_URL, url := url.strip()):
         raise _malformed()
     return url
+
+
+def _refuse_empty_part(before: str, after: str) -> None:
+    """libpq would put its default in place of an empty user, host, port, name or option."""
+    is_password = before.endswith("password=") or (before.endswith(":") and after.startswith("@"))
+    if before.endswith(tuple("/:@=")) and after[:1] in "/:@?&" and not is_password:
+        raise ActionError(
+            "an empty value stands for a whole part of the database's URL, so it could lead to "
+            "another database. Give the value, or leave that part out of the URL.",
+            retry=False,
+        )
 
 
 def _sqlite_file(template: Template) -> tuple[Template, bool]:
@@ -154,7 +174,9 @@ def _between(template: Template, start: int, end: int) -> Template:
     parts: list[str | Template.Value] = []
     for part in template.parts:
         text = part if isinstance(part, str) else as_text(part.value)
-        if kept := text[max(start, 0) : max(end, 0)]:
+        kept = text[max(start, 0) : max(end, 0)]
+        # An empty value stays, for `ctx.path` to judge.
+        if kept or (not text and start <= 0 <= end):
             parts.append(kept if isinstance(part, str) else Template.Value(kept))
         start, end = start - len(text), end - len(text)
     return Template(tuple(parts))

@@ -9,9 +9,11 @@ from typing import Any, NamedTuple
 from sqlalchemy.exc import OperationalError, StatementError
 
 from loopkit import ActionError, find_column, suggest
-from loopkit._builtin.sql.session import Column, Session
+from loopkit._builtin.sql.session import Session
+from loopkit._builtin.sql.values import Column, refusal
 
 _ROWS_PER_BATCH = 1000
+_REFUSED = "row {} was refused, so none was written: "
 
 
 class _Row(NamedTuple):
@@ -21,7 +23,7 @@ class _Row(NamedTuple):
 
 
 def insert_rows(session: Session, table: str, rows: Iterable[Any], upsert_on: Sequence[str]) -> int:
-    """Give the number of rows that were inserted or updated."""
+    """Return the number of rows that were inserted or updated."""
     count = 0
     with session.transaction():
         prepared = _Target(session, table, upsert_on).prepare(rows)
@@ -59,7 +61,7 @@ def _find_the_row(session: Session, batch: list[_Row]) -> None:
         try:
             session.send(row.statement, row.cells)
         except Exception as error:
-            error.add_note(f"row {row.number} was refused, so none was written: ")
+            error.add_note(_REFUSED.format(row.number))
             raise
 
 
@@ -85,7 +87,13 @@ class _Target:
                 statement, columns = plan(tuple(row))
             except ActionError as error:
                 raise ActionError(f"row {number}: {error}", retry=False) from None
-            cells = [column.adapt(cell) for column, cell in zip(columns, row.values(), strict=True)]
+            cells = []
+            try:
+                for column, cell in zip(columns, row.values(), strict=True):
+                    cells.append(column.adapt(cell))
+            except ValueError as error:
+                cause = f"{_REFUSED.format(number)}{refusal(cell, error, column)}"
+                raise ActionError(cause, retry=False) from None
             yield _Row(number, statement, tuple(cells))
 
     def _column(self, name: str, purpose: str) -> Column:

@@ -168,7 +168,7 @@ class _Job(Generic[_Result]):
             finally:
                 with self._session_lock:
                     self._session = None
-                is_spoilt = self.stopped.is_set() or session.changed_settings
+                is_spoilt = self.stopped.is_set() or session.is_spoilt
                 try:
                     session.reset()
                 except Exception:  # It is broken; the step's own error says how.
@@ -178,6 +178,10 @@ class _Job(Generic[_Result]):
 
 
 def _session_class(address: Address) -> type[Session]:
+    if address.in_memory:
+        from loopkit._builtin.sql.memory import MemorySession
+
+        return MemorySession
     if not address.url:
         from loopkit._builtin.sql.sqlite import SQLiteSession
 

@@ -1,32 +1,30 @@
-"""What is particular to PostgreSQL, through psycopg 3: streaming, cancelling, and its types."""
+"""What is particular to PostgreSQL, through psycopg 3: streaming, cancelling and resetting."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import closing, suppress
-from datetime import date
-from decimal import Decimal
 from itertools import islice
 from typing import Any
 
 import psycopg
 import sqlalchemy
-from psycopg.abc import AdaptContext, Buffer
-from psycopg.adapt import Loader
-from psycopg.pq import Format, TransactionStatus
-from psycopg.types.multirange import MultirangeInfo
-from psycopg.types.numeric import Int4
-from psycopg.types.range import RangeInfo
-from psycopg.types.string import TextLoader
+from psycopg.adapt import PyFormat, Transformer
+from psycopg.pq import ExecStatus, TransactionStatus
+from sqlalchemy.exc import DisconnectionError
 
-from loopkit import as_text
+from loopkit._builtin.sql import postgres_types
 from loopkit._builtin.sql.address import Address
-from loopkit._builtin.sql.scanner import Statement
-from loopkit._builtin.sql.session import ROWS_PER_FETCH, Column, Rows, Session
+from loopkit._builtin.sql.scanner import ROW_CHANGING_VERBS, Statement
+from loopkit._builtin.sql.session import ROWS_PER_FETCH, Rows, Session
 from loopkit._builtin.sql.syntax import POSTGRESQL
+from loopkit._builtin.sql.values import Adapter, Column, refusal
 
 _CANCEL_SECONDS = 2
-_READ_AS_TEXT = ("uuid", "time", "timetz", "interval", "inet", "cidr", "record")
-_INT4 = range(-(2**31), 2**31)
+# The scanner counts on the first, and psycopg on the others.
+_SETTINGS = "set standard_conforming_strings = on; set datestyle = iso; set extra_float_digits = 3"
+# Text that the server could misread as a date, a time or an amount of money.
+_OPEN_TO_GUESSES = re.compile(r"(?!\d{4}-\d\d-\d\d\Z).*?\d(?:[:,]\d|\W{1,3}\w{1,9}\W{1,3}\d)", re.S)
+_CAST_TO_DATE = re.compile(r"(?i)\$(\d+)\s+(?:::|as)\s*date\b(?!\[)")
 _ADVICE = {
     r"could not determine data type of parameter": "Give the value a type: {{ value }}::text.",
     r'syntax error at or near "\$\d|there is no parameter \$\d|bind message supplies': (
@@ -35,11 +33,13 @@ _ADVICE = {
     ),
 }
 _COLUMNS = """
-    select attrelid::regclass::text as relation, attname as name, typcategory::text as category,
-           coalesce(nullif(typbasetype, 0), atttypid) = any('{json,jsonb}'::regtype[]) as is_json
-    from pg_attribute join pg_type on pg_type.oid = atttypid
+    select attrelid::regclass::text, attname, atttypid, atttypmod from pg_catalog.pg_attribute
     where attrelid = coalesce(to_regclass($1), to_regclass($2)) and attnum > 0 and not attisdropped
     order by attnum
+"""
+_TYPE = """
+    select typbasetype, typtypmod, typcategory::text, coalesce(rngsubtype, typelem)
+    from pg_catalog.pg_type left join pg_catalog.pg_range on rngtypid = oid where oid = $1::oid
 """
 
 
@@ -50,7 +50,6 @@ class PostgresSession(Session):
     def engine(address: Address, **options: Any) -> sqlalchemy.Engine:
         engine = sqlalchemy.create_engine(
             sqlalchemy.make_url(str(address.url)).set(drivername="postgresql+psycopg"),
-            pool_pre_ping=True,
             use_native_hstore=False,
             # With RawCursor, text goes to the server as it is: $1 is a value, and % is just a sign.
             paramstyle="numeric_dollar",
@@ -63,7 +62,8 @@ class PostgresSession(Session):
             },
             **options,
         )
-        sqlalchemy.event.listen(engine, "connect", _set_up)
+        sqlalchemy.event.listen(engine, "connect", lambda it, _: postgres_types.set_loaders(it))
+        sqlalchemy.event.listen(engine, "checkout", _set_up)
         return engine
 
     @staticmethod
@@ -86,27 +86,70 @@ class PostgresSession(Session):
     def columns_of(self, name: Sequence[str]) -> tuple[str, list[Column]] | None:
         exact = ".".join('"' + part.replace('"', '""') + '"' for part in name)
         found = self.send(_COLUMNS, (exact, exact.lower())).all()
-        columns = [_column(row.name, row.category, row.is_json) for row in found]
-        return (found[0].relation, columns) if found else None
+        columns = [Column(it.attname, self._adapter(it.atttypid, it.atttypmod)) for it in found]
+        return (found[0].attrelid, columns) if found else None
 
-    def _begin(self) -> None:
-        self.send("begin")
+    def reset(self) -> None:
+        self._driver.rollback()
+        self._driver.execute("discard all")
 
-    def _begin_reading(self) -> None:
-        self.send("begin read only")
+    def _begin(self, mode: str, writes: bool) -> None:
+        self.send(f"begin {mode}")
+
+    def _spoils(self, statement: Statement) -> bool:
+        # DISCARD ALL leaves a library loaded, the seed set, and a setting of the user's own empty.
+        is_call = not {"set_config", "setseed"}.isdisjoint(statement.words)
+        return is_call or statement.verb in ("set", "load")
+
+    def _adapt(self, value: Any) -> Any:
+        return postgres_types.adapt(value)
+
+    def _adapter(self, oid: int, modifier: int = -1) -> Adapter:
+        return postgres_types.adapter(oid, modifier, lambda it: self.send(_TYPE, (it,)).one())
+
+    def _bind(self, statement: Statement) -> list[Any]:
+        values = super()._bind(statement)
+        stored = self._columns_for(statement)
+        others = [index for index in range(len(values)) if index not in stored]
+        if statement.verb in ROW_CHANGING_VERBS:
+            for index in others:
+                values[index] = postgres_types.as_literal(values[index])
+        if doubtful := [index for index in others if _is_doubtful(values[index])]:
+            types = self._parameter_types(statement.text, values)
+            cut_to_days = {int(number) - 1 for number in _CAST_TO_DATE.findall(statement.text)}
+            for index in doubtful:
+                is_cut = index in cut_to_days and isinstance(values[index], str)
+                adapt = postgres_types.day_of if is_cut else self._adapter(types[index])
+                try:
+                    values[index] = adapt(values[index])
+                except ValueError as error:
+                    raise refusal(values[index], error) from None
+        return values
+
+    def _parameter_types(self, text: str, values: list[Any]) -> list[int]:
+        """Ask the server which type it would read each parameter as."""
+        self._heed_stop()
+        transformer = Transformer(self._driver)
+        transformer.dump_sequence(values, [PyFormat.AUTO] * len(values))
+        result = self._driver.pgconn.prepare(b"", text.encode(), transformer.types)
+        if result.status == ExecStatus.COMMAND_OK:
+            result = self._driver.pgconn.describe_prepared(b"")
+        if result.status != ExecStatus.COMMAND_OK:
+            raise psycopg.errors.error_from_result(result)
+        return [result.param_type(index) for index in range(result.nparams)]
 
     def _command(self, statement: Statement) -> None:
         self._change_rows(statement)
 
     def _change_rows(self, statement: Statement) -> int:
-        with self.send(statement.text, tuple(map(_adapt, statement.values))) as result:
+        with self.send(statement.text, tuple(self._bind(statement))) as result:
             return result.rowcount
 
     def _rows(self, statement: Statement) -> Rows:
         # A server-side cursor would take only a plain SELECT, and give it a worse plan.
         self._heed_stop()
         size = ROWS_PER_FETCH if psycopg.capabilities.has_stream_chunked() else 1
-        values = tuple(map(_adapt, statement.values))
+        values = self._bind(statement)
         with (
             self._driver.cursor() as cursor,
             closing(cursor.stream(statement.text, values, size=size)) as stream,
@@ -126,66 +169,15 @@ class PostgresSession(Session):
                 rows = list(islice(stream, ROWS_PER_FETCH))
 
 
-class _MomentLoader(Loader):
-    """Gives text for what Python has no date for, such as `infinity`."""
-
-    def __init__(self, oid: int, context: AdaptContext | None = None) -> None:
-        super().__init__(oid, context)
-        usual = psycopg.adapters.get_loader(oid, Format.TEXT) or TextLoader
-        self._load = usual(oid, context).load
-
-    def load(self, data: Buffer) -> Any:
-        try:
-            return self._load(data)
-        except psycopg.DataError:
-            return bytes(data).decode()
+def _set_up(driver: psycopg.Connection[Any], *_: object) -> None:
+    """Runs before each step, so it also finds a connection that the server has dropped."""
+    try:
+        driver.execute(_SETTINGS)
+    except psycopg.OperationalError as error:
+        raise DisconnectionError(str(error)) from error
 
 
-def _set_up(driver: psycopg.Connection[Any], _: object) -> None:
-    for kind in psycopg.adapters.types:
-        if kind.name in _READ_AS_TEXT or isinstance(kind, RangeInfo | MultirangeInfo):
-            driver.adapters.register_loader(kind.oid, TextLoader)
-    for name in ("date", "timestamp", "timestamptz"):
-        driver.adapters.register_loader(name, _MomentLoader)
-    # The scanner counts on the first, and psycopg on the second.
-    driver.execute("set standard_conforming_strings = on; set datestyle = iso")
-    driver.commit()
-
-
-def _adapt(value: Any) -> Any:
-    if type(value) is int and value in _INT4:
-        return Int4(value)  # As a literal is. psycopg's smallint would overflow in 200 * 200.
-    if value is None or isinstance(value, str | bytes | int | float | Decimal | date):
-        return value
-    if isinstance(value, Sequence) and not _holds_mapping(value):
-        return _array(value)
-    return as_text(value)
-
-
-def _holds_mapping(value: Any) -> bool:
-    is_list = isinstance(value, Sequence) and not isinstance(value, str | bytes)
-    return any(map(_holds_mapping, value)) if is_list else isinstance(value, Mapping)
-
-
-def _array(cells: Sequence[Any]) -> list[Any]:
-    kinds = {type(cell) for cell in cells if cell is not None}
-    if kinds <= {list, tuple}:
-        return [cell and _array(cell) for cell in cells]
-    if len(kinds) == 1 and dict not in kinds:
-        return list(cells)
-    # psycopg takes no list of mixed types. As text, the server reads it as the place needs.
-    return [None if cell is None else as_text(cell) for cell in cells]
-
-
-def _column(name: str, category: str, is_json: bool) -> Column:
-    def adapt(cell: Any) -> Any:
-        if cell is None or (cell == "" and category != "S"):
-            return None
-        if is_json:
-            return cell if isinstance(cell, str) else as_text([cell])[1:-1]
-        if isinstance(cell, list | tuple):
-            return _array(cell) if category == "A" else as_text(cell)
-        # SQLite and spreadsheets give 1 and 0 for a boolean, which the server reads only as text.
-        return as_text(cell) if category in "BS" else _adapt(cell)
-
-    return Column(name, adapt)
+def _is_doubtful(value: Any) -> bool:
+    if isinstance(value, list):
+        return any(map(_is_doubtful, value))
+    return isinstance(value, str) and bool(_OPEN_TO_GUESSES.match(value))

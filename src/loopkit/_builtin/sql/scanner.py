@@ -1,12 +1,12 @@
 """Turns a template into statements in which each value is a parameter or a quoted name."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from itertools import pairwise, takewhile
 from typing import Any, NamedTuple
 
 from loopkit import ActionError, Template, as_text
-from loopkit._builtin.sql.syntax import HOLE, POSTGRESQL, Syntax, Token
+from loopkit._builtin.sql.syntax import HOLE, POSTGRESQL, Syntax, Token, lower_ascii
 
 ROW_CHANGING_VERBS = frozenset({"insert", "update", "delete", "replace", "merge"})
 SELECTING_VERBS = frozenset({"select", "values", "table"})
@@ -18,6 +18,20 @@ class Statement(NamedTuple):
     text: str
     values: tuple[Any, ...] = ()
     verb: str = ""
+    #: Its tokens in lower case, without blanks and comments.
+    words: tuple[str, ...] = ()
+
+    @property
+    def pragma(self) -> str | None:
+        """The name of the PRAGMA that this is, without its schema."""
+        if self.verb != "pragma":
+            return None
+        *_, name = takewhile(lambda word: word not in ("=", "("), self.words)
+        return name.strip("\"'`[]")
+
+    @property
+    def sets_pragma(self) -> bool:
+        return self.verb == "pragma" and not {"=", "("}.isdisjoint(self.words)
 
 
 def statements_of(template: Template, syntax: Syntax) -> list[Statement]:
@@ -125,7 +139,9 @@ def _filled(
             pieces.append(f" {syntax.placeholder.format(number=len(bound))} ")
         if kind != "blank":
             code.append(text.lower())
-    return Statement("".join(pieces).strip(" \t\r\n"), tuple(bound), _verb(code)) if code else None
+    if not code:
+        return None
+    return Statement("".join(pieces).strip(" \t\r\n"), tuple(bound), _verb(code), tuple(code))
 
 
 def _parameter(values: Sequence[Template.Value], before: list[str], syntax: Syntax) -> Any:
@@ -143,14 +159,14 @@ def _parameter(values: Sequence[Template.Value], before: list[str], syntax: Synt
 
 
 def _is_collection(value: Any) -> bool:
-    return isinstance(value, Sequence | Mapping) and not isinstance(value, str | bytes)
+    return isinstance(value, Sequence | Mapping | Set) and not isinstance(value, str | bytes)
 
 
 def _name(word: str, values: Sequence[Template.Value], syntax: Syntax) -> str:
     """Give the name that a word with values in it would be. Quoted, it cannot be a keyword."""
 
     def as_unquoted(text: str) -> str:
-        return text.encode(errors="replace").lower().decode() if syntax is POSTGRESQL else text
+        return lower_ascii(text) if syntax is POSTGRESQL else text
 
     first, *literals = word.split(HOLE)
     pieces = [as_unquoted(first)]

@@ -4,17 +4,21 @@ import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import Any, NamedTuple
+from datetime import datetime
+from typing import Any
 
 from sqlalchemy import Connection, CursorResult, Engine
+from sqlalchemy.exc import DBAPIError
 
 import loopkit
 from loopkit._builtin.sql.address import Address
 from loopkit._builtin.sql.scanner import ROW_CHANGING_VERBS, SELECTING_VERBS, Statement
+from loopkit._builtin.sql.script import Script, arrange
 from loopkit._builtin.sql.syntax import Syntax
+from loopkit._builtin.sql.targets import find_targets
+from loopkit._builtin.sql.values import Column, refusal
 
 ROWS_PER_FETCH = 500
-_SETTING_VERBS = frozenset({"set", "pragma", "attach"})
 
 Rows = Generator[Sequence[Any], None, None]
 """The names of a result's columns, and then its rows."""
@@ -22,13 +26,6 @@ Rows = Generator[Sequence[Any], None, None]
 
 class Stopped(Exception):
     """The step was cancelled, and nobody waits for its result."""
-
-
-class Column(NamedTuple):
-    """A column of a table. `adapt` makes a cell into what the driver should send for it."""
-
-    name: str
-    adapt: Callable[[Any], Any]
 
 
 class Session(ABC):
@@ -39,7 +36,10 @@ class Session(ABC):
     def __init__(
         self, connection: Connection, stopped: threading.Event, warn: Callable[[str], None]
     ) -> None:
-        self.changed_settings = False
+        #: Whether the step may have left something on the connection that `reset` cannot undo.
+        self.is_spoilt = False
+        #: The columns of each table that a value went to, by position and by name.
+        self._tables: dict[tuple[str, ...], dict[int | str, Column]] = {}
         self._connection = connection
         self._driver: Any = connection.connection.driver_connection
         self._stopped = stopped
@@ -68,10 +68,22 @@ class Session(ABC):
         """Find a table, given with or without its schema. Gives its name in SQL too."""
 
     @abstractmethod
-    def _begin(self) -> None: ...
+    def reset(self) -> None:
+        """Undo what was not committed, and what the step left on the connection.
+
+        This works even if the step was cancelled.
+        """
 
     @abstractmethod
-    def _begin_reading(self) -> None: ...
+    def _begin(self, mode: str, writes: bool) -> None: ...
+
+    @abstractmethod
+    def _spoils(self, statement: Statement) -> bool:
+        """Return whether a statement may leave something that only closing would undo."""
+
+    @abstractmethod
+    def _adapt(self, value: Any) -> Any:
+        """Return what the driver should send for a value whose column is not known."""
 
     @abstractmethod
     def _change_rows(self, statement: Statement) -> int:
@@ -87,61 +99,89 @@ class Session(ABC):
         return self._connection.exec_driver_sql(text, parameters)
 
     @contextmanager
-    def transaction(self) -> Iterator[None]:
+    def transaction(self, mode: str = "", writes: bool = True) -> Iterator[None]:
         """Commit if the block succeeds. If it fails, `reset` undoes it."""
-        self._begin()
+        self._begin(mode, writes)
         yield
-        if self.in_transaction:
-            self.send("commit")
-
-    def reset(self) -> None:
-        """Undo what was not committed, even if the step was cancelled."""
-        self._driver.rollback()
+        self.send("commit")
 
     def execute(self, statements: Sequence[Statement]) -> int:
-        """Run statements, and give the number of rows that they changed."""
-        with self._script(statements) as remaining:
-            return sum(map(self._execute, remaining))
+        """Run statements, and return the number of rows that they changed."""
+        with self._running(arrange(statements, self.syntax)) as body:
+            return sum(map(self._execute, body))
 
     def query(
-        self, statements: Sequence[Statement], spool: Callable[..., loopkit.Table], read_only: bool
+        self,
+        statements: Sequence[Statement],
+        spool: Callable[..., loopkit.Table],
+        *,
+        writes: bool,
+        dry_run: bool,
     ) -> loopkit.Table:
         """Run statements, and pass the rows of the last one through `spool`."""
-        with self._script(statements, read_only) as remaining:
-            for statement in remaining[:-1]:
+        with self._running(arrange(statements, self.syntax), writes, dry_run) as body:
+            if not body:
+                return spool([], [])
+            for statement in body[:-1]:
                 self._execute(statement)
-            with closing(self._rows(remaining[-1])) as rows:
+            with closing(self._rows(body[-1])) as rows:
                 columns = _distinct(next(rows))
                 return spool((dict(zip(columns, row, strict=True)) for row in rows), columns)
 
     @contextmanager
-    def _script(
-        self, statements: Sequence[Statement], read_only: bool = False
+    def _running(
+        self, script: Script, writes: bool = True, dry_run: bool = False
     ) -> Iterator[Sequence[Statement]]:
-        """Make statements one transaction, where they can be. Gives those that are left to run."""
-        self.changed_settings = any(statement.verb in _SETTING_VERBS for statement in statements)
-        # Inside a transaction, SQLite ignores some pragmas without a word.
-        while len(statements) > 1 and statements[0].verb == "pragma":
-            self._execute(statements[0])
-            statements = statements[1:]
-        verbs = {statement.verb for statement in statements}
-        # VACUUM, CREATE DATABASE and others refuse to be in a transaction, and alone need none.
-        stands_alone = len(statements) == 1 and not verbs & ROW_CHANGING_VERBS
-        if read_only:
-            self._begin_reading()
-            yield statements
-            self.reset()
-        elif stands_alone or verbs & {"begin", "start"}:
-            yield statements
+        """Run what stands round a script's body, and yield the body."""
+        self.is_spoilt = any(map(self._spoils, [*script.before, *script.body, *script.after]))
+        for statement in script.before:
+            self._execute(statement)
+        if dry_run:
+            self._begin("read only", writes=False)
+            yield script.body
+        elif script.mode is None:
+            yield script.body
         else:
-            with self.transaction():
-                yield statements
-        if self.in_transaction:
-            raise loopkit.ActionError(
-                "the query began a transaction and did not end it, so that was undone. "
-                "A transaction cannot span steps: add COMMIT, or leave BEGIN out.",
-                retry=False,
-            )
+            with self.transaction(script.mode, writes):
+                yield script.body
+        for statement in script.after:
+            try:
+                self._execute(statement)
+            except DBAPIError as error:
+                # The work is committed, so a failure would have a retry do it twice.
+                verb = statement.verb.upper()
+                self._warn(f"kept the step's work, but the {verb} after it failed: {error.orig}")
+
+    def _bind(self, statement: Statement) -> list[Any]:
+        """Adapt each value, to its column where the statement shows which that is."""
+        if not statement.values:
+            return []
+        columns = self._columns_for(statement)
+        values = []
+        for index, value in enumerate(statement.values):
+            column = columns.get(index)
+            try:
+                adapted = column.adapt(value) if column else self._adapt(value)
+            except ValueError as error:
+                raise refusal(value, error, column) from None
+            # Both databases write a timestamp into text with a space.
+            if isinstance(value, datetime) and adapted == value.isoformat():
+                adapted = value.isoformat(" ")
+            values.append(adapted)
+        return values
+
+    def _columns_for(self, statement: Statement) -> dict[int, Column]:
+        if "into" not in statement.words and "update" not in statement.words:
+            return {}
+        found = {}
+        for index, table, place in find_targets(statement.text, self.syntax):
+            if table not in self._tables:
+                _, columns = self.columns_of(table) or ("", [])
+                by_name = {self.syntax.folded(column.name): column for column in columns}
+                self._tables[table] = dict(enumerate(columns)) | by_name
+            if column := self._tables[table].get(place):
+                found[index] = column
+        return found
 
     def _execute(self, statement: Statement) -> int:
         if statement.verb in ROW_CHANGING_VERBS:
@@ -149,6 +189,7 @@ class Session(ABC):
         if statement.verb in SELECTING_VERBS:
             self._run_to_end(statement)
         else:
+            self._tables.clear()
             self._command(statement)
         return 0
 

@@ -1,28 +1,29 @@
-"""What is particular to SQLite: its locks, and its five types."""
+"""What is particular to SQLite: its files and its locks."""
 
 import re
 import sqlite3
 import time
 from collections.abc import Sequence
-from datetime import datetime
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import sqlalchemy
 from sqlalchemy.exc import DisconnectionError, OperationalError
 
-from loopkit import as_text
+from loopkit._builtin.sql import sqlite_types
 from loopkit._builtin.sql.address import Address
 from loopkit._builtin.sql.scanner import Statement
-from loopkit._builtin.sql.session import ROWS_PER_FETCH, Column, Rows, Session
+from loopkit._builtin.sql.session import ROWS_PER_FETCH, Rows, Session
 from loopkit._builtin.sql.syntax import SQLITE
+from loopkit._builtin.sql.values import Column
 
 # SQLite's own wait for a lock cannot be interrupted, so it is short, and `send` repeats it.
 _LOCK_WAIT_SECONDS = 0.1
 _SECONDS_BEFORE_WARNING = 10
 _WORTH_WAITING_FOR = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_BUSY_RECOVERY)
-_INTEGERS = range(-(2**63), 2**63)
+_COLUMNS = "select name, type from pragma_table_info(?, ?)"
+_HAS_SCHEMA = "select count(*) from pragma_database_list where name = ? collate nocase"
+_IS_STRICT = "select max(strict) from pragma_table_list(?) where schema = coalesce(?, schema)"
 
 
 class SQLiteSession(Session):
@@ -82,24 +83,34 @@ class SQLiteSession(Session):
             self._stopped.wait(0.01)
 
     def columns_of(self, name: Sequence[str]) -> tuple[str, list[Column]] | None:
-        if name[:-1] not in ([], ["main"]):
+        place = (name[-1], name[-2] if len(name) > 1 else None)
+        if place[1] not in (None, "temp") and not self.send(_HAS_SCHEMA, place[1:]).scalar():
             return None
-        found = self.send("select name, type from pragma_table_info(?)", (name[-1],))
-        columns = [_column(row.name, row.type) for row in found]
-        return (SQLITE.quoted(name[-1]), columns) if columns else None
+        found = self.send(_COLUMNS, place).all()
+        # Only in a STRICT table does ANY leave text as it is.
+        is_strict = (
+            any(it.type.lower() == "any" for it in found)
+            and sqlite3.sqlite_version_info >= (3, 37)
+            and bool(self.send(_IS_STRICT, place).scalar())
+        )
+        columns = [sqlite_types.column(it.name, it.type, is_strict) for it in found]
+        return (".".join(map(SQLITE.quoted, name)), columns) if columns else None
 
-    def _begin(self) -> None:
+    def reset(self) -> None:
+        self._driver.rollback()
+
+    def _begin(self, mode: str, writes: bool) -> None:
         # Two transactions that both read first and write later would deadlock.
-        self.send("begin immediate")
+        self.send(f"begin {mode or 'immediate'}" if writes else "begin")
 
-    def _begin_reading(self) -> None:
-        self.send("begin")
+    def _spoils(self, statement: Statement) -> bool:
+        if statement.verb == "create":
+            return bool(re.search(r"(?i)\btemp(orary)?\b", statement.text))
+        # A PRAGMA can take effect as it is compiled, and so under EXPLAIN too.
+        return statement.verb in ("pragma", "explain", "attach")
 
-    def _command(self, statement: Statement) -> None:
-        if statement.verb == "begin" and "exclusive" not in statement.text.lower():
-            self._begin()
-        else:
-            self._run_to_end(statement)
+    def _adapt(self, value: Any) -> Any:
+        return sqlite_types.adapt(value)
 
     def _change_rows(self, statement: Statement) -> int:
         self._run_to_end(statement)
@@ -107,7 +118,7 @@ class SQLiteSession(Session):
         return int(self.send("select changes()").scalar_one())
 
     def _rows(self, statement: Statement) -> Rows:
-        with self.send(statement.text, tuple(map(_adapt, statement.values))) as result:
+        with self.send(statement.text, tuple(self._bind(statement))) as result:
             yield list(result.keys()) if result.returns_rows else []
             while result.returns_rows and (rows := result.fetchmany(ROWS_PER_FETCH)):
                 yield from rows
@@ -115,25 +126,3 @@ class SQLiteSession(Session):
 
 def _identity(file: Path) -> int | None:
     return file.stat().st_ino if file.exists() else None
-
-
-def _adapt(value: Any) -> Any:
-    if value is None or isinstance(value, str | float | bytes):
-        return value
-    if isinstance(value, int) and int(value) in _INTEGERS:
-        return value
-    if isinstance(value, Decimal) and value.is_finite():
-        if value.as_tuple().exponent == 0:
-            return _adapt(int(value))
-        if Decimal(repr(float(value))) == value:
-            return float(value)
-    # With a space, as SQLite's own functions write it, so that the two compare.
-    return value.isoformat(" ") if isinstance(value, datetime) else as_text(value)
-
-
-def _column(name: str, declared: str) -> Column:
-    if re.search("char|clob|text", declared, re.IGNORECASE):
-        return Column(name, lambda cell: as_text(cell) if type(cell) is Decimal else _adapt(cell))
-    if declared.lower() in ("", "any", "blob", "string"):
-        return Column(name, _adapt)
-    return Column(name, lambda cell: None if cell == "" else _adapt(cell))

@@ -40,6 +40,10 @@ class Syntax(NamedTuple):
             yield Token(kind, text[start:end])
             start = end
 
+    def folded(self, name: str) -> str:
+        """Return the form in which two names are equal if the database takes them for one."""
+        return name if self is POSTGRESQL else lower_ascii(name)
+
     def quoted(self, name: str) -> str:
         """Spell any text as one name."""
         if not name or HOLE in name:
@@ -53,6 +57,11 @@ class Syntax(NamedTuple):
         return (
             self.name_quote + name.replace(self.name_quote, self.name_quote * 2) + self.name_quote
         )
+
+
+def lower_ascii(name: str) -> str:
+    """Both databases leave other letters as they are."""
+    return name.encode(errors="replace").lower().decode()
 
 
 def _end_of_nesting_comment(text: str, start: int) -> int:
