@@ -13,6 +13,8 @@ from loopkit._builtin.sql.session import Session
 from loopkit._builtin.sql.values import Column, refusal
 
 _ROWS_PER_BATCH = 1000
+# A test for a dict is much quicker than one for any mapping.
+_MAPPINGS = (dict, Mapping)
 _REFUSED = "row {} was refused, so none was written: "
 
 
@@ -82,12 +84,12 @@ class _Target:
         plan = lru_cache(maxsize=256)(self._plan)
         for number, row in enumerate(rows, 1):
             try:
-                if not isinstance(row, Mapping) or not row:
+                if not isinstance(row, _MAPPINGS) or not row:
                     raise ActionError("give a mapping of columns to cells, such as {id: 1}.")
                 statement, columns = plan(tuple(row))
             except ActionError as error:
                 raise ActionError(f"row {number}: {error}", retry=False) from None
-            cells = []
+            cells: list[Any] = []
             try:
                 for column, cell in zip(columns, row.values(), strict=True):
                     cells.append(column.adapt(cell))

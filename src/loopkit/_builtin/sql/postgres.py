@@ -85,9 +85,9 @@ class PostgresSession(Session):
 
     def columns_of(self, name: Sequence[str]) -> tuple[str, list[Column]] | None:
         exact = ".".join('"' + part.replace('"', '""') + '"' for part in name)
-        found = self.send(_COLUMNS, (exact, exact.lower())).all()
-        columns = [Column(it.attname, self._adapter(it.atttypid, it.atttypmod)) for it in found]
-        return (found[0].attrelid, columns) if found else None
+        found = self._driver.execute(_COLUMNS, (exact, exact.lower())).fetchall()
+        columns = [Column(column, self._adapter(*kind)) for _, column, *kind in found]
+        return (found[0][0], columns) if found else None
 
     def reset(self) -> None:
         self._driver.rollback()

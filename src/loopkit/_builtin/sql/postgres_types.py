@@ -21,8 +21,8 @@ from psycopg.types.numeric import Int4
 from psycopg.types.range import RangeInfo
 from psycopg.types.string import TextLoader
 
-from loopkit import as_text, exact_number
-from loopkit._builtin.sql import values
+from loopkit import as_text, convert, exact_number
+from loopkit._builtin.sql import numeric, values
 from loopkit._builtin.sql.values import Adapter, within_precision
 
 _READ_AS_TEXT = ("uuid", "time", "timetz", "interval", "inet", "cidr", "record")
@@ -93,17 +93,17 @@ def adapter(oid: int, modifier: int, look_up: Callable[[int], Sequence[Any]]) ->
 def _scalar_adapter(name: str, modifier: int) -> Adapter:
     match name:
         case "int2" | "int4" | "int8":
-            fit = values.integer_adapter()
+            return numeric.integer_adapter(_read_number)
         case "float4" | "float8":
-            fit = _or_not_finite(values.float_adapter(is_single=name == "float4"))
+            return numeric.float_adapter(_read_number, is_single=name == "float4")
         case "numeric":
             # The scale is in the low 11 bits, and may be negative.
-            scale = ((modifier - _HEADER & 0x7FF) ^ 0x400) - 0x400 if modifier >= 0 else None
-            fit = _or_not_finite(values.decimal_adapter(scale))
+            scale = (((modifier - _HEADER) & 0x7FF) ^ 0x400) - 0x400 if modifier >= 0 else None
+            return numeric.decimal_adapter(_read_number, scale)
+        case "date" | "timestamp" | "timestamptz":
+            return _moment_adapter(name, modifier if modifier >= 0 else 6)
         case "money":
             fit = _money_adapter()
-        case "date" | "timestamp" | "timestamptz":
-            fit = _moment_adapter(name, modifier if modifier >= 0 else 6)
         case "time" | "timetz":
             fit = _time_adapter(name, modifier if modifier >= 0 else 6)
         case "interval":
@@ -130,20 +130,13 @@ def _other(cell: Any) -> Any:
     return values.to_json(cell) if _is_list(cell) else adapt(cell)
 
 
-def _or_not_finite(fit: Adapter) -> Adapter:
-    def adapt_cell(cell: Any) -> Any:
-        try:
-            return fit(cell)
-        except ValueError:
-            if isinstance(cell, str) and _NOT_FINITE.fullmatch(cell):
-                return cell
-            raise
-
-    return adapt_cell
+def _read_number(cell: Any) -> Decimal:
+    is_word = isinstance(cell, str) and _NOT_FINITE.fullmatch(cell)
+    return Decimal(cell) if is_word else convert(cell, Decimal)
 
 
 def _money_adapter() -> Adapter:
-    fit = values.decimal_adapter(2)
+    fit = numeric.decimal_adapter(_read_number, 2)
     # As text, an amount would be read in the server's locale, where 12,50 may be 1250.
     return lambda cell: cell if _DOLLARS.fullmatch(str(cell)) else Decimal(fit(cell))
 
@@ -168,11 +161,13 @@ def _moment_adapter(name: str, precision: int) -> Adapter:
     fraction = rf"(?:\.\d{{0,{precision}}}0*)?"
     clock = rf"[ T]\d\d:\d\d(?::\d\d{fraction})?"
     rest = {"date": "", "timestamp": clock, "timestamptz": f"{clock}(?:{_ZONE})?"}[name]
-    is_clear = re.compile(rf"(?i){_DAY}(?:{rest})?(?: BC)?|{_NAMED_DAY}").fullmatch
+    is_clear = re.compile(rf"(?ai){_DAY}(?:{rest})?(?: BC)?|{_NAMED_DAY}").fullmatch
 
     def fit(cell: Any) -> Any:
         if type(cell) is date or (isinstance(cell, str) and is_clear(cell)):
             return cell
+        if cell is None or cell == "":
+            return None
         moment = within_precision(values.to_datetime(cell), precision)
         if name == "date" and moment.time() != time():
             raise ValueError("has a time of day, which a date would lose. Use a timestamp")
@@ -201,7 +196,7 @@ def _interval_adapter(modifier: int) -> Adapter:
     precision = min(modifier & 0xFFFF, 6)
     # The high bits name the fields that are kept, as in `interval day to minute`.
     units = {12: None, 11: timedelta(minutes=1), 10: timedelta(hours=1), 3: timedelta(days=1)}
-    unit = next((it for bit, it in units.items() if modifier >> 16 + bit & 1), timedelta.max)
+    unit = next((it for bit, it in units.items() if modifier & 1 << (16 + bit)), timedelta.max)
 
     def fit(cell: Any) -> Any:
         if isinstance(cell, timedelta) and unit and cell % unit:

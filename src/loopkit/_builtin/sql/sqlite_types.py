@@ -9,11 +9,14 @@ from decimal import Decimal
 from typing import Any
 
 from loopkit import as_text, convert
-from loopkit._builtin.sql import values
-from loopkit._builtin.sql.values import INTEGERS, Adapter, Column
+from loopkit._builtin.sql import numeric, values
+from loopkit._builtin.sql.numeric import INTEGERS
+from loopkit._builtin.sql.values import Adapter, Column
 
-_READ_AS_NUMBER = re.compile(r"\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*", re.ASCII)
-_ISO_DATE = re.compile(r"\d{4}-\d\d(-\d\d([ T]\d\d:.*)?)?")
+_NAN = "is not a number that SQLite has. Give null or text for it"
+_READ_AS_NUMBER = re.compile(r"\s*[+-]?(\d++\.?\d*+|\.\d+)([eE][+-]?\d+)?\s*", re.ASCII)
+_PLAIN_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_ISO_DATE = re.compile(r"\d{4}-\d\d(?:-\d\d(?:[ T]\d\d:.*)?)?", re.ASCII)
 
 
 def adapt(value: Any) -> Any:
@@ -22,7 +25,7 @@ def adapt(value: Any) -> Any:
         return value
     if isinstance(value, float):
         if value != value:
-            raise ValueError("is not a number that SQLite has. Give null or text for it")
+            raise ValueError(_NAN)
         return value
     if isinstance(value, int) and int(value) in INTEGERS:
         return value
@@ -45,33 +48,30 @@ def column(name: str, declared: str, is_strict: bool) -> Column:
 def _adapter(declared: str, is_strict: bool) -> Adapter:
     # In the order of SQLite's own rules for affinity, by which `interval` and `point` are integers.
     if re.search(r"int(eger)?\d*\b", declared) and "point" not in declared:
-        return _numbers(values.integer_adapter())
+        return numeric.integer_adapter(_read_number)
     if "int" not in declared:
         if re.search("char|clob|text", declared):
             return _text
         if "blob" in declared or not declared or (declared == "any" and is_strict):
             return adapt
         if re.search("real|floa|doub", declared):
-            return _numbers(values.float_adapter())
+            return numeric.float_adapter(_read_number)
     if re.search(r"\b(num|dec|numeric|decimal|number|money|currency|(big)?serial)\b", declared):
-        return _numbers(values.number_adapter())
+        return numeric.float_adapter(_read_number, keeps_integers=True)
     if declared in ("any", "string"):
         return _other
     if declared.startswith("bool"):
         return values.or_null(_boolean)
-    return values.or_null(_moment if declared.startswith(("date", "timestamp")) else _other)
+    return _moment if declared.startswith(("date", "timestamp")) else values.or_null(_other)
 
 
-def _numbers(fit: Adapter) -> Adapter:
-    def adapt_cell(cell: Any) -> Any:
-        if cell is None or cell == "":
-            return None
-        if type(cell) is bool:
-            return cell
-        number = fit(adapt(cell) if isinstance(cell, timedelta) else cell)
-        return number if number == number else adapt(number)
-
-    return adapt_cell
+def _read_number(cell: Any) -> Decimal:
+    if isinstance(cell, bool):
+        return Decimal(cell)
+    number = convert(adapt(cell) if isinstance(cell, timedelta) else cell, Decimal)
+    if number.is_nan():
+        raise ValueError(_NAN)
+    return number
 
 
 def _text(cell: Any) -> Any:
@@ -91,10 +91,12 @@ def _boolean(cell: Any) -> Any:
 
 
 def _moment(cell: Any) -> Any:
-    if not isinstance(cell, str) or _READ_AS_NUMBER.fullmatch(cell):
+    if not isinstance(cell, str):
         return _other(cell)
-    if _ISO_DATE.fullmatch(cell):
-        return cell
+    if not cell or _ISO_DATE.fullmatch(cell):
+        return cell or None
+    if _READ_AS_NUMBER.fullmatch(cell):
+        return _other(cell)
     moment = values.to_datetime(cell)
     is_day = ":" not in cell and moment == datetime.combine(moment, datetime.min.time())
     return adapt(moment.date() if is_day else moment)
@@ -105,11 +107,11 @@ def _other(cell: Any) -> Any:
     value = adapt(cell)
     if not isinstance(value, str) or not _READ_AS_NUMBER.fullmatch(value):
         return value
-    number = values.number_adapter()(value)
-    kept = int(number) if float(number).is_integer() and int(number) in INTEGERS else number
-    if str(kept) != value:
-        raise ValueError(
-            f"would be stored as {kept}, since SQLite takes the column's type for a number. "
-            "Declare the column as text"
-        )
-    return kept
+    if _PLAIN_INTEGER.fullmatch(value) and int(value) in INTEGERS:
+        return int(value)
+    if repr(number := float(value)) == value and not number.is_integer():
+        return number
+    raise ValueError(
+        "would not be stored as it is written, since SQLite takes the column's type for a number. "
+        "Declare the column as text"
+    )
