@@ -8,27 +8,9 @@ import random
 import pytest
 
 from loopkit import ActionError
-from loopkit._builtin.tables.csv_reader import read_csv
-from loopkit._builtin.tables.csv_writer import write_csv
-from loopkit._builtin.tables.text_file import CELL_LIMIT, TextFile
+from loopkit._builtin.tables.text_file import CELL_LIMIT
 
 SHOPS = [{"id": "007", "town": "Zürich"}, {"id": "8", "town": "Nice, FR"}]
-
-
-@pytest.fixture
-def warnings():
-    return []
-
-
-@pytest.fixture
-def read(tmp_path, warnings):
-    def read(content, encoding="utf-8", **options):
-        path = tmp_path / "t.csv"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        warnings.clear()
-        return read_csv(TextFile(path, "t.csv", encoding), warnings.append, **options)
-
-    return read
 
 
 @pytest.mark.parametrize(
@@ -51,16 +33,16 @@ def read(tmp_path, warnings):
         "sep=\t\nid\ttown\n007\tZürich\n8\tNice, FR\n",
     ],
 )
-def test_every_ordinary_way_to_save_gives_the_same_table(read, warnings, text):
+def test_every_ordinary_way_to_save_gives_the_same_table(read, warned, text):
     table = read(text)
     assert (list(table), len(table), table.columns) == (SHOPS, 2, ("id", "town"))
-    assert warnings == []
+    assert warned == []
 
 
 @pytest.mark.parametrize("title", ["Shops, March 2025", "Shops, east, west", "Report,Shops,"])
-def test_a_title_that_holds_the_separator_is_skipped_with_a_warning(read, warnings, title):
+def test_a_title_that_holds_the_separator_is_skipped_with_a_warning(read, warned, title):
     assert read(f'{title}\n\nid,town\n007,Zürich\n8,"Nice, FR"\n') == SHOPS
-    assert "t.csv:3: this line is taken as the header" in warnings[0]
+    assert "t.csv:3: this line is taken as the header" in warned[0]
 
 
 @pytest.mark.parametrize(
@@ -70,19 +52,20 @@ def test_a_title_that_holds_the_separator_is_skipped_with_a_warning(read, warnin
         ("name\n\nAna\nBo\n", [{"name": "Ana"}, {"name": "Bo"}], 1),
         ("Code\n\n007\n008\n", [{"Code": "007"}, {"Code": "008"}], 1),
         ("a,b\n\nw,x\ny,z\n", [{"a": "w", "b": "x"}, {"a": "y", "b": "z"}], 1),
-        ("1,2\n3,4\n", [{"1": "3", "2": "4"}], 1),
+        ("state,2020\nOhio,350\n", [{"state": "Ohio", "2020": "350"}], 1),
+        ("Shops\nid;town\n7;Nice\n", [{"id": "7", "town": "Nice"}], 2),
     ],
 )
-def test_a_header_that_is_not_certain_draws_a_warning(read, warnings, text, rows, header_line):
+def test_a_header_that_is_not_certain_draws_a_warning(read, warned, text, rows, header_line):
     assert read(text) == rows
-    assert f"t.csv:{header_line}: this line is taken as the header" in warnings[0]
+    assert f"t.csv:{header_line}: this line is taken as the header" in warned[0]
 
 
 @pytest.mark.parametrize(
     ("text", "rows"),
     [
         ('note\nfirst\n"two\r\nlines"\na;b\n', [["first"], ["two\r\nlines"], ["a;b"]]),
-        ('Name\n""\nAna\nBo\n', [["Ana"], ["Bo"]]),
+        ('"Name"\n""\n"Ana"\n"Bo"\n', [["Ana"], ["Bo"]]),
         ("a;b\n1,5;2,5\n3,5;4,5\n", [["1,5", "2,5"], ["3,5", "4,5"]]),
         ("a,b\n1,x;y;z\n2,x|y\n", [["1", "x;y;z"], ["2", "x|y"]]),
         ('a,b\n5" nail,"say ""hi"" , ok"\n', [['5" nail', 'say "hi" , ok']]),
@@ -93,9 +76,9 @@ def test_a_header_that_is_not_certain_draws_a_warning(read, warnings, text, rows
         ("", []),
     ],
 )
-def test_cells_stay_as_they_were_written(read, warnings, text, rows):
+def test_cells_stay_as_they_were_written(read, warned, text, rows):
     assert [list(row.values()) for row in read(text)] == rows
-    assert warnings == []
+    assert warned == []
 
 
 @pytest.mark.parametrize(
@@ -103,10 +86,14 @@ def test_cells_stay_as_they_were_written(read, warnings, text, rows):
     [
         ("a,b\n1,2\n3,4\n5,6,7\n", "t.csv:4: the row has an extra cell"),
         ('a,b\n"1\n1",2\n5,6,7\n', "t.csv:4: the row has an extra cell"),
-        ("a,,c\n1,2,3\n", "t.csv:2: .* column 2, which has no name"),
-        ("a,b, a\n1,2,3\n", "t.csv:1: the column 'a' is repeated"),
+        ("a,b,\n1,2,\n3,4,5,\n", "t.csv:3: .* column 3, which has no name"),
+        ("id,price\n1,4,20\n2,9,10\n", "t.csv:2: the row has an extra cell"),
+        ("a,b,c\n1,2,3\n4,5", "t.csv:3: the file seems to be cut off"),
+        ("a,b,c\n4,5", "t.csv:2: the file seems to be cut off"),
+        ('a,b\n1,"tw', "t.csv:2: .* cut off"),
+        ("a,b\n1,Zü".encode()[:-1], "t.csv:2: the file is cut off"),
         ("name\nSmith, John\nDoe, Jane\n", "t.csv:2: .* may be a title or a header"),
-        ("Shops\nid;town\n7;Nice\n", "t.csv:2: .* may be a title or a header"),
+        ("Shops\nname;town\nAna;Nice\n", "t.csv:2: .* may be a title or a header"),
         ('a,b\n1,"open\n3,4\n', "t.csv:2: a quoted cell is not closed"),
         ('a,b\n1,"open\n3,"4"\n', "t.csv:2: a quoted cell is not closed"),
         ("a,b;c\n1,2;3\n", "t.csv:1: the separator could be ',' or ';'"),
@@ -130,17 +117,41 @@ def test_a_cell_may_reach_the_limit_but_not_pass_it(read):
     assert csv.field_size_limit() == limit_of_the_host < CELL_LIMIT
 
 
-def test_short_rows_are_filled_with_one_warning(read, warnings):
+def test_short_rows_are_filled_with_one_warning(read, warned):
     assert read("a,b\n1,2\n3\n4\n")[1:] == [{"a": "3", "b": ""}, {"a": "4", "b": ""}]
-    [warning] = warnings
+    [warning] = warned
     assert warning.startswith("t.csv:3: the row has fewer cells")
 
 
-def test_a_last_total_row_is_kept_with_a_warning(read, warnings):
-    assert len(read("a,b\nx,1\nTOTAL:,1\n,\n")) == 2
-    assert warnings[0].startswith("t.csv:3: the last row starts with 'Total'")
-    assert len(read("a,b\nTotal,1\nTotally,1\n")) == 2
-    assert warnings == []
+@pytest.mark.parametrize(
+    "titles",
+    [
+        ['"Heroes', "Low", 'Single 7"'],
+        ['"Weird Al" in 3-D', '"Heroes"', "Low"],
+        ["Low", "Lodger", '"Heroes'],
+    ],
+)
+@pytest.mark.parametrize("line", ["{0}\t{1}\n", "{1}\t{0}\n"])
+@pytest.mark.parametrize("before", [0, 300])
+def test_a_bare_quote_between_tabs_is_a_character(read, warned, titles, line, before):
+    titles = ["Pin Ups"] * before + titles
+    table = read(line.format("title", "year") + "".join(line.format(it, 1977) for it in titles))
+    assert [row["title"] for row in table] == titles
+    assert warned == []
+
+
+def test_quotes_between_tabs_still_enclose_a_cell(read):
+    text = 'a\tb\tc\n1\t"two\nlines"\tx\n2\t"a 5"" nail"\t"y\tz"\n'
+    assert [row["b"] + row["c"] for row in read(text)] == ["two\nlinesx", 'a 5" naily\tz']
+    with pytest.raises(ActionError, match=r"t\.csv:5: a quoted cell is not closed"):
+        read(text + '3\tx\t"cut')
+
+
+@pytest.mark.parametrize(
+    "text", ["a,b\n1,2\n3,4", "a,b\n1,2\n3,", "a,b,c\n1,2\n3,4", "a,b,,\n1,2,,\n3,4", "a\n1\n3"]
+)
+def test_a_whole_file_needs_no_last_line_break(read, text):
+    assert [row["a"] for row in read(text)] == ["1", "3"]
 
 
 def test_options_replace_what_would_be_found(read):
@@ -199,7 +210,7 @@ def saved_somehow(rng, names, rows):
     return rng.choice(["", "\ufeff"]) + stream.getvalue()
 
 
-def test_no_random_layout_is_misread_in_silence(read, warnings):
+def test_no_random_layout_is_misread_in_silence(read, warned):
     rng, tries, right = random.Random(1), 1500, 0
     for _ in range(tries):
         names, rows = random_rows(rng, widths=[2, 3, 5])
@@ -209,16 +220,6 @@ def test_no_random_layout_is_misread_in_silence(read, warnings):
         except ActionError:
             continue
         is_right = table == [dict(zip(names, row, strict=True)) for row in rows]
-        assert is_right or warnings, text
+        assert is_right or warned, text
         right += is_right
     assert right > 0.98 * tries
-
-
-def test_what_is_written_reads_back_the_same(read):
-    rng = random.Random(2)
-    for _ in range(1000):
-        names, cells = random_rows(rng, widths=[1, 2, 3, 5])
-        rows = [dict(zip(names, row, strict=True)) for row in cells]
-        stream = io.StringIO()
-        write_csv(stream, [{}] * rng.randrange(2) + rows, names, separator=rng.choice(",\t"))
-        assert read(stream.getvalue()) == rows, stream.getvalue()

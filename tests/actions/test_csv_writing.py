@@ -2,6 +2,7 @@
 
 import csv
 import io
+import random
 from datetime import date
 from decimal import Decimal
 
@@ -39,6 +40,67 @@ def test_values_are_spelt_as_they_are_inside_text():
     assert [cell_written_for(value) for value in values] == cells
 
 
+def written(rows, separator=","):
+    stream = io.StringIO()
+    write_csv(stream, rows, list(rows[0]), separator=separator)
+    return stream.getvalue()
+
+
+def table(names, *rows):
+    return [dict(zip(names, row, strict=True)) for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("rows", "text"),
+    [
+        (table("ab", ["=1+2", "'=1+2"], ["'c", "'-5"]), "a,b\n'=1+2,''=1+2\n'c,'-5\n"),
+        (table("ab", [" x", "1"], ["", ""], ["y", "2"]), 'a,b\n" x","1"\n"",""\ny,2\n'),
+        (table("a", [""], ["x;y"], [""]), 'a\n""\n"x;y"\n""\n'),
+        (table("ab", ["x", "1"], ["y", "2"], ["Total", "3"]), 'a,b\nx,1\ny,2\n"Total","3"\n'),
+        (table("ab", ["x", "1"], ["a", "b"]), 'a,b\nx,1\n"a","b"\n'),
+        (table(["7", "2.5"], ["8", "3.5"]), '"7","2.5"\n8,3.5\n'),
+        (table(["", "a"], ["0", "x"]), '"","a"\n0,x\n'),
+        (table(["state", "2020", "2021"], ["Ohio", "1", "2"]), "state,2020,2021\nOhio,1,2\n"),
+    ],
+)
+def test_only_a_row_that_would_not_read_back_is_marked(read, warned, rows, text):
+    assert written(rows) == text
+    assert read(text) == rows
+    assert warned == []
+
+
+NAMES = [
+    "id",
+    "Price, EUR",
+    "a|b",
+    "2020",
+    "2021",
+    "7",
+    "2.5",
+    "# of",
+    " x",
+    "=a",
+    "a.txt",
+    "Total",
+]
+CELLS = [
+    "", "", "", "0", "1", "2", "3", "2020", "12,5", "2025-03-04", "Ana", "Nice, FR ", " ", "a;b",
+    '"', '"open', 'shut"', "two\nlines", "a\tb\nc\td", "\r", "a@b.example", "=1", "'=1", "'", "-5",
+    "Total", "Source: us", "# note", "id", "b.txt",
+]  # fmt: skip
+
+
+def test_whatever_is_written_reads_back_the_same(read):
+    rng = random.Random(2)
+    for _ in range(1500):
+        names = rng.sample(NAMES, rng.choice([1, 2, 2, 3, 5]))
+        pools = [rng.sample(CELLS, rng.choice([1, 2, 8])) for _ in names]
+        count = rng.choice([1, 2, 3, 8])
+        rows = table(names, *([rng.choice(pool) for pool in pools] for _ in range(count)))
+        text = written(rows, rng.choice(",\t"))
+        assert read(text) == rows, text
+
+
 async def test_the_header_has_every_column_of_any_row(project):
     result = await project.run("""
         steps:
@@ -67,14 +129,14 @@ async def test_escaping_covers_the_header_warns_once_and_can_be_turned_off(
     assert len(project.warnings) == warnings
 
 
-@pytest.mark.parametrize(("unescape", "first"), [(True, "=b"), (False, "'=b")])
-async def test_reading_takes_the_escape_off_only_when_asked(project, unescape, first):
+@pytest.mark.parametrize(("unescape", "first"), [("", "=b"), ("unescape_formulas: false", "'=b")])
+async def test_reading_takes_the_escape_off_unless_told_not_to(project, unescape, first):
     project.write("t.csv", "a\n'=b\n'c\n'-5\n")
     result = await project.run(f"""
         steps:
           - name: t
             action: csv.read
-            params: {{filename: t.csv, unescape_formulas: {unescape}}}
+            params: {{filename: t.csv, {unescape}}}
         output: "{{{{ steps.t.data | map(attribute='a') | list }}}}"
     """)
     assert result.output == [first, "'c", "'-5"]

@@ -69,6 +69,29 @@ async def test_a_listing_has_only_files_and_is_sorted(project):
     assert await files_of(project, "files.list", "pattern: gone/*") == []
 
 
+@pytest.mark.parametrize("pattern", ["in/**/*.txt", "in/**", "i*/**/**/?.txt"])
+async def test_links_are_followed_but_no_folder_is_listed_twice(project, pattern):
+    for name in ("in/sub/a.txt", "in/.hidden/b.txt", "other/c.txt", "outside.txt"):
+        project.write(name, "")
+    links = {
+        "in/sub/up": "..",
+        "in/sub/top": "../..",
+        "in/alias": "sub",
+        "in/more": "../other",
+        "other/back": "../in",
+        "in/s.txt": "s.txt",
+    }
+    for name, target in links.items():
+        (project.path / name).symlink_to(target)
+    files = await files_of(project, "files.list", f"pattern: '{pattern}'")
+    assert files == ["in/more/c.txt", "in/sub/a.txt"]
+
+
+async def test_text_is_read_in_the_encoding_that_is_given(project):
+    project.write("t.txt", "Zürich".encode("cp1252"))
+    assert await data_of(project, "file.read", "filename: t.txt, encoding: cp1252") == "Zürich"
+
+
 async def test_a_value_in_a_pattern_is_a_name_unless_it_brings_all_the_codes(project):
     project.write("[1]/a.txt", "")
     project.write("1/b.txt", "")
@@ -111,9 +134,19 @@ async def test_the_dates_end_with_the_day_of_the_run(project):
     assert result.output is True
 
 
-async def test_an_iso_week_with_the_calendar_year_draws_a_warning(project):
-    await data_of(project, "files.by_date", "pattern: '%Y-%V', unit: week, count: 1")
-    assert "Write %G" in project.warnings[0]
+@pytest.mark.parametrize(
+    ("pattern", "file"),
+    [
+        ("%Y-W%V", "2025-W01"),
+        ("%y/%-V %%Y", "25/1 %Y"),
+        ("%Y-%m-%d W%V", "2024-12-30 W01"),
+        ("%Y/%G-W%V", "2024/2025-W01"),
+        ("%G-%m-%d", "2024-12-30"),
+    ],
+)
+async def test_the_year_is_that_of_the_week_or_the_date_beside_it(project, pattern, file):
+    params = f"pattern: '{pattern}', unit: week, until: 2024-12-31, count: 1"
+    assert await files_of(project, "files.by_date", params) == [file]
 
 
 @pytest.mark.parametrize("params", ["", "count: 1, since: 2025-01-01"])

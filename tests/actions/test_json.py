@@ -32,6 +32,7 @@ async def test_json_lines_are_a_table_whatever_their_line_ends(project):
         ("t.json", b'{"a": 1}\n{"a": 2}\n', "name it .jsonl."),
         ("t.jsonl", b'{"a": 1}\n{"a": 1, "a": 2}\n', "t.jsonl:2: the key 'a' is repeated"),
         ("t.jsonl", b'{"a": 1}\n"Z\xfcrich"\n', "t.jsonl:2: this is not text in the encoding"),
+        ("t.jsonl", b'{"a": 1}\n{"a": "x', "may be cut off"),
         ("t.json", b"", "t.json:1: this is not valid JSON"),
         pytest.param("t.json", b"[" * 200_000, "nested too deeply", id="deep"),
         pytest.param("t.json", b"1" * 5000, "too many digits", id="long number"),
@@ -40,6 +41,19 @@ async def test_json_lines_are_a_table_whatever_their_line_ends(project):
 async def test_broken_json_fails_the_reading_step(project, name, content, message):
     project.write(name, content)
     assert message in (await project.run(reading(name))).error
+
+
+@pytest.mark.parametrize(("name", "text"), [("t.jsonl", "%s\n"), ("t.json", "[\n  %s\n]\n")])
+async def test_digits_and_half_characters_are_written_as_they_were_read(project, name, text):
+    text %= r'{"a": 12345678901234567.89, "b": 0.1, "c": 18446744073709551617, "d": "cut \ud83d"}'
+    project.write(name, text.encode("utf-16"))
+    result = await project.run(f"""
+        steps:
+          - {{name: r, action: json.read, params: {{filename: {name}, encoding: utf-16}}}}
+          - {{action: json.write, params: {{filename: out/{name}, rows__ref: steps.r.data}}}}
+    """)
+    assert result.status == "success", result.error
+    assert (project.path / "out" / name).read_text() == text
 
 
 async def test_a_cell_past_the_limit_is_refused(project):

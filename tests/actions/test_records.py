@@ -52,7 +52,7 @@ async def test_tables_are_joined_by_column_name_in_input_order(merge):
         "\ufeffb;order_id;c\r\ny;8;1,5",
         "d\n",
     ]
-    assert await merge("p.csv", *parts) == ('Order ID,b,c,d\n007, x,,\n8,y,"1,5",\n', 3)
+    assert await merge("p.csv", *parts) == ('Order ID,b,c,d\n"007"," x","",""\n8,y,"1,5",\n', 3)
 
 
 async def test_other_files_are_joined_by_lines(merge):
@@ -66,6 +66,25 @@ async def test_a_child_without_the_record_is_counted_in_a_warning(project, merge
 
 async def test_an_empty_loop_gives_an_empty_file(merge):
     assert await merge("p.csv") == ("", 0)
+
+
+@pytest.mark.parametrize("name", ["p.csv", "p.txt"])
+@pytest.mark.parametrize(
+    ("texts", "message"),
+    [(["-", "-"], "none of the 2 successful"), (["fails"], "no child of"), ([], "ran no child")],
+)
+async def test_without_any_record_the_target_is_left_alone(
+    project, run_children, name, texts, message
+):
+    project.write("all", "precious")
+    step = f"{{action: records.merge, params: {{step: children, name: {name}, filename: all}}}}"
+    assert message in (await run_children(name, texts, step)).error
+    assert (project.path / "all").read_text() == "precious"
+
+
+async def test_no_row_of_a_part_is_left_out(merge):
+    part = 'a,b\nx,1\n"",""\ny,2\nTotal,3\n'
+    assert await merge("p.csv", part, "a,b\nz,4\n") == (f"{part}z,4\n", 2)
 
 
 async def test_formulas_are_escaped_once(merge):

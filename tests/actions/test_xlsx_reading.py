@@ -2,6 +2,7 @@
 
 import io
 import random
+import re
 import zipfile
 from datetime import date, datetime, time, timedelta
 
@@ -41,9 +42,9 @@ def edited(content, member, edit):
     return stream.getvalue()
 
 
-def read(book, sheet=None, warn=pytest.fail):
+def read(book, sheet=None, warn=pytest.fail, **options):
     content = book if isinstance(book, bytes) else saved(book)
-    return list(read_workbook(content, "t.xlsx", sheet, warn))
+    return list(read_workbook(content, "t.xlsx", sheet, warn, **options))
 
 
 @pytest.mark.parametrize(
@@ -69,10 +70,69 @@ def test_a_cell_keeps_its_type(cell, value):
     assert (row["v"], type(row["v"])) == (value, type(value))
 
 
-def test_a_code_keeps_the_zeros_that_its_format_shows():
-    book = book_of(s=[[], [None, "zip", "n"], [None, 1234, 1234]])
-    book.active["B3"].number_format = "00000"
-    assert read(book) == [{"zip": "01234", "n": 1234}]
+@pytest.mark.parametrize(
+    ("number_format", "number", "value"),
+    [
+        ("00000", 1234, "01234"),
+        ("00000", 0, "00000"),
+        ("00000", 1234567, "1234567"),
+        ("00000-0000", 12345678, "01234-5678"),
+        (r"000\-00\-0000", 1234567, "001-23-4567"),
+        (r'000"."000\.000\-00', 1234567890, "012.345.678-90"),
+        (r'0#" "##" "##" "##" "##', 612345678, "06 12 34 56 78"),
+        ('"ID-"0000', 7, "ID-0007"),
+        ('"0"#', 612, "0612"),
+        ("[$-409][Blue]0000_);(0000);@", 7, "0007"),
+        ("[<=99999]00000;00000-0000", 1234, "01234"),
+        ("[<=99999]00000;00000-0000", 12345678, "01234-5678"),
+        (r"[<=9999999]###\-####;\(###\)\ ###\-####", 5550100199, "(555) 010-0199"),
+        ("00000", 1.5, 1.5),
+        ("00000", -7, -7),
+        *((it, 1234, 1234) for it in ["0", "#,##0", "00.00", r"#\ ##0", '0" kg"', "00%", "00E+00"]),
+    ],
+)
+def test_a_code_is_the_text_that_its_format_shows(number_format, number, value):
+    book = book_of(s=[[], [None, "code", "n"], [None, number, number]])
+    book.active["B3"].number_format = number_format
+    assert read(book) == [{"code": value, "n": number}]
+
+
+@pytest.mark.parametrize(
+    "renames",
+    [
+        {"xl/": ""},
+        {"xl/": "book/parts/"},
+        {"workbook.xml": "main.xml", "styles.xml": "look.xml", "sharedStrings": "words"},
+        {"worksheets/sheet1": "tab"},
+    ],
+)
+@pytest.mark.parametrize("stored_as", [str, str.upper, lambda name: name.replace("/", "\\")])
+def test_the_parts_of_a_workbook_may_be_anywhere(renames, stored_as):
+    book = book_of(s=[["town", "day", "zip"], ["Ulm", date(2025, 3, 4), 123]])
+    book.active["C2"].number_format = "00000"
+    stream = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(saved(book))) as old, zipfile.ZipFile(stream, "w") as new:
+        for name in old.namelist():
+            moved, xml = name, old.read(name).decode()
+            for before, after in renames.items():
+                moved = moved.replace(before, after)
+                xml = re.sub(f'(Target="[^"]*){before}', rf"\g<1>{after}", xml)
+            new.writestr(stored_as(moved), xml)
+    assert read(stream.getvalue()) == [{"town": "Ulm", "day": date(2025, 3, 4), "zip": "00123"}]
+
+
+def test_columns_and_skip_rows_replace_the_header():
+    book = book_of(s=[[None, "#N/A"], *([None, *row] for row in TABLE[1:])])
+    assert read(book, columns=["id", "town"], skip_rows=1) == ROWS
+    with pytest.raises(ActionError, match=r"t\.xlsx:2 \(sheet 's'\): the table has no header"):
+        read(book, skip_rows=1)
+
+
+def test_a_total_and_a_note_are_left_out():
+    rows = [["town", "share"], ["Ulm", 0.1], ["Aal", 0.2], ["Sum", 0.3], [], ["Source: us"]]
+    warnings = []
+    assert [row["town"] for row in read(book_of(s=rows), warn=warnings.append)] == ["Ulm", "Aal"]
+    assert [warning[:8] for warning in warnings] == ["t.xlsx:4", "t.xlsx:6"]
 
 
 def test_dates_counted_from_1904_are_right():
@@ -104,14 +164,30 @@ def test_the_first_visible_sheet_with_content_is_read_unless_one_is_named():
         read(book, "shop")
 
 
-def test_a_cell_merged_over_rows_draws_a_warning_and_a_merged_title_does_not():
-    book = book_of(s=[["Shops"], ["area", "town"], ["N", "Ulm"], [None, "Kiel"], ["S", "Aal"]])
-    book.active.merge_cells("A1:B1")
-    book.active.merge_cells("A3:A4")
-    warnings = []
-    assert [row["area"] for row in read(book, warn=warnings.append)] == ["N", "", "S"]
-    [warning] = warnings
-    assert warning.startswith("t.xlsx:3 (sheet 's'): a cell is merged")
+def merged(rows, *ranges):
+    book = book_of(s=rows)
+    for cells in ranges:
+        book.active.merge_cells(cells)
+    return book
+
+
+def test_each_row_of_a_merged_cell_gets_its_value():
+    rows = [["Shops"], ["zip", "town"], [123, "Ulm"], [None, "Kiel"], [None, "Aal"]]
+    book = merged(rows, "A1:B1", "A3:A4")
+    book.active["A3"].number_format = "00000"
+    assert [row["zip"] for row in read(book)] == ["00123", "00123", ""]
+
+
+def test_merged_cells_that_only_make_a_row_taller_add_no_row():
+    rows = [TABLE[0], [], TABLE[1], [], TABLE[2]]
+    assert read(merged(rows, "A1:A2", "B1:B2", "A3:A4", "B3:B4")) == ROWS
+
+
+def test_a_header_of_two_lines_gives_the_lower_names():
+    book = merged(
+        [["town", "Staff"], [None, "cook", "host"], ["Ulm", "Ana", "Bo"]], "A1:A2", "B1:C1"
+    )
+    assert read(book, warn=str) == [{"town": "Ulm", "cook": "Ana", "host": "Bo"}]
 
 
 def test_a_cover_sheet_draws_a_warning():
@@ -126,7 +202,6 @@ def test_a_cover_sheet_draws_a_warning():
         ([9, "#N/A"], "the cell B4 holds the error #N/A"),
         ([9, "=A4*2"], "the formula in B4 was never calculated"),
         ([-9, date(1850, 3, 4)], "a date before 1900"),
-        ([9, "Ulm", "remark"], "the row has an extra cell, in column 3"),
     ],
 )
 def test_a_cell_that_cannot_be_read_truly_is_refused(row, message):

@@ -1,27 +1,35 @@
 """The actions that read, write and list files."""
 
+import errno
 import glob
+import os
+import re
 import stat
+from collections import deque
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from datetime import UTC, date, datetime
-from os import stat_result
+from itertools import dropwhile
 from pathlib import Path
 from typing import Any, Literal
 
 import loopkit
 from loopkit import ActionError, Table, Template
+from loopkit._builtin.tables.options import check_options, require_usable
 from loopkit._builtin.tables.output import open_text
 from loopkit._builtin.tables.text_file import TextFile, reading
 
 _Unit = Literal["day", "week", "month"]
 
+_CODE = re.compile(r"(%[-_0^#]?)(.)")
 _COUNT_OR_SINCE = "give exactly one of count and since, to say how far back the dates go."
 
 
-@loopkit.action("file.read", read_only=True, reread=True)
-def file_read(ctx: loopkit.Context, filename: Template) -> str:
-    """Read a UTF-8 file as text, with its line ends as they are."""
-    return TextFile(ctx.path(filename), str(filename)).text()
+@loopkit.action("file.read", read_only=True, reread=True, check=check_options)
+def file_read(ctx: loopkit.Context, filename: Template, encoding: str = "utf-8") -> str:
+    """Read a file as text, with its line ends as they are."""
+    require_usable(encoding=encoding)
+    return TextFile(ctx.path(filename), str(filename), encoding).text()
 
 
 @loopkit.action("file.write", check=loopkit.OutputFile.check)
@@ -49,8 +57,8 @@ def file_write(
 def files_list(ctx: loopkit.Context, pattern: Template) -> Table:
     """List the files that match a glob `pattern`, sorted by path.
 
-    `**` stands for any depth of folders. Each row has `file` (the path), `name`, `size` in bytes
-    and `modified` (in UTC).
+    `**` stands for any depth of folders, and enters none twice. Each row has `file` (the path),
+    `name`, `size` in bytes and `modified` (in UTC).
     """
     ctx.path(pattern)  # Refuses a value that leads out of its folder.
     rows = (
@@ -65,18 +73,58 @@ def files_list(ctx: loopkit.Context, pattern: Template) -> Table:
     return ctx.table(rows, ["file", "name", "size", "modified"])
 
 
-def matching_files(folder: Path, pattern: Template) -> Iterator[tuple[str, stat_result]]:
-    """Give the path from `folder`, and the status, of each file that a glob matches, in order."""
+def matching_files(folder: Path, pattern: Template) -> Iterator[tuple[str, os.stat_result]]:
+    """Yield the path from `folder`, and the status, of each file that a glob matches, in order."""
     text = _pattern_text(pattern, "*?[", glob.escape)
     # Two `**` can reach one file in two ways.
-    for file in sorted(set(glob.iglob(text, root_dir=folder, recursive=True))):  # noqa: PTH207
+    for file in sorted(set(_matches(str(folder), text))):
         with reading(file):
             try:
                 status = (folder / file).stat()
-            except FileNotFoundError:  # A link to nothing, or a file that has just been moved.
-                continue
+            except OSError as error:
+                # A link to nothing or to itself, or a file that has just been moved.
+                if error.errno in (errno.ENOENT, errno.ELOOP):
+                    continue
+                raise
         if stat.S_ISREG(status.st_mode):
             yield file, status
+
+
+def _matches(folder: str, pattern: str) -> Iterator[str]:
+    """Match as `glob` does, except that `**` does not follow links round and round."""
+    parts = pattern.split("/")
+    if "**" not in parts:
+        yield from glob.iglob(pattern, root_dir=folder)  # noqa: PTH207
+        return
+    at = parts.index("**")
+    rest = list(dropwhile(lambda part: part == "**", parts[at:]))
+    before, after = "/".join([*parts[:at], ""]), "/".join(rest or ["*"])
+    for top in _matches(folder, before) if before else [""]:
+        for name, path in _folders(Path(folder, top).resolve()):
+            yield from (f"{top}{name}{file}" for file in _matches(path, after))
+
+
+def _folders(top: Path) -> Iterator[tuple[str, str]]:
+    """Yield the name from `top`, and the real path, of `top` and each folder below it, once.
+
+    Links come last, so that a folder is listed under its own name if it has one there.
+    """
+    seen = set(map(str, top.parents))
+    waiting = deque([("", str(top))])
+    while waiting:
+        name, path = waiting.popleft()
+        if path in seen:
+            continue
+        seen.add(path)
+        yield name, path
+        with suppress(OSError), os.scandir(path) as entries:  # As in `glob`.
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                if entry.name.startswith("."):
+                    continue
+                if entry.is_dir(follow_symlinks=False):
+                    waiting.appendleft((f"{name}{entry.name}/", entry.path))
+                elif entry.is_symlink() and Path(target := os.path.realpath(entry)).is_dir():
+                    waiting.append((f"{name}{entry.name}/", target))
 
 
 def _pattern_text(pattern: Template, codes: str, escape: Callable[[str], str]) -> str:
@@ -114,13 +162,8 @@ def files_by_date(
     period; Monday for a week), `file` and `exists`.
     """
     ctx.path(pattern)  # Refuses a value that leads out of its folder.
-    text = _pattern_text(pattern, "%", lambda value: value.replace("%", "%%"))
+    text = _with_right_year(_pattern_text(pattern, "%", lambda value: value.replace("%", "%%")))
     periods = _periods(unit, count, since, until or ctx.today)
-    if "%V" in text and "%Y" in text:
-        ctx.warn_once(
-            "the pattern has the ISO week %V with the calendar year %Y, which gives wrong names "
-            "around New Year. Write %G for the year of the week."
-        )
 
     def rows() -> Iterator[dict[str, Any]]:
         for period in periods:
@@ -132,6 +175,19 @@ def files_by_date(
                 yield {"date": day, "file": file, "exists": exists}
 
     return ctx.table(rows(), ["date", "file", "exists"])
+
+
+def _with_right_year(pattern: str) -> str:
+    """Put the year of the ISO week beside `%V`, and the calendar's beside a month or a day.
+
+    The two differ around New Year, where the wrong one names a file that is a year away.
+    """
+    codes = {code for _, code in _CODE.findall(pattern)}
+    has_week, has_date = "V" in codes, not codes.isdisjoint("mbBhdejFDxcUW")
+    if has_week == has_date or (codes & set("Yy") and codes & set("Gg")):
+        return pattern
+    right = {"Y": "G", "y": "g"} if has_week else {"G": "Y", "g": "y"}
+    return _CODE.sub(lambda code: code[1] + right.get(code[2], code[2]), pattern)
 
 
 def _periods(unit: _Unit, count: int | None, since: date | None, until: date) -> range:

@@ -9,7 +9,6 @@ from typing import Any
 import loopkit
 from loopkit import ActionError, Table, Template
 from loopkit._builtin.actions.files import matching_files
-from loopkit._builtin.tables.csv_reader import read_csv
 from loopkit._builtin.tables.output import save_csv
 from loopkit._builtin.tables.text_file import TextFile
 
@@ -59,11 +58,11 @@ def records_merge(
 
     The result goes to `record` or `filename`. Files that end in `.csv` or `.tsv` are joined by
     column name, and guarded as csv.write guards them; others are joined line by line. The data is
-    `path` and the number of `files` joined.
+    `path` and the number of `files` joined. It fails if no child has the record.
     """
     _refuse_outside("name", name)
     output = ctx.output_file(record, filename)
-    parts = _parts(ctx, step, name)
+    parts = _parts(ctx, step, name, output)
     if PurePath(name).suffix.lower() in (".csv", ".tsv"):
         files = _join_tables(ctx, parts, output, escape_formulas)
     else:
@@ -84,10 +83,13 @@ def _name_of(ctx: loopkit.Context, path: Path) -> str:
     return str(path).removeprefix(f"{ctx.project}/")
 
 
-def _parts(ctx: loopkit.Context, step: str, name: str) -> Iterator[Path]:
-    """Give the record of each successful child that has it."""
-    children = without = 0
+def _parts(
+    ctx: loopkit.Context, step: str, name: str, output: loopkit.OutputFile
+) -> Iterator[Path]:
+    """Yield the record of each successful child that has it."""
+    started = children = without = 0
     for row in ctx.iterations(step):
+        started += row["status"] != "skipped"
         if row["status"] != "success":
             continue
         if row["run_id"] is None:
@@ -101,6 +103,23 @@ def _parts(ctx: loopkit.Context, step: str, name: str) -> Iterator[Path]:
             yield path
         else:
             without += 1
+    if children and without == children:
+        raise ActionError(
+            f"none of the {children:,} successful children of '{step}' wrote a record '{name}'. "
+            "Give as `name` what their step has as `record`.",
+            retry=False,
+        )
+    if started and not children:
+        raise ActionError(
+            f"no child of '{step}' succeeded, so there is no record '{name}' to merge.", retry=False
+        )
+    if not started and output.path.is_file() and output.path.stat().st_size:
+        raise ActionError(
+            f"'{step}' ran no child, so there is no record '{name}' to merge, and {output.name} is "
+            "left as it is. If that is to be expected, give this step the `condition` "
+            f"`steps.{step}.counts.succeeded > 0`.",
+            retry=False,
+        )
     if without:
         ctx.warn_once(
             f"{without:,} of the {children:,} successful children of '{step}' wrote no record "
@@ -128,6 +147,8 @@ def _join_tables(
 ) -> int:
     import tempfile
 
+    from loopkit._builtin.tables.csv_reader import read_csv
+
     files = 0
     columns: list[str] = []
     warnings: list[str] = []
@@ -135,7 +156,13 @@ def _join_tables(
     with tempfile.TemporaryFile("w+", encoding="utf-8", dir=ctx.records) as waiting:
         for part in parts:
             files += 1
-            table = read_csv(TextFile(part, _name_of(ctx, part)), warnings.append, trim=False)
+            table = read_csv(
+                TextFile(part, _name_of(ctx, part)),
+                warnings.append,
+                trim=False,
+                unescape_formulas=escape_formulas,  # Or else a guard would get a second one.
+                all_rows=True,
+            )
             names = _merged_names(table.columns, columns)
             waiting.writelines(
                 json.dumps(dict(zip(names, row.values(), strict=True))) + "\n" for row in table
@@ -149,7 +176,7 @@ def _join_tables(
 
 
 def _merged_names(own: Sequence[str], merged: list[str]) -> list[str]:
-    """Give the merged column for each of a part's own, and add those that are new to `merged`."""
+    """Return the merged column for each of a part's own, and add those that are new to `merged`."""
     taken, known = set(own), set(merged)
     names = []
     for column in own:

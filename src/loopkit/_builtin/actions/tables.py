@@ -1,58 +1,17 @@
 """The actions that read and write tables: CSV, workbooks and JSON."""
 
-import io
-import re
-import sys
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import loopkit
-from loopkit import ActionError, Table, Template
-from loopkit._builtin.tables.csv_reader import read_csv
+from loopkit import Table, Template
 from loopkit._builtin.tables.csv_writer import columns_of
 from loopkit._builtin.tables.json_reader import LINES_SUFFIXES, read_json, read_json_lines
+from loopkit._builtin.tables.options import TAB_SPELLINGS, check_options, require_usable
 from loopkit._builtin.tables.output import open_text, save_csv
 from loopkit._builtin.tables.text_file import TextFile, read_bytes
 
-_TAB_SPELLINGS = ("tab", r"\t")
-_DELIMITER = re.compile(r'[^"\r\n\0]|tab|\\t')
 
-
-def _option_problems(params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
-    """Give each param whose value is known and cannot be used, with the reason."""
-    delimiter, encoding = params.get("delimiter"), params.get("encoding")
-    columns, skip_rows = params.get("columns"), params.get("skip_rows")
-    if isinstance(delimiter, str) and not _DELIMITER.fullmatch(delimiter):
-        yield "delimiter", f"{delimiter!r} cannot separate cells. Give one character, or `tab`."
-    if isinstance(encoding, str) and not _is_encoding(encoding):
-        yield "encoding", f"'{encoding}' is unknown. Usual ones are utf-8, utf-16 and cp1252."
-    if isinstance(columns, list) and ... not in columns:
-        names = set(columns) - {""}
-        if not names or len(names) < len(columns):
-            yield "columns", "must give each column a name of its own."
-    if isinstance(skip_rows, int) and not 0 <= skip_rows <= sys.maxsize:
-        yield "skip_rows", f"must be a number of lines, not {skip_rows}."
-
-
-def _is_encoding(name: str) -> bool:
-    try:
-        io.TextIOWrapper(io.BytesIO(), name)
-    except (LookupError, ValueError):
-        return False
-    return True
-
-
-def _check_options(step: loopkit.StepCheck) -> None:
-    for param, problem in _option_problems(step.params):
-        step.refuse(f"{param} {problem}", param)
-
-
-def _require_usable(**options: Any) -> None:
-    for param, problem in _option_problems(options):
-        raise ActionError(f"{param} {problem}", retry=False)
-
-
-@loopkit.action("csv.read", read_only=True, reread=True, check=_check_options)
+@loopkit.action("csv.read", read_only=True, reread=True, check=check_options)
 def csv_read(
     ctx: loopkit.Context,
     filename: Template,
@@ -62,59 +21,65 @@ def csv_read(
     skip_rows: int = 0,
     trim: bool = True,
     unescape_formulas: bool = True,
+    all_rows: bool = False,
 ) -> Table:
     """Read a CSV file as a table of text.
 
     The whole file is checked first, and its rows are then streamed. The separator (comma,
     semicolon, tab or bar) and the header are found unless you give `delimiter`, or `columns` for
     a file that has no header. `skip_rows` leaves out that many lines at the top, and
-    `trim: false` keeps the spaces round each cell. `unescape_formulas` takes off the `'` that
-    `csv.write` puts before a formula.
+    `trim: false` keeps the spaces round each cell. Notes and a total at the end are left out,
+    unless `all_rows` is true. The `'` that `csv.write` puts before a formula is taken off,
+    unless `unescape_formulas` is false.
     """
-    _require_usable(delimiter=delimiter, encoding=encoding, columns=columns, skip_rows=skip_rows)
+    from loopkit._builtin.tables.csv_reader import read_csv
+
+    require_usable(delimiter=delimiter, encoding=encoding, columns=columns, skip_rows=skip_rows)
     table = read_csv(
         TextFile(ctx.path(filename), str(filename), encoding),
         ctx.warn_once,
-        delimiter="\t" if delimiter in _TAB_SPELLINGS else delimiter,
+        delimiter="\t" if delimiter in TAB_SPELLINGS else delimiter,
         columns=columns,
         skip_rows=skip_rows,
         trim=trim,
         unescape_formulas=unescape_formulas,
+        all_rows=all_rows,
     )
     if not table.columns:
         ctx.warn_once(f"{filename}: the file is empty, without even a header.")
     return table
 
 
-@loopkit.action("xlsx.read", read_only=True, reread=True, check=_check_options)
+@loopkit.action("xlsx.read", read_only=True, reread=True, check=check_options)
 def xlsx_read(
     ctx: loopkit.Context,
     filename: Template,
     sheet: str | int | None = None,
     columns: list[str] | None = None,
     skip_rows: int = 0,
+    all_rows: bool = False,
 ) -> Table:
     """Read one sheet of a workbook as a table.
 
     `sheet` is a name, or a position from 1; the default is the first visible sheet that is not
     empty. Numbers, dates and booleans keep their types. A cell that holds an error fails the step.
-    `columns` and `skip_rows` are as for csv.read.
+    `columns`, `skip_rows` and `all_rows` are as for csv.read.
     """
     from loopkit._builtin.tables.workbook import read_workbook
 
-    _require_usable(columns=columns, skip_rows=skip_rows)
+    require_usable(columns=columns, skip_rows=skip_rows)
     content = read_bytes(ctx.path(filename), str(filename))
-    return read_workbook(content, str(filename), sheet, ctx.warn_once, columns, skip_rows)
+    return read_workbook(content, str(filename), sheet, ctx.warn_once, columns, skip_rows, all_rows)
 
 
-@loopkit.action("json.read", read_only=True, reread=True, check=_check_options)
+@loopkit.action("json.read", read_only=True, reread=True, check=check_options)
 def json_read(ctx: loopkit.Context, filename: Template, encoding: str = "utf-8") -> Any:
     """Read a JSON file as a value, or a JSON Lines file as a table.
 
     A name that ends in `.jsonl` or `.ndjson` means one row on each line. Every line is checked
-    first, and the rows are then streamed.
+    first, and the rows are then streamed. Numbers keep all their digits.
     """
-    _require_usable(encoding=encoding)
+    require_usable(encoding=encoding)
     path = ctx.path(filename)
     file = TextFile(path, str(filename), encoding)
     return read_json_lines(file) if path.suffix.lower() in LINES_SUFFIXES else read_json(file)

@@ -1,24 +1,18 @@
 """Turns a CSV file into rows of cells, with the separator that fits it best."""
 
-import importlib.util
 import re
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from loopkit import ActionError, Table
-from loopkit._builtin.tables.csv_writer import unescaped
-from loopkit._builtin.tables.layout import (
-    Grid,
-    Row,
-    Warn,
-    find_header,
-    head_of,
-    mostly,
-    read_table,
-)
-from loopkit._builtin.tables.text_file import CELL_LIMIT, CELL_TOO_LONG, TextFile, broken
+from loopkit import Table
+from loopkit._builtin.tables.cells import Row, mostly
+from loopkit._builtin.tables.csv_rows import BadRow, Dialect, has_bare_quotes, is_from_writer, split
+from loopkit._builtin.tables.grid import Grid, Warn
+from loopkit._builtin.tables.header import find_header, head_of
+from loopkit._builtin.tables.layout import read_table
+from loopkit._builtin.tables.text_file import TextFile, broken, option
 
 SEPARATORS = ",;\t|"
 
@@ -36,76 +30,44 @@ def read_csv(
     columns: Sequence[str] | None = None,
     skip_rows: int = 0,
     trim: bool = True,
-    unescape_formulas: bool = False,
+    unescape_formulas: bool = True,
+    all_rows: bool = False,
 ) -> Table:
-    """Check the whole file, and give a table that streams it again on each pass."""
+    """Check the whole file, and return a table that streams it again on each pass."""
     if declared := _SEPARATOR_LINE.fullmatch(next(file.lines(), "")):
         delimiter, skip_rows = delimiter or declared[2], max(skip_rows, 1)
-    separator = delimiter or _choose_separator(file, skip_rows, columns)
+
+    def lines() -> Iterator[str]:
+        return islice(file.lines(), skip_rows, None)
+
+    sample = _sample(lines())
+    separator = delimiter or _choose_separator(file.name, sample, skip_rows, columns)
+    dialect = Dialect(
+        separator,
+        trim,
+        unescape_formulas,
+        bare_quotes=_has_bare_quotes(lines(), sample, separator),
+        has_marks=is_from_writer(sample, separator),
+    )
+    lacks_first_name = columns is None and _lacks_first_name(sample, separator)
 
     def rows() -> Iterator[Row]:
-        split = _split(file, separator, skip_rows, trim)
-        if unescape_formulas:
-            return ((line, list(map(unescaped, cells))) for line, cells in split)
-        return split
+        cut = split(lines(), dialect, skip_rows + 1)
+        try:
+            if lacks_first_name:
+                yield from ((line, ["", *names]) for line, names in islice(cut, 1))
+            yield from cut
+        except BadRow as error:
+            raise broken(f"{file.name}:{error.line}", str(error)) from None
 
     grid = Grid(
         rows=rows,
         place=lambda line: f"{file.name}:{line}",
+        on_warning=warn,
         advice=f'A cell that holds {separator!r} needs quotes, as in "12{separator}5". '
-        "csv.read also takes `delimiter` and `skip_rows`.",
+        f"If that is not the separator, give {option('delimiter')}.",
     )
-    return read_table(grid, warn, columns)
-
-
-@cache
-def _parser() -> Any:
-    """Load a private copy of the `csv` module's engine.
-
-    The limit on a cell's size is a setting of that module, and the host application's copy is
-    not ours to change.
-    """
-    spec = importlib.util.find_spec("_csv")
-    assert spec and spec.loader
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    module.field_size_limit(CELL_LIMIT)
-    return module
-
-
-def _split(file: TextFile, separator: str, skip: int, trim: bool) -> Iterator[Row]:
-    # The strict parser refuses the space in `"a" ,b`, which trimming would remove anyway.
-    padding = re.compile(rf'(?<!")("(?:"")*) +(?={re.escape(separator)}|[\r\n]|\Z)')
-    text = ""
-
-    def unpadded() -> Iterator[str]:
-        nonlocal text
-        for text in islice(file.lines(), skip, None):
-            yield padding.sub(r"\1", text) if trim and '" ' in text else text
-
-    # A lenient parser would let one stray quote swallow the rows after it.
-    reader = _parser().reader(unpadded(), delimiter=separator, skipinitialspace=trim, strict=True)
-    line = skip + 1
-    try:
-        for cells in reader:
-            if cells == [""] and '"' in text:
-                pass  # An empty value of a lone column, which sets no title apart as a blank does.
-            elif trim:
-                yield line, list(map(str.strip, cells))
-            else:
-                yield line, [] if "".join(cells).isspace() else cells
-            line = skip + reader.line_num + 1
-    except _parser().Error as error:
-        if "field limit" not in str(error):
-            message = (
-                "a quoted cell is not closed, or goes on after its closing quote. End it with a "
-                'quote, and double each quote inside it, as in "a 5"" nail".'
-            )
-        elif skip + reader.line_num > line:
-            message = f"a quote is not closed, or {CELL_TOO_LONG}"
-        else:
-            message = CELL_TOO_LONG
-        raise broken(f"{file.name}:{line}", message) from None
+    return read_table(grid, columns, all_rows)
 
 
 def _sample(lines: Iterator[str]) -> list[str]:
@@ -119,24 +81,47 @@ def _sample(lines: Iterator[str]) -> list[str]:
     return sample
 
 
-def _choose_separator(file: TextFile, skip: int, columns: Sequence[str] | None) -> str:
-    sample = _sample(islice(file.lines(), skip, None))
+def _has_bare_quotes(lines: Iterable[str], sample: list[str], separator: str) -> bool:
+    if separator != "\t":
+        return False
+    # A line with a quote may be only a part of a row.
+    whole = [line for line in sample if "\t" in line and '"' not in line] or sample[:1]
+    tabs = Counter(line.count("\t") for line in whole)
+    return any(tabs) and has_bare_quotes(lines, max(tabs))
+
+
+def _lacks_first_name(sample: list[str], separator: str) -> bool:
+    """Recognise R's `write.table`, whose header has no cell above the row numbers.
+
+    Its quotes or tabs tell it from `id,price` above `1,4,20`, which has a decimal comma.
+    """
+    if len(sample) < 2 or not sample[1].startswith((f'"1"{separator}', "1\t")):
+        return False
+    rows = [cells for _, cells in _try(sample, separator).rows if cells]
+    if len(rows) < 2 or not any(cells[-1] for cells in rows[1:]):
+        return False
+    return all(len(cells) == len(rows[0]) + 1 and cells[0].isdecimal() for cells in rows[1:])
+
+
+def _choose_separator(
+    name: str, sample: list[str], skip: int, columns: Sequence[str] | None
+) -> str:
     text = "".join(sample)
     present = [mark for mark in SEPARATORS if mark in text]
     if present in ([], [","]):
         return ","
-    readings = {mark: _try(file, mark, skip, skip + len(sample)) for mark in present}
+    readings = {mark: _try(sample, mark) for mark in present}
     fits = {mark: fit for mark, reading in readings.items() if (fit := _fit(reading, columns))}
     if not fits:
         return next((mark for mark, reading in readings.items() if _splits_most(reading)), ",")
-    if "\t" in fits and file.name.lower().endswith(".tsv"):
+    if "\t" in fits and name.lower().endswith(".tsv"):
         return "\t"
     best, *rivals = (mark for mark, fit in fits.items() if fit == max(fits.values()))
     if rivals:
         raise broken(
-            f"{file.name}:{skip + 1}",
-            f"the separator could be {best!r} or {rivals[0]!r}. Say which with `delimiter`, "
-            "or in a first line such as `sep=;`.",
+            f"{name}:{skip + 1}",
+            f"the separator could be {best!r} or {rivals[0]!r}. Say which with "
+            f"{option('delimiter')}, or in a first line such as `sep=;`.",
         )
     return best
 
@@ -148,15 +133,14 @@ class _Reading(NamedTuple):
     broke: bool
 
 
-def _try(file: TextFile, separator: str, skip: int, last_line: int) -> _Reading:
-    rows = []
+def _try(sample: list[str], separator: str) -> _Reading:
+    dialect = Dialect(separator, bare_quotes=_has_bare_quotes(sample, sample, separator))
+    rows: list[Row] = []
     try:
-        for row in _split(file, separator, skip, trim=True):
-            if row[0] > last_line:
-                break
-            rows.append(row)
-    except ActionError:
-        return _Reading(rows, broke=True)
+        rows.extend(split(sample, dialect, 1))
+    except BadRow as error:
+        # The sample may end inside a cell.
+        return _Reading(rows, broke=not (error.is_open and len(sample) > _SAMPLE_LINES))
     return _Reading(rows, broke=False)
 
 
@@ -183,5 +167,5 @@ def _fit(reading: _Reading, columns: Sequence[str] | None) -> tuple[float, ...] 
 
 def _splits_most(reading: _Reading) -> bool:
     """Tell a separator below a lone cell from a mark that a few cells of one column hold."""
-    split = [len(cells) > 1 for _, cells in reading.rows if cells]
-    return not reading.broke and (mostly(split[1:] or split) or split[-2:] == [True, True])
+    wide = [len(cells) > 1 for _, cells in reading.rows if cells]
+    return not reading.broke and (mostly(wide[1:] or wide) or wide[-2:] == [True, True])

@@ -1,17 +1,25 @@
-"""Writes rows as CSV that reads back the same, and that a spreadsheet will not run."""
+"""Writes rows as CSV that reads back the same, and that a spreadsheet will not run.
+
+A row that the reader would trim, leave out or refuse is marked by quotes round every cell. To any
+other program, those quotes mean nothing.
+"""
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
+from itertools import chain, islice, pairwise
 from typing import Any, NamedTuple, TextIO
 
 from loopkit import ActionError, Table, as_text
 
-_FORMULA = re.compile(r"[\t\r]|\s*[-+=@－＋＝＠].", re.DOTALL)
+# Apostrophes before a formula get one more, or else reading would take the first one off.
+_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[-+=@－＋＝＠].)", re.DOTALL)
 _NUMBER_OR_PHONE = re.compile(
-    r"\s*(?:[-+][.,]?\d[\d\s.,']*(?:[eE][-+]?\d+|%)?|\+\(?\d[\d\s()./-]*(?:(?:x|ext\.?) ?\d+)?)"
+    r"'*\s*(?:[-+][.,]?\d[\d\s.,']*(?:[eE][-+]?\d+|%)?|\+\(?\d[\d\s()./-]*(?:(?:x|ext\.?) ?\d+)?)"
 )
 _ANY_SEPARATOR = re.compile(r'["\r\n,;\t|]')
+_NEEDS_QUOTES = {",": re.compile(r'["\r\n,]'), "\t": re.compile(r'["\r\n\t]')}
+_LINE_BREAK = re.compile(r"[\r\n]")
 
 
 class Written(NamedTuple):
@@ -22,7 +30,7 @@ class Written(NamedTuple):
 
 
 def columns_of(rows: Iterable[Any]) -> list[Any]:
-    """Give every column that a row has, in order of appearance. This costs a pass."""
+    """Return every column that a row has, in order of appearance. This costs a pass."""
     columns: dict[Any, Any] = {}
     for number, row in enumerate(rows, 1):
         if not isinstance(row, dict | Mapping):
@@ -47,34 +55,60 @@ def write_csv(
 
     A cell that a row lacks is empty. Open a file for this with `newline=""`.
     """
+    from loopkit._builtin.tables import header, totals
+
     escaped = 0
 
-    def spell(value: Any, needs_quotes: re.Pattern[str]) -> str:
+    def spell(value: Any) -> str:
         nonlocal escaped
         text = as_text(value)
         if escape_formulas and _is_formula(text) and not isinstance(value, int | float | Decimal):
             text, escaped = f"'{text}", escaped + 1
-        return '"' + text.replace('"', '""') + '"' if needs_quotes.search(text) else text
-
-    def write(cells: Iterable[Any], needs_quotes: re.Pattern[str]) -> None:
-        line = separator.join([spell(cell, needs_quotes) for cell in cells])
-        stream.write(f"{line}\n" if line else '""\n')
+        return text
 
     if not columns:
         return Written(0, 0)
-    # Readers find the separator from the header, and in a single column from the rows as well.
-    write(columns, _ANY_SEPARATOR)
-    in_rows = re.compile(f'["\r\n{re.escape(separator)}]') if len(columns) > 1 else _ANY_SEPARATOR
+    names = list(map(spell, columns))
+    texts = ([spell(row.get(name)) for name in columns] for row in rows)
+    first = list(islice(texts, header.HEAD_ROWS))
+    as_read = [list(map(unescaped, cells)) for cells in first] if escaped else first
+    if header.is_found(names, as_read):
+        stream.write(csv_line(names, separator, is_header=True))
+    else:
+        stream.write(marked(names, separator))
     count = 0
-    for row in rows:
-        write(map(row.get, columns), in_rows)
+    for cells, following in pairwise(chain(first, texts, [[]])):
         count += 1
+        needs_mark = cells == names or (not following and count > 1 and totals.may_be_total(cells))
+        stream.write(marked(cells, separator) if needs_mark else csv_line(cells, separator))
     return Written(count, escaped)
+
+
+def csv_line(cells: list[str], separator: str, is_header: bool = False) -> str:
+    """Return a row's line, with the quotes that it needs wherever it stands."""
+    if not any(cells) or cells != list(map(str.strip, cells)):
+        return marked(cells, separator)
+    # Readers find the separator from the header, and in a single column from the rows as well.
+    needs_quotes = _ANY_SEPARATOR if is_header or len(cells) == 1 else _NEEDS_QUOTES[separator]
+    if not needs_quotes.search(content := "".join(cells)):
+        return separator.join(cells) + "\n"
+    if separator == "\t" and "\t" in content and _LINE_BREAK.search(content):
+        return marked(cells, separator)  # It could pass for two rows with a bare quote each.
+    return separator.join([_quoted(it) if needs_quotes.search(it) else it for it in cells]) + "\n"
+
+
+def marked(cells: list[str], separator: str) -> str:
+    """Return a row's line with every cell in quotes."""
+    return separator.join(map(_quoted, cells)) + "\n"
 
 
 def unescaped(cell: str) -> str:
     """Take off the `'` that `write_csv` puts before a formula, and no other."""
     return cell[1:] if cell[:1] == "'" and _is_formula(cell[1:]) else cell
+
+
+def _quoted(text: str) -> str:
+    return '"' + text.replace('"', '""') + '"'
 
 
 def _is_formula(text: str) -> bool:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from loopkit import Table
+from loopkit import Table, exact_number
 from loopkit._builtin.tables.text_file import CELL_LIMIT, CELL_TOO_LONG, TextFile, broken
 
 LINES_SUFFIXES = (".jsonl", ".ndjson")
@@ -16,13 +16,13 @@ class _BadObject(Exception):
 
 
 def read_json(file: TextFile) -> Any:
-    """Give the file's one value."""
+    """Return the file's one value."""
     advice = "Mend it; or, if the file holds one value on each line, name it .jsonl."
     return _parse(file.text(), file.name, None, advice)
 
 
 def read_json_lines(file: TextFile) -> Table:
-    """Check every line, and give a table that streams them again on each pass."""
+    """Check every line, and return a table that streams them again on each pass."""
     advice = "Put one whole value on each line; or, if the file is a single value, name it .json."
     length = 0
     columns: dict[str, None] = {}
@@ -32,7 +32,9 @@ def read_json_lines(file: TextFile) -> Table:
         if isinstance(row, dict) and not row.keys() <= columns.keys():
             columns.update(dict.fromkeys(row))
     return Table(
-        lambda: (json.loads(line) for _, line in _lines(file)), length=length, columns=list(columns)
+        lambda: (_PLAIN.decode(line) for _, line in _lines(file)),
+        length=length,
+        columns=list(columns),
     )
 
 
@@ -53,15 +55,18 @@ def _checked_object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return mapping
 
 
-_DECODER = json.JSONDecoder(object_pairs_hook=_checked_object)
+_CHECKING = json.JSONDecoder(parse_float=exact_number, object_pairs_hook=_checked_object)
+_PLAIN = json.JSONDecoder(parse_float=exact_number)
 
 
 def _parse(text: str, name: str, line: int | None, advice: str) -> Any:
     try:
-        return _DECODER.decode(text)
+        return _CHECKING.decode(text)
     except json.JSONDecodeError as error:
         line = line or error.lineno
-        message = f"this is not valid JSON ({error.msg}: column {error.colno}). {advice}"
+        ends_early = error.pos >= len(text.rstrip()) > 0 or error.msg.startswith("Unterminated")
+        cause = ", and may be cut off" if ends_early else ""
+        message = f"this is not valid JSON ({error.msg}: column {error.colno}){cause}. {advice}"
     except _BadObject as error:
         message = str(error)
     except RecursionError:

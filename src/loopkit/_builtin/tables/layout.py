@@ -4,245 +4,209 @@ Every row is checked before the table is returned. Where two readings are possib
 choose one, a warning says which.
 """
 
-import re
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import chain, islice
-from typing import Any, NamedTuple
-
-import attrs
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, dropwhile, takewhile, tee
+from typing import Any
 
 from loopkit import ActionError, Table, as_text
-from loopkit._builtin.tables.text_file import broken
+from loopkit._builtin.tables import totals
+from loopkit._builtin.tables.cells import Row, Unended, Verbatim, is_blank
+from loopkit._builtin.tables.columns import Columns, found_columns, free_names, given_columns
+from loopkit._builtin.tables.grid import Grid
+from loopkit._builtin.tables.header import head_of
+from loopkit._builtin.tables.notes import Notes, has_heading
+from loopkit._builtin.tables.text_file import option
 
-Row = tuple[int, list[Any]]
-"""A line number and that line's cells. An empty cell is the empty string."""
-
-Warn = Callable[[str], None]
-
-_HEAD_ROWS = 40
-_MOST_TITLE_ROWS = 5
-_TOTAL = re.compile(r"\s*(grand\s+|sub-?)?total[es]?\b", re.IGNORECASE)
-_NUMBER_OR_DATE = re.compile(r"[-+]?\d[\d\s.,:/T-]*")
-_UNLIKE_A_NAME = re.compile(r"[\d@/]")
+_ALL_ROWS = f"To read every row, give {option('all_rows')}."
 
 
-@attrs.frozen(eq=False, repr=False)
-class Grid:
-    """Rows of cells as a format gives them. `rows` starts a new pass, and `place` names a line.
-
-    `advice` is the format's own way out for a row that does not fit the header.
-    """
-
-    rows: Callable[[], Iterator[Row]]
-    place: Callable[[int], str]
-    advice: str = ""
-
-
-class HeadRow(NamedTuple):
-    """One of the first rows that are not blank.
-
-    `filled` holds its cells that are not empty, and `gap` those of a blank row right above it.
-    """
-
-    line: int
-    cells: list[Any]
-    filled: list[Any]
-    gap: list[Any] | None
-
-    @property
-    def after_blank(self) -> bool:
-        return self.gap is not None
-
-    @property
-    def reach(self) -> int:
-        """The number of cells, without the empty ones at the end."""
-        return next(n for n in range(len(self.cells), 0, -1) if self.cells[n - 1] != "")
-
-    @property
-    def margin(self) -> int:
-        """The number of empty cells at the start."""
-        return self.cells.index(self.filled[0])
+def read_table(grid: Grid, names: Sequence[str] | None = None, all_rows: bool = False) -> Table:
+    """Check the whole grid and return its table. With `names`, the grid has no header."""
+    first_rows, rows = tee(grid.rows())
+    head = head_of(first_rows)
+    del first_rows  # Or else `tee` would keep every row for it.
+    if not head:
+        return Table(tuple, length=0, columns=names or ())
+    columns = found_columns(grid, head) if names is None else given_columns(names, head)
+    body = _Body(grid, columns, all_rows)
+    body.check(dropwhile(lambda row: row[0] <= columns.line, rows))
+    return body.table()
 
 
-def read_table(grid: Grid, warn: Warn, columns: Sequence[str] | None = None) -> Table:
-    """Check the whole grid and give its table. With `columns`, the grid has no header."""
-    rows = grid.rows()
-    if columns is not None:
-        header_line, names, below = 0, list(columns), rows
-    elif head := head_of(rows):
-        position, certain = find_header(head)
-        header = head[position]
-        header_line, names = header.line, _names(grid, header)
-        below = chain(((row.line, row.cells) for row in head[position + 1 :]), rows)
-    else:
-        return Table(tuple, length=0, columns=())
+class _Body:
+    """The rows below the header: which of them are data, and whether they fit the columns."""
 
-    length = _check_rows(grid, below, header_line, names, warn)
-    if columns is None and (not certain or all(map(_is_value, header.filled))):
-        warn(
-            f"{grid.place(header_line)}: this line is taken as the header, but that is not "
-            "certain. If it is wrong, start the file with the header, right above the first row."
+    def __init__(self, grid: Grid, columns: Columns, all_rows: bool) -> None:
+        self._grid = grid
+        self._columns = columns
+        self._all_rows = all_rows
+        self._width = self._shortest = columns.width
+        self._unnamed = [n for n, name in enumerate(columns.names) if name is None]
+        # A lone column may well hold its own name.
+        self._header = None if all_rows or len(columns.named) == 1 else columns.header
+        self._length = self._end = self._short = self._first_short = self._header_again = 0
+        self._unnamed_in_use: dict[int, int] = {}
+
+    def check(self, rows: Iterable[Row]) -> None:
+        """Refuse a row that does not fit, find the last one, and warn of those that are odd."""
+        first = self._columns.body
+        notes = Notes(self._width, spaced=len(first) > 1 and all(row.after_blank for row in first))
+        rows = (row for row in rows if not is_blank(row[1])) if self._all_rows else notes.skip(rows)
+        # A row is added once the next is seen, since the last may turn out to be a total.
+        last = None
+        for row in rows:
+            if row[1] == self._header and type(row[1]) is not Verbatim:
+                self._header_again = self._header_again or row[0]
+                continue
+            if last:
+                self._add(*last)
+            last = row
+        if last and not self._leaves_out_total(*last):
+            self._refuse_if_cut_off(*last)
+            self._add(*last)
+            if not self._all_rows and has_heading(last[1]) and not has_heading(first[0].cells):
+                notes.odd_line = notes.odd_line or last[0]
+        self._warn_of_odd_rows(notes)
+
+    def table(self) -> Table:
+        """Return the table, which streams the grid again on each pass."""
+        names = self._all_names()
+        return Table(
+            lambda: self._mappings(names),
+            length=self._length,
+            columns=[name for name in names if name is not None],
         )
-    return Table(
-        lambda: _mappings(grid.rows(), header_line, names),
-        length=length,
-        columns=[name for name in names if name],
-    )
 
+    def _mappings(self, names: list[Any]) -> Iterator[dict[str, Any]]:
+        start, end, header = self._columns.line, self._end, self._header
+        width, has_unused = len(names), None in names
+        for line, cells in self._grid.rows():
+            if not start < line <= end:
+                continue
+            if (cells.count("") != len(cells) and cells != header) or type(cells) is Verbatim:
+                if len(cells) < width:
+                    cells += [""] * (width - len(cells))
+                row = dict(zip(names, cells, strict=False))
+                if has_unused:
+                    del row[None]
+                yield row
 
-def head_of(rows: Iterable[Row]) -> list[HeadRow]:
-    """Take the first rows that are not blank, which are enough to find the header."""
+    def _add(self, line: int, cells: list[Any]) -> None:
+        self._length, self._end = self._length + 1, line
+        size, header_size = len(cells), len(self._columns.names)
+        if size < self._width:
+            self._short, self._first_short = self._short + 1, self._first_short or line
+            self._shortest = min(self._shortest, size)
+        elif size > header_size:
+            # Where a cell lacks its quotes, it pushes the rest out into the padding.
+            for n in range(self._width, size):
+                if cells[n] != "":
+                    raise self._extra_cell(line, n)
+        for n in self._unnamed:
+            if n < size and cells[n] != "":
+                if self._columns.header is None:
+                    raise self._extra_cell(line, n)
+                self._unnamed_in_use.setdefault(n, line)
 
-    def not_blank() -> Iterator[HeadRow]:
-        gap = None
-        for line, cells in rows:
-            if filled := [cell for cell in cells if cell != ""]:
-                yield HeadRow(line, cells, filled, gap)
-            gap = None if filled else cells
-
-    return list(islice(not_blank(), _HEAD_ROWS))
-
-
-def find_header(head: list[HeadRow]) -> tuple[int, bool]:
-    """Give the header's position, below any title, and whether no other reading is likely."""
-    position = next((n for n, row in enumerate(head) if len(row.filled) > 1), None)
-    if position is None:
-        return _header_of_one_column(head)
-    titles, header, below = head[:position], head[position], head[position + 1 :]
-    if titles:
-        padded = all(len(title.cells) >= header.reach for title in _last_block(titles))
-        if not (header.after_blank or padded):
-            return _header_of_one_column(head)
-        if not mostly([len(row.filled) > 1 for row in below]):
-            # This may as well be one column with a remark beside one of its cells.
-            set_apart = header.after_blank or len(_last_block(titles)) == 1
-            if set_apart and all(len(row.cells) > 1 for row in below):
-                return position, not below and len(titles) == 1
-            return _header_of_one_column(head)
-    if _may_be_title(header, below):
-        return position + _heads_the_rest(below, header), False
-    return position, len(titles) <= _MOST_TITLE_ROWS
-
-
-def mostly(answers: Sequence[bool]) -> bool:
-    """Say whether more than half of the answers are yes."""
-    return 2 * sum(answers) > len(answers)
-
-
-def _last_block(rows: list[HeadRow]) -> list[HeadRow]:
-    return rows[max((n for n, row in enumerate(rows) if row.after_blank), default=0) :]
-
-
-def _may_be_title(row: HeadRow, below: list[HeadRow]) -> bool:
-    """Recognise a line such as `Sales, March`: it stands apart, and names could follow it."""
-    if len(below) < 2 or not below[0].after_blank or any(map(_is_value, below[0].filled)):
-        return False
-    if len(below[0].filled) < max(other.reach for other in below[1:]) - below[0].margin:
-        return False
-    return len(below[0].filled) > len(row.filled) or not below[1].after_blank
-
-
-def _heads_the_rest(rows: list[HeadRow], title: HeadRow) -> bool:
-    """Say whether the first of these rows makes a better header for them than `title` does."""
-    first, *rest = rows
-    if len(first.filled) > len(title.filled):
-        return mostly([len(row.filled) > len(title.filled) for row in rest])
-    if all(len(row.cells) < title.reach for row in rows):
-        return True
-    if first.gap and len(first.gap) > 1:
-        return False  # Whatever pads a blank row also quotes a title, so that it is one cell.
-    columns = zip(*(row.cells for row in rest), strict=False)
-    are_names = not any(_UNLIKE_A_NAME.search(as_text(cell)) for cell in first.filled)
-    return are_names and any(all(map(_is_value, column)) for column in columns)
-
-
-def _header_of_one_column(head: list[HeadRow]) -> tuple[int, bool]:
-    """Decide by the words alone, since a title and a header have the same shape here."""
-    if len(head) == 1 or not head[1].after_blank:
-        return 0, True
-    first, second = as_text(head[0].filled[0]), as_text(head[1].filled[0])
-    if all(row.after_blank for row in head[1:]):
-        return 0, len(head) > 2 and " " not in first
-    is_title = not first.islower() and not _UNLIKE_A_NAME.search(second)
-    return int(is_title), False
-
-
-def _is_value(cell: Any) -> bool:
-    return bool(_NUMBER_OR_DATE.fullmatch(as_text(cell)))
-
-
-def _names(grid: Grid, header: HeadRow) -> list[str]:
-    """Give each column's name, which is empty for a column that only pads the table."""
-    names = [as_text(cell).strip() for cell in header.cells[: header.reach]]
-    for name, count in Counter(names).items():
-        if name and count > 1:
-            raise broken(
-                grid.place(header.line),
-                f"the column '{name}' is repeated. Give each column a name of its own.",
+    def _refuse_if_cut_off(self, line: int, cells: list[Any]) -> None:
+        if type(cells) is Unended and len(cells) < self._shortest:
+            raise self._grid.error(
+                line,
+                f"the file seems to be cut off: its last row has {len(cells)} of {self._width} "
+                "cells, and no line break. Fetch the whole file; or, if the row is complete, end "
+                "it with a line break.",
             )
-    return names
 
+    def _leaves_out_total(self, line: int, cells: list[Any]) -> bool:
+        if self._all_rows or not self._length or type(cells) is Verbatim:
+            return False
+        if totals.may_be_total(cells) and totals.sums_up(cells, self._rows_so_far()):
+            self._grid.warn(line, f"the last row sums up the others, and is left out. {_ALL_ROWS}")
+            return True
+        if totals.is_named_total(cells):
+            doubt = "is named like a total, but has the sum of no column"
+        elif self._length > 2 and totals.is_unlabelled_sum(cells, self._rows_so_far()):
+            doubt = "has the sum of a column, but is not named like a total"
+        else:
+            return False
+        self._grid.warn(line, f"the last row {doubt}, so it is kept. If it is a total, delete it.")
+        return False
 
-def _check_rows(
-    grid: Grid, rows: Iterable[Row], header_line: int, names: list[str], warn: Warn
-) -> int:
-    """Refuse a cell that belongs to no column, warn of odd rows, and count the rows."""
-    width = len(names)
-    unnamed = [n for n, name in enumerate(names) if not name]
-    length = short = first_short = 0
-    last: Row | None = None
-    for row in rows:
-        line, cells = row
-        if cells.count("") == len(cells):
-            continue
-        length, last = length + 1, row
-        if len(cells) < width:
-            short, first_short = short + 1, first_short or line
-        if unnamed or len(cells) > width:
-            for n in chain(unnamed, range(width, len(cells))):
-                if n < len(cells) and cells[n] != "":
-                    raise _stray_cell(grid, line, n, header_line, names)
-    if short:
-        others = f", as have {short - 1:,} more" if short > 1 else ""
-        warn(
-            f"{grid.place(first_short)}: the row has fewer cells than the {width} columns{others}. "
-            "The missing ones are read as empty."
-        )
-    if last and _TOTAL.match(as_text(next(cell for cell in last[1] if cell != ""))):
-        warn(
-            f"{grid.place(last[0])}: the last row starts with 'Total', and is read like any "
-            "other. If it only sums up the table, delete it."
-        )
-    return length
+    def _rows_so_far(self) -> Iterator[list[Any]]:
+        """Yield the rows that were added. The file is read again only for those past the head."""
+        head = self._columns.body
 
+        def rest() -> Iterator[Row]:
+            if head and self._end > head[-1].line:
+                yield from dropwhile(lambda row: row[0] <= head[-1].line, self._grid.rows())
 
-def _stray_cell(
-    grid: Grid, line: int, position: int, header_line: int, names: list[str]
-) -> ActionError:
-    extra = f"the row has an extra cell, in column {position + 1}"
-    if not header_line:
-        message = f"{extra}, but `columns` names only {len(names)}. Add the missing names."
-    elif sum(map(bool, names)) == 1:
-        message = (
-            f"{extra}, so the lone cell on line {header_line} may be a title or a header. If it "
-            "is a title, put a blank row between it and the header; if not, name every column."
-        )
-    else:
-        message = (
-            f"{extra}, which has no name in the header on line {header_line}. Name that column "
-            "or remove the cell. If the real header is further down, delete the lines above it."
-        )
-    return broken(grid.place(line), f"{message} {grid.advice}".rstrip())
+        rows = chain(((row.line, row.cells) for row in head), rest())
+        for _, cells in takewhile(lambda row: row[0] <= self._end, rows):
+            if not is_blank(cells) and cells != self._header:
+                yield cells
 
+    def _warn_of_odd_rows(self, notes: Notes) -> None:
+        warn = self._grid.warn
+        if self._short:
+            others = f", as have {self._short - 1:,} more" if self._short > 1 else ""
+            warn(
+                self._first_short,
+                f"the row has fewer cells than the {self._width} columns{others}. "
+                "The missing ones are read as empty.",
+            )
+        if self._header_again:
+            warn(self._header_again, f"a row that repeats the header is left out. {_ALL_ROWS}")
+        if 0 < notes.odd_line <= self._end and notes.odd_line != self._header_again:
+            warn(
+                notes.odd_line,
+                "this is read as a row, but looks unlike the others. If it is a note or a heading, "
+                "delete it.",
+            )
+        if notes.rows:
+            warn(notes.rows[0][0], f"the lines from here on are left out as notes. {_ALL_ROWS}")
 
-def _mappings(rows: Iterator[Row], header_line: int, names: list[str]) -> Iterator[dict[str, Any]]:
-    width, has_unnamed = len(names), "" in names
-    for line, cells in rows:
-        if line > header_line and cells.count("") != len(cells):
-            if len(cells) < width:
-                cells += [""] * (width - len(cells))
-            row = dict(zip(names, cells, strict=False))
-            if has_unnamed:
-                del row[""]
-            yield row
+    def _all_names(self) -> list[str | None]:
+        """Also name the unnamed columns that hold data. One to leave out has None."""
+        names, taken = list(self._columns.names), set(self._columns.named)
+        in_use = dict(sorted(self._unnamed_in_use.items()))
+        # The first column often has no name, since it labels the rows.
+        others = [n for n in in_use if n]
+        if len(others) > len(taken):
+            raise self._extra_cell(in_use[others[0]], others[0])
+        if 0 in in_use and self._has_row_numbers():
+            del in_use[0]
+        for n in in_use:
+            name = f"column {n + 1}"
+            names[n] = next(free_names(name, taken)) if name in taken else name
+        if others:
+            self._grid.warn(
+                in_use[others[0]],
+                f"a cell has no name in the header on line {self._columns.line}, so its column is "
+                f"called '{names[others[0]]}'.",
+            )
+        while names[-1] is None:
+            names.pop()
+        return names
+
+    def _has_row_numbers(self) -> bool:
+        """Say whether the first column only counts the rows, from 0 or from 1."""
+        start = int(as_text(self._columns.body[0].cells[0]) != "0")
+        return all(as_text(row[0]) == str(n) for n, row in enumerate(self._rows_so_far(), start))
+
+    def _extra_cell(self, line: int, position: int) -> ActionError:
+        extra = f"the row has an extra cell, in column {position + 1}"
+        header_line, named = self._columns.line, len(self._columns.named)
+        if self._columns.header is None:
+            message = f"{extra}, but {option('columns')} names only {named}. Add the missing names."
+        elif named == 1:
+            message = (
+                f"{extra}, so the lone cell on line {header_line} may be a title or a header. If "
+                f"it is a title, give {option('skip_rows', header_line)}; if not, name every "
+                "column."
+            )
+        else:
+            message = (
+                f"{extra}, which has no name in the header on line {header_line}. Name that column "
+                f"or remove the cell. If the header is further down, give {option('skip_rows')}."
+            )
+        return self._grid.error(line, f"{message} {self._grid.advice}")

@@ -29,7 +29,7 @@ def save_csv(
     columns: Sequence[Any],
     escape_formulas: bool,
 ) -> int:
-    """Write the rows, with tabs if the name ends in `.tsv`, and give their number."""
+    """Write the rows, with tabs if the name ends in `.tsv`, and return their number."""
     separator = "\t" if output.path.suffix.lower() == ".tsv" else ","
     with open_text(output) as stream:
         written = write_csv(

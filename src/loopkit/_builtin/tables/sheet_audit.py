@@ -6,19 +6,18 @@ day. And it sets memory aside for the whole rectangle round the cells, so that o
 the process.
 """
 
-import posixpath
-import re
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 from xml.etree.ElementTree import Element, fromstring, iterparse
 from zipfile import ZipFile
 
+from loopkit._builtin.tables.number_format import as_code, is_code_format
+from loopkit._builtin.tables.package import STYLES, sheet_part
 from loopkit._builtin.tables.text_file import broken
 
 _FLOAT_DIGITS = 15
 _SMALL_AREA = 4_000_000
 _MOST_AREA_PER_CELL = 50
-_CODE_FORMAT = re.compile(r"0{2,}")
 
 
 class Audit(NamedTuple):
@@ -28,13 +27,16 @@ class Audit(NamedTuple):
     negatives: dict[int, list[int]]
 
 
-def audit_sheet(archive: ZipFile, title: str, place: Callable[[int], str]) -> Audit:
-    """Refuse a sheet that cannot be read truly, and give the cells that need care."""
-    code_widths = _code_widths(archive)
+def audit_sheet(archive: ZipFile, title: str, place: Callable[[int], str], skip: int) -> Audit:
+    """Refuse a sheet that cannot be read truly, and return the cells that need care."""
+    code_formats = _code_formats(archive)
     audit = Audit({}, {})
     styles_of_negatives = set()
     filled = height = width = 0
     for line, position, cell in _cells(archive, title):
+        filled, height, width = filled + 1, max(height, line), max(width, position + 1)
+        if line <= skip:
+            continue
         content = {_local(child.tag): child.text or "" for child in cell}
         kind, style, value = cell.get("t", "n"), cell.get("s", "0"), content.get("v", "")
         if kind == "e":
@@ -49,15 +51,14 @@ def audit_sheet(archive: ZipFile, title: str, place: Callable[[int], str]) -> Au
                 f"the formula in {_address(line, position)} was never calculated. "
                 "Open the workbook in a spreadsheet, and save it again.",
             )
-        if kind == "n" and value.isdecimal():
-            if digits := code_widths.get(style):
-                audit.corrections.setdefault(line, []).append((position, value.zfill(digits)))
-            elif len(value) > _FLOAT_DIGITS:
-                audit.corrections.setdefault(line, []).append((position, int(value)))
-        elif kind == "n" and value.startswith("-") and style not in styles_of_negatives:
+        if kind != "n" or not value:
+            continue
+        needs_care = style in code_formats or len(value) > _FLOAT_DIGITS
+        if needs_care and (exact := _exact(value, code_formats.get(style, ""))):
+            audit.corrections.setdefault(line, []).append((position, exact))
+        if value.startswith("-") and style not in styles_of_negatives:
             styles_of_negatives.add(style)
             audit.negatives.setdefault(line, []).append(position)
-        filled, height, width = filled + 1, max(height, line), max(width, position + 1)
     if height * width > max(_SMALL_AREA, filled * _MOST_AREA_PER_CELL):
         raise broken(
             place(height),
@@ -68,9 +69,9 @@ def audit_sheet(archive: ZipFile, title: str, place: Callable[[int], str]) -> Au
 
 
 def _cells(archive: ZipFile, title: str) -> Iterator[tuple[int, int, Element]]:
-    """Give the line, position and element of each cell that has content."""
+    """Yield the line, position and element of each cell that has content."""
     line = 0
-    with archive.open(_sheet_path(archive, title)) as stream:
+    with archive.open(sheet_part(archive, title)) as stream:
         for _, row in iterparse(stream):
             if _local(row.tag) != "row":
                 continue
@@ -83,30 +84,30 @@ def _cells(archive: ZipFile, title: str) -> Iterator[tuple[int, int, Element]]:
             row.clear()
 
 
-def _sheet_path(archive: ZipFile, title: str) -> str:
-    sheets = fromstring(archive.read("xl/workbook.xml")).iterfind(".//{*}sheet")
-    sheet = {sheet.get("name"): sheet for sheet in sheets}[title]
-    relation = {_local(key): value for key, value in sheet.attrib.items()}["id"]
-    relations = fromstring(archive.read("xl/_rels/workbook.xml.rels"))
-    target = {link.get("Id"): link.attrib["Target"] for link in relations}[relation]
-    return posixpath.normpath(posixpath.join("/xl", target)).lstrip("/")
-
-
-def _code_widths(archive: ZipFile) -> dict[str, int]:
-    """Give the number of digits for each style whose format is all zeros, such as `00000`."""
-    if "xl/styles.xml" not in archive.namelist():
+def _code_formats(archive: ZipFile) -> dict[str, str]:
+    """Return the format of each style that shows a number as a code, such as `00000-0000`."""
+    if STYLES not in archive.namelist():
         return {}
-    styles = fromstring(archive.read("xl/styles.xml"))
-    widths = {
-        entry.get("numFmtId"): len(code)
+    styles = fromstring(archive.read(STYLES))
+    formats = {
+        entry.get("numFmtId"): code
         for entry in styles.iterfind("{*}numFmts/{*}numFmt")
-        if _CODE_FORMAT.fullmatch(code := entry.get("formatCode", ""))
+        if is_code_format(code := entry.get("formatCode", ""))
     }
     return {
-        str(n): widths[style.get("numFmtId")]
+        str(n): formats[style.get("numFmtId")]
         for n, style in enumerate(styles.iterfind("{*}cellXfs/{*}xf"))
-        if style.get("numFmtId") in widths
+        if style.get("numFmtId") in formats
     }
+
+
+def _exact(value: str, code_format: str) -> str | int | None:
+    """Return a code's text, or a whole number that a float cannot hold. Else return None."""
+    is_whole = value.removeprefix("-").isdecimal()
+    is_code = code_format and (number := float(value)) >= 0 and number.is_integer()
+    if is_code and (code := as_code(int(value if is_whole else number), code_format)):
+        return code
+    return int(value) if is_whole and len(value) > _FLOAT_DIGITS else None
 
 
 def _local(tag: str) -> str:

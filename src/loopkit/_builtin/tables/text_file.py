@@ -19,6 +19,14 @@ def broken(place: str, message: str) -> ActionError:
     return ActionError(f"{place}: {message}", retry=False)
 
 
+def option(param: str, value: object = None) -> str:
+    """Spell a reader's param for a remedy, both as a pipeline and as `--each` takes it."""
+    flag = f"--{param.replace('_', '-')}"
+    if value is None:
+        return f"`{param}` (with --each: {flag})"
+    return f"`{param}: {value}` (with --each: {flag} {value})"
+
+
 @contextmanager
 def reading(name: str) -> Iterator[None]:
     """Report the system's refusals by the name that the user gave the file."""
@@ -33,7 +41,7 @@ def reading(name: str) -> Iterator[None]:
 
 
 def read_bytes(path: Path, name: str) -> bytes:
-    """Give the whole content of an ordinary file."""
+    """Return the whole content of an ordinary file."""
     _require_file(path, name)
     with reading(name):
         return path.read_bytes()
@@ -56,7 +64,7 @@ class TextFile:
         self._version = self._current_version()
 
     def text(self) -> str:
-        """Give the whole text, with its line ends as they are and without a byte-order mark."""
+        """Return the whole text, with its line ends as they are and without a byte-order mark."""
         content = read_bytes(self._path, self.name)
         try:
             return content.decode(self._encoding).removeprefix("\ufeff")
@@ -107,10 +115,13 @@ class TextFile:
         if isinstance(error, UnicodeDecodeError):
             # Text is decoded a block at a time, so the bad byte can lie some lines ahead.
             line += len(error.object[: error.start + 1].splitlines()) - 1
+        # The last letter of a file in another encoding can look like the start of a longer one.
+        is_cut = isinstance(error, UnicodeDecodeError) and error.reason == "unexpected end of data"
         return broken(
             f"{self.name}:{line}",
-            f"this is not text in the encoding {self._encoding}. Save the file as UTF-8; "
-            "or, for csv.read, name its `encoding`, such as cp1252 or utf-16.",
+            f"{'the file is cut off, or ' if is_cut else ''}this is not text in the encoding "
+            f"{self._encoding}. Save the file as UTF-8, or give its {option('encoding')}, such as "
+            "cp1252 or utf-16.",
         )
 
 

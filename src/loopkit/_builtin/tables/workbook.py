@@ -6,7 +6,6 @@ import zlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import time, timedelta
-from itertools import islice
 from typing import Any
 from xml.etree.ElementTree import ParseError
 
@@ -19,9 +18,12 @@ from python_calamine import (
 )
 
 from loopkit import Table, find_column
-from loopkit._builtin.tables.layout import Grid, Row, Warn, read_table
+from loopkit._builtin.tables.cells import Row, is_blank
+from loopkit._builtin.tables.grid import Grid, Warn
+from loopkit._builtin.tables.layout import read_table
+from loopkit._builtin.tables.package import repacked
 from loopkit._builtin.tables.sheet_audit import Audit, audit_sheet
-from loopkit._builtin.tables.text_file import CELL_LIMIT, CELL_TOO_LONG, broken
+from loopkit._builtin.tables.text_file import CELL_LIMIT, CELL_TOO_LONG, broken, option
 
 _LARGEST_EXACT_FLOAT = 2**53
 _BEFORE_1900 = "a date before 1900, or a negative time, cannot be read. Write it as text."
@@ -34,23 +36,27 @@ def read_workbook(
     warn: Warn,
     columns: Sequence[str] | None = None,
     skip_rows: int = 0,
+    all_rows: bool = False,
 ) -> Table:
-    """Give the table on `sheet`, or else on the first visible sheet that is not empty."""
+    """Return the table on `sheet`, or else on the first visible sheet that is not empty."""
     with _unpacking(name):
+        content = repacked(content)
         archive = zipfile.ZipFile(io.BytesIO(content))
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         titles = _visible_sheets(book) if sheet is None else [_find_sheet(book, name, sheet)]
         for title in titles:
-            table = read_table(_grid(archive, book, name, title, warn, skip_rows), warn, columns)
+            grid = _grid(archive, book, name, title, skip_rows, warn)
+            table = read_table(grid, columns, all_rows)
             if len(table.columns) == 1 and title != titles[-1]:
                 warn(
                     f"{name}: the sheet '{title}' is read, and it has only one column. If the "
                     f"table is on another sheet, such as '{titles[titles.index(title) + 1]}', "
-                    "move that one to the front or name it with `sheet`."
+                    f"move that one to the front or give {option('sheet')}."
                 )
-            if table.columns:
+            # Names that the user gave are no sign that the sheet has content.
+            if table.columns if columns is None else len(table):
                 return table
-    return Table(tuple, length=0, columns=())
+    return Table(tuple, length=0, columns=columns or ())
 
 
 @contextmanager
@@ -84,21 +90,40 @@ def _find_sheet(book: CalamineWorkbook, name: str, sheet: str | int) -> str:
 
 
 def _grid(
-    archive: zipfile.ZipFile, book: CalamineWorkbook, name: str, title: str, warn: Warn, skip: int
+    archive: zipfile.ZipFile, book: CalamineWorkbook, name: str, title: str, skip: int, warn: Warn
 ) -> Grid:
     def place(line: int) -> str:
         return f"{name}:{line} (sheet '{title}')"
 
-    audit = audit_sheet(archive, title, place)
+    audit = audit_sheet(archive, title, place, skip)
     sheet = book.get_sheet_by_name(title)
-    for (top, left), (_, right) in sheet.merged_cell_ranges or ():
-        if left == right:
-            warn(
-                f"{place(top + 1)}: a cell is merged over several rows, and only the first of "
-                "them gets its value. If each should, unmerge it and fill them all."
-            )
-            break
-    return Grid(lambda: islice(_rows(sheet, audit, place), skip, None), place)
+    merged: dict[int, list[tuple[int, int]]] = {}
+    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+        if bottom > top:
+            merged.setdefault(top + 1, []).append((left, bottom + 1))
+
+    def rows() -> Iterator[Row]:
+        return (row for row in _unmerged(_rows(sheet, audit, place), merged) if row[0] > skip)
+
+    return Grid(rows, place, warn, f"If the table is on another sheet, give {option('sheet')}.")
+
+
+def _unmerged(rows: Iterator[Row], merged: dict[int, list[tuple[int, int]]]) -> Iterator[Row]:
+    """Repeat a merged cell's value in each of its rows, in its first column.
+
+    `merged` has, by its first line, the position and the last line of each such cell.
+    """
+    spans: list[tuple[int, int, Any]] = []
+    for line, cells in rows:
+        spans = [span for span in spans if span[1] >= line]
+        # A line that has nothing of its own only makes the row above it taller.
+        if not spans or not is_blank(cells):
+            for position, _, value in spans:
+                cells[position] = value
+            yield line, cells
+        for position, last in merged.get(line, ()):
+            if position < len(cells) and cells[position] != "":
+                spans.append((position, last, cells[position]))
 
 
 def _rows(sheet: CalamineSheet, audit: Audit, place: Callable[[int], str]) -> Iterator[Row]:
