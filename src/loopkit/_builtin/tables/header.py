@@ -92,7 +92,8 @@ def find_header(head: list[HeadRow]) -> tuple[int, Verdict]:
     position += comments
     for n in range(position + 1, len(head)):
         above, row = head[position:n], head[n]
-        if row.after_blank or len(row.filled) > len(above[0].filled):
+        is_wider = len(row.filled) > len(above[0].filled) or row.reach > above[0].reach
+        if row.after_blank or is_wider:
             if _is_table(above):
                 break
             if _ends_preamble(above, row, head[n + 1 :]):
