@@ -163,19 +163,6 @@ def test_an_unfit_worker_that_joins_late_says_so_for_its_children(project, own_c
     assert "8 of 12 items failed" in done.stderr and "cannot import loopkit" in done.stderr
 
 
-def test_a_child_that_kills_its_workers_fails_alone(project, own_cluster):
-    own_cluster.add_workers(options=["--nanny"])
-    project.loop(
-        "steps: [{action: python.call, condition: n == 2, params: {function: 'crash:now'}}]",
-        end=3,
-        parallel=1,
-        on_error="ignore",
-    )
-    project.write("crash.py", "import os\ndef now(): os._exit(1)\n")
-    first, second, third = (row["error"] for row in project.rows())
-    assert (first, third) == (None, None) and second.startswith("4 Dask workers died")
-
-
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_a_killed_caller_leaves_nothing_and_resumes(project, cluster, held_run, wait_until, number):
     caller = held_run()

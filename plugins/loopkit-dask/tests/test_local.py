@@ -1,6 +1,8 @@
 """The cluster that a run starts for itself."""
 
 import signal
+import socket
+import ssl
 import sys
 
 import psutil
@@ -11,6 +13,14 @@ steps:
   - action: shell.run
     params: {command: "touch held; until [ -e go ]; do sleep 0.05; done"}
 """
+TLS_ALERT = b"\x15"
+
+
+def listening(process):
+    try:
+        return [it for it in process.net_connections() if it.status == psutil.CONN_LISTEN]
+    except psutil.NoSuchProcess:
+        return []
 
 
 def alive(processes):
@@ -46,6 +56,52 @@ def test_it_ends_when_the_caller_is_killed(project, caller, wait_until, number):
     project.finish(caller)
     wait_until(lambda: not alive(family))
     assert not list(project.temporary.iterdir())
+
+
+def is_greeted(port, tls):
+    """Dask speaks first to each connection that it admits."""
+    with socket.create_connection(("127.0.0.1", port), timeout=60) as plain:
+        try:
+            if not tls:
+                plain.sendall(b"GET /health HTTP/1.0\r\n\r\n")
+                return plain.recv(1) not in (b"", TLS_ALERT)
+            with tls.wrap_socket(plain) as wrapped:
+                return bool(wrapped.recv(1))
+        except (ssl.SSLError, ConnectionError):
+            return False
+
+
+def test_each_of_its_ports_admits_only_the_run(project, caller):
+    from dask.system import CPU_COUNT
+    from distributed import Security
+
+    ports = [
+        connection.laddr.port
+        for process in caller.children(recursive=True)
+        for connection in listening(process)
+    ]
+    # The scheduler, and each worker with its nanny. None has a port for HTTP.
+    assert len(ports) == 1 + 2 * CPU_COUNT
+    without_key = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    with_other_key = Security.temporary().get_connection_args("client")["ssl_context"]
+    for context in (without_key, with_other_key):
+        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    for tls in (None, without_key, with_other_key):
+        assert not [port for port in ports if is_greeted(port, tls)]
+    (project.path / "go").touch()
+    assert project.rows(caller)[0]["status"] == "success"
+
+
+def test_functions_run_in_the_callers_folder_whose_files_replace_no_module(project):
+    project.write("socket.py", "raise RuntimeError('not the socket module')")
+    project.environ |= {"DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION": "True"}
+    project.loop(
+        """
+        steps: [{name: a, action: python.call, params: {function: "os:getcwd"}}]
+        output: "{{ steps.a.data }}"
+        """
+    )
+    assert {row["output"] for row in project.rows()} == {str(project.path)}
 
 
 def test_it_works_from_a_script_that_has_no_main_guard(project):

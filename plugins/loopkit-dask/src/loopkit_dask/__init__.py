@@ -23,10 +23,12 @@ async def _backend(
 
     address = _address(config)
     async with AsyncExitStack() as exits:
-        address = address or await exits.enter_async_context(local_cluster())
+        access = (
+            {"address": address} if address else await exits.enter_async_context(local_cluster())
+        )
         # Importing Dask takes half a second, in which the run's other steps must go on.
         caller = await loopkit.to_thread(import_module, "loopkit_dask._caller")
-        yield await exits.enter_async_context(caller.connect(address, bundle))
+        yield await exits.enter_async_context(caller.connect(bundle, **access))
 
 
 def _address(config: Mapping[str, Any]) -> str | None:

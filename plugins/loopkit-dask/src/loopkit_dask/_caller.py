@@ -9,33 +9,37 @@ import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, suppress
-from typing import Any
+from typing import Any, NamedTuple
 
 import cloudpickle  # type: ignore[import-untyped]
 import dask
 from dask.task_spec import Task
 from dask.utils import parse_timedelta
-from distributed import Client, KilledWorker, get_worker
+from distributed import Client, KilledWorker, Security, get_worker
 
 from loopkit import ActionError
-from loopkit_dask import _cluster
+from loopkit_dask import _cluster, _isolation
 
 cloudpickle.register_pickle_by_value(_cluster)
+cloudpickle.register_pickle_by_value(_isolation)
 
 _SECONDS_TO_LEAVE = 15
 _WAIT_FOR_EACH_JOB = 0.0005
 _LONGEST_WAIT = 0.03
+_MOST_UNEXPLAINED_LOSSES = 3
 # Jobs that are sent together may be large, and the user can do nothing about it.
 _NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": sys.maxsize}
 
 
 @asynccontextmanager
-async def connect(address: str, bundle: bytes) -> AsyncIterator[Callable[..., Awaitable[bytes]]]:
+async def connect(
+    bundle: bytes, address: str, tls: dict[str, str] | None = None
+) -> AsyncIterator[Callable[..., Awaitable[bytes]]]:
     """Give the bundle to the cluster's workers, and yield the function that runs a job."""
     name = f"loopkit-{uuid.uuid4().hex}"
     async with AsyncExitStack() as exits:
         exits.enter_context(_without_dask_log())
-        client = await _join(address, exits)
+        client = await _join(address, tls, exits)
         await _check_python(client)
         await client.register_plugin(_cluster.Janitor(name, client.id), name=name)
         exits.push_async_callback(_leave, client, name)
@@ -63,12 +67,15 @@ def _without_dask_log() -> Iterator[None]:
             handler.removeFilter(mute)
 
 
-async def _join(address: str, exits: AsyncExitStack) -> Any:
+async def _join(address: str, tls: dict[str, str] | None, exits: AsyncExitStack) -> Any:
     # Only the user's own setting: Dask's default of 30 s is long to wait for news of a typo.
     setting = dask.config.get("distributed.comm.timeouts.connect", 10, dask.config.collect())
     seconds = parse_timedelta(setting)
     try:
-        client: Any = Client(address, timeout=seconds, asynchronous=True, set_as_default=False)  # type: ignore[no-untyped-call]
+        security = Security(require_encryption=True, **tls) if tls else None  # type: ignore[no-untyped-call]
+        client: Any = Client(  # type: ignore[no-untyped-call]
+            address, timeout=seconds, security=security, asynchronous=True, set_as_default=False
+        )
         exits.push_async_callback(client.close)
         # Dask's own timeout does not cover a server that accepts the connection and says nothing.
         async with asyncio.timeout(seconds + 2):
@@ -109,6 +116,11 @@ async def _leave(client: Any, name: str) -> None:
             await asyncio.wait_for(client.unregister_worker_plugin(name), _SECONDS_TO_LEAVE)
 
 
+class _Job(NamedTuple):
+    content: bytes
+    isolate: bool
+
+
 class _Sender:
     """Each job is a task of its own, so that none waits for another.
 
@@ -118,8 +130,9 @@ class _Sender:
     def __init__(self, client: Any, name: str, address: str) -> None:
         self._client = client
         self._address = address
-        self._unsent: list[tuple[bytes, asyncio.Future[Any]]] = []
+        self._unsent: list[tuple[_Job, asyncio.Future[Any]]] = []
         self._under_way = 0
+        self._crashes = 0
         self._next_fetch: asyncio.Event | None = None
         # This is `get_worker().plugins[name]`, in words that any scheduler can unpickle.
         plugins = Task(None, getattr, Task(None, get_worker), "plugins")
@@ -127,12 +140,34 @@ class _Sender:
 
     async def send(self, job: bytes) -> bytes:
         try:
+            return await self._run(_Job(job, isolate=False))
+        except KilledWorker:
+            # Dask blames a worker's death on all of its tasks.
+            return await self._run_isolated(job)
+
+    async def _run_isolated(self, job: bytes) -> bytes:
+        """Run a job in a process of its own, which shows whether it is the one that crashes."""
+        # It still dies with its worker. Each child that is found to crash explains one such loss.
+        losses, earlier_crashes = 0, self._crashes
+        while losses < _MOST_UNEXPLAINED_LOSSES + self._crashes - earlier_crashes:
+            try:
+                return await self._run(_Job(job, isolate=True))
+            except KilledWorker:
+                losses += 1
+            except ChildProcessError as error:
+                self._crashes += 1
+                raise ActionError(
+                    f"this child killed its Dask worker, and then a process of its own ({error}). "
+                    "It may crash Python, or use up the memory: try it without the backend."
+                ) from None
+        raise ActionError(
+            "Dask workers kept dying while they ran this child, even in a process of its own. "
+            "See their logs: their machines may be out of memory."
+        )
+
+    async def _run(self, job: _Job) -> bytes:
+        try:
             answer = await self._answer(await self._submit(job))
-        except KilledWorker as error:
-            raise ActionError(
-                f"{error.allowed_failures + 1} Dask workers died while they ran this child. "
-                "See their logs: it may crash Python, or use up the memory."
-            ) from None
         except CancelledError:
             raise ActionError(
                 f"the connection to the Dask scheduler at {self._address} was lost. "
@@ -143,8 +178,8 @@ class _Sender:
             raise ActionError(answer)
         return answer
 
-    def _submit(self, job: bytes) -> asyncio.Future[Any]:
-        """Give Dask's future for a job. All those of one turn of the event loop go together."""
+    def _submit(self, job: _Job) -> asyncio.Future[Any]:
+        """Return Dask's future for a job. All those of one turn of the event loop go together."""
         loop = asyncio.get_running_loop()
         if not self._unsent:
             loop.call_soon(self._submit_unsent)
@@ -163,12 +198,15 @@ class _Sender:
             for (_, submitted), future in zip(unsent, futures, strict=True):
                 submitted.set_result(future)
 
-    def _map(self, jobs: list[bytes]) -> Any:
+    def _map(self, jobs: list[_Job]) -> Any:
         if self._client.status != "running":
             raise CancelledError
+        keyed = {f"loopkit-{uuid.uuid4().hex}": job for job in jobs}
         # Dask logs the arguments of a task that raises, and bare bytes would show their secrets.
-        keyed = {f"loopkit-{uuid.uuid4().hex}": io.BytesIO(job) for job in jobs}
-        calls = [Task(None, operator.call, self._runner, *entry) for entry in keyed.items()]
+        calls = [
+            Task(None, operator.call, self._runner, key, io.BytesIO(content), isolate)
+            for key, (content, isolate) in keyed.items()
+        ]
         with dask.config.set(_NO_SIZE_WARNING):
             # Dask awaits a task only if its outermost function is async, as `wait_for` is.
             return self._client.map(

@@ -12,7 +12,10 @@ from typing import Any
 from distributed import Reschedule, Scheduler, SchedulerPlugin, Worker, WorkerPlugin
 from distributed.worker_state_machine import SecedeEvent
 
+from loopkit_dask._isolation import run_isolated
+
 _SECONDS_IN_A_SLOT = 0.003
+_MOST_ISOLATED = 16
 
 
 class Runner(WorkerPlugin):
@@ -25,6 +28,7 @@ class Runner(WorkerPlugin):
         self._dask = worker
         self._running: dict[Any, asyncio.Task[bytes]] = {}
         self._exits = AsyncExitStack()
+        self._processes = asyncio.Semaphore(_MOST_ISOLATED)
         self._is_closed = False
         self._problem = await self._open()
         if self._problem:
@@ -42,13 +46,14 @@ class Runner(WorkerPlugin):
             return str(error)
         return None
 
-    async def __call__(self, key: str, job: io.BytesIO) -> bytes | str:
-        """Be the task of one child, and give its answer, or why this worker is of no use."""
+    async def __call__(self, key: str, job: io.BytesIO, isolate: bool) -> bytes | str:
+        """Be the task of one child, and return its answer, or why this worker is of no use."""
         if self._problem:
             return self._problem
         if self._is_closed or self._dask.state.tasks[key].state == "cancelled":
             raise Reschedule
-        self._running[key] = child = asyncio.create_task(self._worker.run(job.getvalue()))
+        run = self._run_isolated if isolate else self._worker.run
+        self._running[key] = child = asyncio.create_task(run(job.getvalue()))
         timer = asyncio.get_running_loop().call_later(_SECONDS_IN_A_SLOT, self._secede, key)
         try:
             await asyncio.wait([child])
@@ -58,6 +63,10 @@ class Runner(WorkerPlugin):
         if child.cancelled():  # If anyone still wants it, it is the worker that is leaving.
             raise Reschedule
         return child.result()
+
+    async def _run_isolated(self, job: bytes) -> bytes:
+        async with self._processes:
+            return await run_isolated(self._bundle, job, self._dask.memory_manager.memory_limit)
 
     def _secede(self, key: str) -> None:
         """Do for an async task what `distributed.secede` does: let the next one start.

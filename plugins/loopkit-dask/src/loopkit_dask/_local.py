@@ -5,6 +5,7 @@ worker, write its log on the caller's stderr, and have no chance to clean up aft
 """
 
 import asyncio
+import json
 import os
 import signal
 import sys
@@ -12,7 +13,7 @@ import tempfile
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 from subprocess import PIPE
-from typing import TextIO
+from typing import Any, TextIO
 
 import loopkit
 
@@ -25,22 +26,15 @@ from loopkit_dask._local import serve
 serve()
 """
 _SECONDS_TO_CLOSE = 10
-_SETTINGS = {
-    # A daemon could not use multiprocessing, which a project's functions may do.
-    "distributed.worker.daemon": False,
-    "distributed.worker.profile.enabled": False,
-    # Dask always listens for HTTP. It then has nothing to serve.
-    "distributed.scheduler.http.routes": [],
-    "distributed.worker.http.routes": [],
-}
 
 
 @asynccontextmanager
-async def local_cluster() -> AsyncIterator[str]:
-    """Start a worker for each processor, and give the address of their scheduler."""
+async def local_cluster() -> AsyncIterator[dict[str, Any]]:
+    """Start the cluster, and yield its `address` and its `tls` keys, which come through a pipe."""
     # In a session of its own, Ctrl-C reaches only the caller, which then closes it in order.
+    # Workers inherit -P, without which a project's random.py would replace Python's as they start.
     process = await asyncio.create_subprocess_exec(
-        *(sys.executable, "-u", "-c", _PROGRAM, *map(str, sys.path)),
+        *(sys.executable, "-P", "-u", "-c", _PROGRAM, *map(str, sys.path)),
         stdin=PIPE,
         stdout=PIPE,
         start_new_session=True,
@@ -48,12 +42,12 @@ async def local_cluster() -> AsyncIterator[str]:
     assert process.stdin and process.stdout
     try:
         line = (await process.stdout.readline()).decode().strip()
-        if not line.startswith("tcp://"):
+        if not line.startswith("{"):
             raise loopkit.ActionError(
                 f"the local Dask cluster did not start: {line or 'its process ended'}. Mend that, "
                 "or give a scheduler's address under [plugin.dask] in loopkit.toml."
             )
-        yield line
+        yield json.loads(line)
     finally:
         process.stdin.close()
         try:
@@ -66,7 +60,7 @@ async def local_cluster() -> AsyncIterator[str]:
 
 
 def serve() -> None:
-    """Print the cluster's address, and keep it until stdin ends, as it does if the caller dies."""
+    """Print how to reach the cluster, and keep it until stdin ends, as when the caller dies."""
     with os.fdopen(os.dup(1), "w", buffering=1) as report:
         # What a project's functions print goes to the caller's stderr, and Dask's log nowhere.
         os.dup2(2, 1)
@@ -82,21 +76,8 @@ def serve() -> None:
 
 
 async def _serve(report: TextIO, scratch: str) -> None:
-    import dask
-    from dask.system import CPU_COUNT
-    from distributed import LocalCluster
+    from loopkit_dask import _nodes
 
-    dask.config.set({**_SETTINGS, "temporary-directory": scratch})
-    # With any other host or protocol, Dask probes an outside address to learn its own.
-    async with LocalCluster(  # type: ignore[no-untyped-call]
-        host="127.0.0.1",
-        protocol="tcp",
-        dashboard_address=None,
-        scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
-        n_workers=CPU_COUNT,
-        threads_per_worker=1,
-        memory_limit=0,
-        asynchronous=True,
-    ) as cluster:
-        print(cluster.scheduler_address, file=report)
+    async with _nodes.start(scratch) as access:
+        print(json.dumps(access), file=report)
         await asyncio.to_thread(os.read, 0, 1)
