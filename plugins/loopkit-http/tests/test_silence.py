@@ -94,6 +94,35 @@ async def test_an_answer_that_keeps_coming_may_take_any_time(server, skip):
     assert (await call(loopkit_http.request, url=server.url))["text"] == "x" * 10
 
 
+async def test_a_slow_file_is_not_the_servers_silence(send, server, skip, monkeypatch):
+    async def write_slowly(self, chunks):
+        async for _ in chunks:
+            for _ in range(20):
+                await skip(0)
+            for _ in range(3):
+                await skip(601)
+
+    monkeypatch.setattr(loopkit.OutputFile, "write_stream", write_slowly)
+    server.answers(web.Response(body=LARGE[: 2**22]))
+    assert (await send(filename="out")).status == "success"
+
+
+async def test_a_body_that_keeps_going_may_take_any_time(skip):
+    async def read_slowly(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        for _ in range(4):
+            await reader.readexactly(len(LARGE) // 4)
+            await skip(400)
+        writer.write(b"HTTP/1.1 204 Done\r\n\r\n")
+        writer.close()
+
+    async with await asyncio.start_server(read_slowly, "127.0.0.1") as listener:
+        url = f"http://127.0.0.1:{listener.sockets[0].getsockname()[1]}"
+        assert (await call(loopkit_http.request, url=url, method="PUT", body=LARGE))[
+            "status"
+        ] == 204
+
+
 async def test_a_large_body_arrives_whole_also_after_a_redirect(send, server):
     server.answers(web.Response(status=307, headers={"Location": "/b"}), web.Response())
     await send(method="POST", body="{{ value }}", value=(body := LARGE[:500_001]))

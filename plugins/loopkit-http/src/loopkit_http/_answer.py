@@ -45,8 +45,10 @@ def _headers(response: ClientResponse) -> dict[str, str]:
     return {name: ", ".join(response.headers.getall(name)) for name in names}
 
 
-async def _read(response: ClientResponse, most: int) -> bytearray:
+async def _read(response: ClientResponse, most: int) -> bytes | bytearray:
     """Read the decompressed body, to its end or to just past `most` bytes."""
+    if response.content.is_eof() and "Content-Encoding" not in response.headers:
+        return response.content.read_nowait()
     body = bytearray()
     async for chunk in body_chunks(response):
         body += chunk
@@ -55,7 +57,9 @@ async def _read(response: ClientResponse, most: int) -> bytearray:
     return body
 
 
-def _content(ctx: Context, response: ClientResponse, body: bytearray, codec: str) -> dict[str, Any]:
+def _content(
+    ctx: Context, response: ClientResponse, body: bytes | bytearray, codec: str
+) -> dict[str, Any]:
     kind = response.content_type
     try:
         text = body.decode(codec).removeprefix("\ufeff")

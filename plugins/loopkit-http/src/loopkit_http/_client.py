@@ -1,14 +1,11 @@
 """Sends requests through one pool of connections, and says why one broke."""
 
-import asyncio
 import os
-from collections.abc import Awaitable
-from functools import lru_cache
+from contextlib import AbstractAsyncContextManager
 from typing import Any
 
 import aiohttp
 from aiohttp import ClientResponse
-from aiohttp.abc import AbstractStreamWriter
 from yarl import URL
 
 from loopkit import ActionError, Context, OutputFile
@@ -17,18 +14,19 @@ from loopkit_http._compression import ACCEPT_ENCODING, UnsupportedCompression
 from loopkit_http._proxies import Proxies, Proxy
 from loopkit_http._redirects import REDIRECT_STATUSES, Hop, RefusedRedirect, next_hop
 from loopkit_http._request import Request
+from loopkit_http._silence import Watch, Watchdog
 
 _MOST_REDIRECTS = 10
-# asyncio takes this much without making the writer wait.
-_UPLOAD_BYTES = 2**15
 
 
 class Client:
     def __init__(self) -> None:
         self._proxies = Proxies()
+        self._watchdog = Watchdog()
         self.session = aiohttp.ClientSession(
-            # How many run at once is up to the step's `parallel`.
+            # How many run at once is up to the step's `parallel`, and for how long to `Watchdog`.
             connector=aiohttp.TCPConnector(limit=0),
+            timeout=aiohttp.ClientTimeout(),
             # Items may belong to different tenants, so none inherits the cookies of another.
             cookie_jar=aiohttp.DummyCookieJar(),
             headers={"Accept-Encoding": ACCEPT_ENCODING},
@@ -48,12 +46,17 @@ class Client:
             for _ in range(_MOST_REDIRECTS + 1):
                 if (proxy := self._proxies.find(hop.url)) and proxy.login:
                     proxy.login.keep_secret(ctx)
-                async with await self._start(hop, proxy, request.idle_timeout) as response:
-                    if request.accepts(response.status):
-                        return await read_data(ctx, request, response, output)
-                    location = response.headers.get("Location")
-                    if response.status not in REDIRECT_STATUSES or not location:
-                        raise await rejection(ctx, request, response)
+                watch = self._watchdog.add(request.idle_timeout)
+                try:
+                    async with watch.timeout, self._start(hop, proxy, watch) as response:
+                        watch.response = response
+                        if request.accepts(response.status):
+                            return await read_data(ctx, request, response, output)
+                        location = response.headers.get("Location")
+                        if response.status not in REDIRECT_STATUSES or not location:
+                            raise await rejection(ctx, request, response)
+                finally:
+                    self._watchdog.remove(watch)
                 hop = next_hop(hop, response.status, location)
             raise RefusedRedirect(f"was redirected more than {_MOST_REDIRECTS} times.")
         except RefusedRedirect as error:
@@ -62,7 +65,9 @@ class Client:
             # Not chained, since the log would get its traceback, with the encoded URL in it.
             raise _failure(request, proxy, error) from None
 
-    def _start(self, hop: Hop, proxy: Proxy | None, seconds: float) -> Awaitable[ClientResponse]:
+    def _start(
+        self, hop: Hop, proxy: Proxy | None, watch: Watch
+    ) -> AbstractAsyncContextManager[ClientResponse]:
         method, url, headers, body = hop
         proxy_headers = None
         if proxy and proxy.login:
@@ -76,34 +81,11 @@ class Client:
             method,
             url,
             headers=headers,
-            data=_Upload(body, seconds) if body and len(body) > _UPLOAD_BYTES else body,
+            data=watch.payload(body),
             allow_redirects=False,
             proxy=proxy.url if proxy else None,
             proxy_headers=proxy_headers,
-            timeout=_timeout(seconds),
         )
-
-
-@lru_cache(maxsize=16)
-def _timeout(seconds: float) -> aiohttp.ClientTimeout:
-    return aiohttp.ClientTimeout(connect=seconds, sock_read=seconds)
-
-
-class _Upload(aiohttp.BytesPayload):
-    """A body that fails if the server stops taking it. aiohttp's clock starts once it is sent."""
-
-    def __init__(self, body: bytes, seconds: float) -> None:
-        super().__init__(body)
-        self._body, self._seconds = memoryview(body), seconds
-
-    async def write_with_length(
-        self, writer: AbstractStreamWriter, content_length: int | None
-    ) -> None:
-        body = self._body[:content_length]
-        for start in range(0, len(body), _UPLOAD_BYTES):
-            async with asyncio.timeout(self._seconds):
-                await writer.write(body[start : start + _UPLOAD_BYTES])
-                await writer.drain()
 
 
 def _failure(request: Request, proxy: Proxy | None, error: Exception) -> ActionError:
