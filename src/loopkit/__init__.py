@@ -23,7 +23,7 @@ from loopkit._language.values import as_text, find_column, is_true
 from loopkit._runtime.runtime import Runtime, run
 from loopkit._runtime.worker import Worker
 from loopkit._store.history import RunInfo, RunResult, StepResult
-from loopkit._store.records import OutputFile
+from loopkit._store.output_file import OutputFile
 
 __all__ = [
     "ActionError",

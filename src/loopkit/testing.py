@@ -2,11 +2,13 @@
 
 import functools
 import inspect
-from collections.abc import AsyncIterable, Callable
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Iterator, Sized
+from contextlib import contextmanager
 from typing import Any
 
-from loopkit._kernel.threads import to_thread
-from loopkit._language.actions import Action, Source, action_of
+import attrs
+
+from loopkit._language.actions import Source, action_of
 from loopkit._language.errors import ActionError
 from loopkit._language.policy import default_policy
 from loopkit._language.reading import literal
@@ -15,45 +17,89 @@ from loopkit._runtime.runtime import Runtime
 
 __all__ = ["call"]
 
+_EMPTY_BODY = {"steps": [], "pause": 0, "rate": "1000000/s", "backend": "local"}
+
 
 async def call(function: Callable[..., Any], /, **params: Any) -> Any:
     """Call an action as a step would, and give its data; or give a loop action's items, as a list.
 
     The params are converted and checked as in a pipeline, and a wrong one raises `PipelineError`.
     `ctx` is that of a run in the working directory's project, whose records are then deleted.
-    Whatever the action raises is raised.
+    Whatever the action raises is raised, and a result or an item that a run would refuse raises
+    `ActionError`.
     """
     action = action_of(function)
     if action is None:
         raise TypeError(f"{function!r} is not marked with @loopkit.action or @loopkit.loop_action")
     default_policy(action.defaults)
-    raised: list[Exception] = []
-    items: list[Any] = []
-
-    @functools.wraps(function)
-    async def watched(**arguments: Any) -> Any:
-        try:
-            if inspect.iscoroutinefunction(function):
-                result = await function(**arguments)
-            else:
-                result = await to_thread(functools.partial(function, **arguments))
-            return items.extend(await _drawn(result)) if action.is_loop else result
-        except Exception as error:
-            raised.append(error)
-            raise
-
+    watcher = _Watcher(action.is_loop)
     step = {
         "name": "call",
-        "action": Action(action.name, watched, runs_child=action.runs_child, check=action.check),
+        "action": attrs.evolve(action, function=watcher.wrap(function), body_param=None),
         "params": {name.removesuffix("_"): literal(value) for name, value in params.items()},
+        **(_EMPTY_BODY if action.is_loop else {}),
     }
     async with Runtime() as runtime:
         result = await runtime.run({"steps": [step]})
     if result.status != "success":
-        raise raised[0] if raised else ActionError(result.error or "", retry=False)
-    return items if action.is_loop else result.steps["call"].data
+        raise watcher.raised or ActionError(result.error or "", retry=False)
+    return watcher.items if action.is_loop else result.steps["call"].data
 
 
-async def _drawn(given: Any) -> list[Any]:
-    items = to_items(given.items if isinstance(given, Source) else given)
-    return [item async for item in items] if isinstance(items, AsyncIterable) else list(items)
+class _Watcher:
+    """Notes an action's exception and items, and leaves it to the run where its code runs."""
+
+    def __init__(self, is_loop: bool) -> None:
+        self.raised: Exception | None = None
+        self.items: list[Any] = []
+        self._is_loop = is_loop
+
+    def wrap(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def called(**arguments: Any) -> Any:
+            with self._noting():
+                result = function(**arguments)
+            return self._awaited(result) if inspect.isawaitable(result) else self._watched(result)
+
+        async def called_on_loop(**arguments: Any) -> Any:
+            return await called(**arguments)
+
+        is_async = inspect.iscoroutinefunction(function)
+        return functools.wraps(function)(called_on_loop if is_async else called)
+
+    async def _awaited(self, awaitable: Any) -> Any:
+        with self._noting():
+            result = await awaitable
+        return self._watched(result)
+
+    def _watched(self, result: Any) -> Any:
+        if not self._is_loop:
+            return result
+        source = result if isinstance(result, Source) else Source(result)
+        try:
+            items = to_items(source.items)
+        except ValueError:  # The run says what is wrong with them.
+            return result
+        total = len(items) if source.total is None and isinstance(items, Sized) else source.total
+        is_async = isinstance(items, AsyncIterable)
+        drawn = self._drawn_async(items) if is_async else self._drawn(items)
+        return attrs.evolve(source, items=drawn, total=total)
+
+    def _drawn(self, items: Iterable[Any]) -> Iterator[Any]:
+        with self._noting():
+            for item in items:
+                self.items.append(item)
+                yield item
+
+    async def _drawn_async(self, items: AsyncIterable[Any]) -> AsyncIterator[Any]:
+        with self._noting():
+            async for item in items:
+                self.items.append(item)
+                yield item
+
+    @contextmanager
+    def _noting(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self.raised = error
+            raise

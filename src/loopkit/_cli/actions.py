@@ -15,9 +15,10 @@ import click
 from loopkit._cli import text
 from loopkit._cli.options import installed
 from loopkit._language.actions import Action
+from loopkit._language.converters import members
 from loopkit._language.errors import PipelineError
 from loopkit._language.params import CHILD_PARAMS
-from loopkit._language.signature import REQUIRED, Param, Signature, members
+from loopkit._language.signature import REQUIRED, Param, Signature
 from loopkit._language.table import Table
 from loopkit._language.template import Template
 from loopkit._language.toolbox import Toolbox

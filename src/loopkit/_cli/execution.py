@@ -7,7 +7,7 @@ import resource
 import shlex
 import signal
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import closing, redirect_stdout, suppress
 from pathlib import Path
 from typing import NoReturn
@@ -17,10 +17,13 @@ import attrs
 from loopkit._cli import text
 from loopkit._cli.console import Console
 from loopkit._language.errors import PipelineError
+from loopkit._language.project import STARTING_FOLDER, shown_path
 from loopkit._runtime.engine import Engine
 from loopkit._runtime.request import Request
+from loopkit._runtime.streams import masking_streams
 from loopkit._store.history import RunResult, StoredRun
 from loopkit._store.rows import SecretRow
+from loopkit._store.secrets import PASSWORD_OF
 from loopkit._store.state import default_state, run_folder
 
 _MOST_OPEN_FILES = 65_536
@@ -28,14 +31,17 @@ _MOST_OPEN_FILES = 65_536
 
 def execute(
     make_request: Callable[[Engine], Request],
+    state: Path,
     max_parallel: int | None,
     as_json: bool,
     quiet: bool,
     verbose: bool,
-    state_dir: Path | None,
 ) -> NoReturn:
-    console, state = Console(quiet, verbose), state_dir or default_state()
+    console = Console(quiet, verbose)
     engine = Engine(None, (), state, console.listeners)
+    is_usual = state == default_state() and not os.environ.get("LOOPKIT_STATE_DIR")
+    where = [] if is_usual else ["--state-dir", shown_path(state)]
+    STARTING_FOLDER.set(str(Path.cwd()))
     _allow_many_open_files()
     # What is loaded stays to the end, and a wide loop keeps many objects alive: looking through
     # either for garbage as often as Python does would take a fifth of the time.
@@ -44,7 +50,9 @@ def execute(
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         request = make_request(engine)
         verbosity = "children" if verbose else "normal"
-        options = attrs.evolve(request.options, max_parallel=max_parallel, verbosity=verbosity)
+        options = attrs.evolve(
+            request.options, max_parallel=max_parallel, verbosity=verbosity, enters_project=True
+        )
         options = attrs.evolve(options, print=text.say) if as_json else options
         try:
             result, has_run, signals = asyncio.run(
@@ -55,15 +63,14 @@ def execute(
     if result.status == "cancelled" and not signals:  # Its stdout was closed.
         text.discard(sys.stdout)
         sys.exit(128 + signal.SIGPIPE)
-    ignored, secrets = (0, set()) if options.is_dry else _stored(run_folder(state, result.id))
+    folder = run_folder(engine.state, result.id)
+    ignored = 0 if options.is_dry else _ignored(folder)
     if has_run:
         console.sum_up(result, ignored, options.is_dry)
     elif not quiet:
         text.say(f"The run {result.id} has succeeded already, so nothing was done.")
     if (result.status != "success" or ignored) and not options.is_dry:
-        is_chosen = state_dir or os.environ.get("LOOPKIT_STATE_DIR")
-        where = ["--state-dir", str(state)] if is_chosen else []
-        _say_how_to_resume(result, request, ignored, secrets, where)
+        _say_how_to_resume(result, request, ignored, stored_secrets(folder), where)
     if as_json:
         try:
             print(text.result_json(result), flush=True)
@@ -72,26 +79,33 @@ def execute(
     sys.exit(128 + signals[0] if result.status == "cancelled" else int(result.status != "success"))
 
 
-def _stored(folder: Path) -> tuple[int, set[str]]:
-    """Give how many failures a run has ignored, and the names of its secrets."""
+def _ignored(folder: Path) -> int:
+    try:
+        with closing(StoredRun(folder)) as run:
+            return run.head.ignored
+    except PipelineError:  # The run has told of its journal's trouble.
+        return 0
+
+
+def stored_secrets(folder: Path) -> dict[str, str]:
+    """Return the `env` of each variable of a run that is a secret or holds a password."""
     try:
         with closing(StoredRun(folder)) as run, run.database.explaining_damage():
-            return run.head.ignored, {row.name for row in run.database.rows(SecretRow)}
-    except PipelineError:  # The run has told of its journal's trouble.
-        return 0, set()
+            rows = run.database.rows(SecretRow)
+    except PipelineError:  # The run tells of its journal's trouble.
+        return {}
+    return {row.name.removeprefix(PASSWORD_OF): row.env for row in rows}
 
 
 def _say_how_to_resume(
-    result: RunResult, request: Request, ignored: int, secrets: set[str], where: list[str]
+    result: RunResult, request: Request, ignored: int, secrets: Collection[str], where: list[str]
 ) -> None:
     is_finished = result.status == "success"
     retries = is_finished or request.options.retries_failed
     command = ["loopkit", "resume", result.id, *["--retry-failed"] * retries, *where]
-    additions = [f"--set {name}=... for the secret" for name in request.vars if name in secrets]
-    if ignored and not retries:
-        additions.append("--retry-failed for the ignored failures")
+    command += [word for name in request.vars if name in secrets for word in ("--set", name)]
     lead = "To try the failures again" if is_finished else "To go on from here"
-    aside = f" (add {', and '.join(additions)})" if additions else ""
+    aside = " (add --retry-failed for the ignored failures)" if ignored and not retries else ""
     text.say(f"{lead}{aside}: {shlex.join(command)}")
 
 
@@ -114,7 +128,8 @@ async def _run(engine: Engine, request: Request) -> tuple[RunResult, bool, list[
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, on_signal)
     try:
-        return await engine.finish(launch), launch.has_started.is_set(), signals
+        with masking_streams(launch.mask):
+            return await engine.finish(launch), launch.has_started.is_set(), signals
     finally:
         await engine.close()
         for number in (signal.SIGINT, signal.SIGTERM):

@@ -1,11 +1,13 @@
 """The commands that list runs, their logs and their records, and that delete old runs."""
 
+import json
 import os
 import shutil
 import sys
 import time
+from collections import Counter
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -107,14 +109,14 @@ def records(run_id: str | None, copy_to: Path | None, state_dir: Path | None) ->
       loopkit records 3fa9 --copy-to results
     """
     with open_run(state_dir or default_state(), run_id, text.warn) as (run, path):
-        folder = run.records(path)
+        folder, mask = run.records(path), run.mask_name
     if copy_to:
         if copy_to.resolve().is_relative_to(run.folder.resolve()):
             raise PipelineError(f"{copy_to} is inside the run. Choose a folder outside it.")
         _copy(folder, copy_to)
     name = None
     for name in _files_in(folder):
-        print(text.printable(str(name)).replace("\n", r"\n"))
+        print(text.printable(mask(str(name))).replace("\n", r"\n"))
     if name is None:
         text.say(f"The run {run.id}{path} has no records.")
 
@@ -137,43 +139,57 @@ def _copy(folder: Path, target: Path) -> None:
 
 @click.command()
 @click.option(
-    "--keep", type=click.IntRange(0), required=True, metavar="N", help="How many runs to keep."
+    "--keep",
+    type=click.IntRange(0),
+    required=True,
+    metavar="N",
+    help="How many runs of each pipeline to keep.",
 )
-@click.option("--all", "any_status", is_flag=True, help="Also count and delete those that failed.")
+@click.option(
+    "--all", "any_status", is_flag=True, help="Also count and delete those with work left."
+)
 @state_option
 def prune(keep: int, any_status: bool, state_dir: Path | None) -> None:
-    """Delete all but the newest successful runs.
+    """Delete all but the newest finished runs of each pipeline.
 
-    Their records go with them. A run that is running is never deleted.
+    Their records go with them. A run with failures left to retry stays, and one that is running
+    is never deleted.
 
     \b
     Example:
       loopkit prune --keep 10
     """
     state = state_dir or default_state()
-    found = list_runs(state, text.warn)
-    ended = [
-        it for it in found if it.status == "success" or (any_status and it.status != "running")
-    ]
-    removed = sum(_remove(state / "runs" / run.id, any_status) for run in ended[keep:])
+    found, kept, removed = list_runs(state, text.warn), Counter[object](), 0
+    for info in (info for info in found if info.status != "running"):
+        with _held(state / "runs" / info.id) as run:
+            if run and (any_status or (run.head.status == "success" and not run.head.ignored)):
+                if kept[pipeline := _pipeline_of(run)] < keep:
+                    kept[pipeline] += 1
+                else:
+                    # One move takes it out of the history, so a crash cannot leave half of it.
+                    run.close()
+                    run.folder.rename(run.folder.with_name(f"{_PRUNED}{new_run_id()}"))
+                    removed += 1
     for folder in state.glob(f"runs/{_PRUNED}*"):
         with suppress(FileNotFoundError):  # Another prune has got there first.
             folder.unlink() if folder.is_symlink() else shutil.rmtree(folder)
     text.say(f"Deleted {text.counted(removed, 'run')}, and kept {len(found) - removed:,}.")
 
 
-def _remove(folder: Path, any_status: bool) -> bool:
-    """Take a run out of the history in one move, so that a crash cannot leave half of it there."""
-    try:
-        hold = Hold(folder)
-    except (PipelineError, FileNotFoundError):
-        return False
-    try:
-        # It may have been resumed, and failed, since it was listed.
-        with closing(StoredRun(folder)) as run:
-            is_due = any_status or run.head.status == "success"
-        if is_due:
-            folder.rename(folder.with_name(f"{_PRUNED}{new_run_id()}"))
-        return is_due
-    finally:
-        hold.release()
+@contextmanager
+def _held(folder: Path) -> Iterator[StoredRun | None]:
+    """Open a run and keep others from resuming it. Gives None if it is running, or has gone."""
+    with ExitStack() as exits:
+        run = None
+        with suppress(PipelineError, FileNotFoundError):
+            exits.callback(Hold(folder).release)
+            run = exits.enter_context(closing(StoredRun(folder)))
+        yield run
+
+
+def _pipeline_of(run: StoredRun) -> object:
+    """Files of one name in two folders are two pipelines."""
+    request = json.loads(run.head.request) or {}
+    source = request.get("inner") or request.get("source") or ""
+    return run.head.pipeline, request.get("root"), source if source.startswith('"') else None

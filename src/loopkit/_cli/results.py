@@ -33,6 +33,12 @@ def print_items(run: StoredRun, path: str, name: str, status: str | None, as_jso
             f"'{name}' ran with record_values: false, so its items were not kept. To run those "
             f"that failed again, type: loopkit resume {run.id} --retry-failed"
         )
+    if any(run.holds_secret_items(loop, status) for loop in _loops(run, path, name)[1]):
+        raise PipelineError(
+            f"items of '{name}' hold a secret, which was not kept, so they would come back with "
+            f"*** in them. To run those that failed again, type: loopkit resume {run.id} "
+            "--retry-failed"
+        )
     items = (_as_row(row["item"]) for loop in loops for row in run.iterations(loop, status))
     if as_json:
         _print_json(items)

@@ -19,10 +19,11 @@ from loopkit._cli.actions import choices
 from loopkit._cli.options import installed
 from loopkit._language.actions import Action
 from loopkit._language.conditions import COMPARATORS
+from loopkit._language.converters import members
 from loopkit._language.params import CHILD_PARAMS
 from loopkit._language.planner import DEFAULT_ACTION, PIPELINE_KEYS, STEP_KEYS
 from loopkit._language.reading import REF
-from loopkit._language.signature import REQUIRED, Param, Signature, members
+from loopkit._language.signature import REQUIRED, Param, Signature
 from loopkit._language.spelling import TYPES
 from loopkit._language.staging import NAMED_LOOP_KEYS
 from loopkit._language.table import Table
@@ -76,6 +77,7 @@ _KEYS: dict[str, tuple[Schema, str]] = {
     "fail_when": (_CONDITION, "True fails the attempt. Its value is named output."),
     "reread": (_BOOLEAN, "Keep the data out of the journal, and read it again on a resume."),
     "rerun": (_BOOLEAN, "Run again on a resume, as a login must."),
+    "overwrite": (_BOOLEAN, "Let several items write one file, and keep the last."),
     "level": (_INTEGER, "Lower levels run first, and the steps of one level together."),
     "loop": (_any_of({"type": "array"}, _MAPPING), "Run once for each of these items."),
     "loop__ref": ({"type": "string"}, "The loop's items, as a bare expression."),

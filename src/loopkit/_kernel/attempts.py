@@ -2,27 +2,30 @@
 
 import asyncio
 import random
-from collections.abc import Awaitable
+from collections.abc import Coroutine
 from functools import partial
+from inspect import isawaitable
 from typing import Any
 
 from loopkit._kernel import children, context, rehearsal, scheduler
-from loopkit._kernel.events import Progress
 from loopkit._kernel.failures import describe, traceback_of
 from loopkit._kernel.limits import Deadline
 from loopkit._kernel.replay import Replay, forget_iteration, forget_step
 from loopkit._kernel.scope import Scope
-from loopkit._kernel.threads import Thread, to_thread
+from loopkit._kernel.threads import Abandoned, Thread, to_thread
+from loopkit._language.conditions import Condition
 from loopkit._language.errors import ActionError, Fault
+from loopkit._language.plain import plain
 from loopkit._language.plan import Body, Call, Step
 from loopkit._language.policy import Policy
 from loopkit._language.sandbox import MISSING, UNKNOWN, Unknowable
 from loopkit._language.table import Table
-from loopkit._language.values import SCALARS, brief, plain
-from loopkit._store.codec import StoredTable
+from loopkit._language.values import SCALARS, as_text, brief
 from loopkit._store.rows import NULL, IterationRow, StepRow
 
 LONGEST_DELAY = 60
+_SHORTEST_WAIT_FOR_THREADS = 10
+_EVIDENCE_KEPT = 32 * 1024
 
 # Each level of nesting takes several frames of the stack, and a new task starts with none.
 _LEVELS_IN_A_TASK = 16
@@ -30,17 +33,15 @@ _LEVELS_IN_A_TASK = 16
 Row = StepRow | IterationRow
 
 
-def run(
-    step: Step, scope: Scope, policy: Policy, row: Row, progress: Progress | None = None
-) -> Awaitable[Any]:
+def run(step: Step, scope: Scope, policy: Policy, row: Row) -> Coroutine[Any, Any, Any]:
     """Give the value of the first attempt that succeeds, or raise the last one's failure."""
     row.attempts = 1
     if policy.retries:
-        return _retried(step, scope, policy, row, progress or Progress())
+        return _retried(step, scope, policy, row)
     return _timed(step, scope, policy, row) if policy.timeout else perform(step, scope, row)
 
 
-async def _retried(step: Step, scope: Scope, policy: Policy, row: Row, progress: Progress) -> Any:
+async def _retried(step: Step, scope: Scope, policy: Policy, row: Row) -> Any:
     before, operations = scope.values.copy(), scope.instance.operations
     while True:
         trial = scope.fork(before.copy())
@@ -48,17 +49,31 @@ async def _retried(step: Step, scope: Scope, policy: Policy, row: Row, progress:
         if step.loop:
             trial.steps = scope.steps.copy()
         try:
-            value = await _timed(step, trial, policy, row)
+            with Abandoned() as abandoned:
+                value = await _timed(step, trial, policy, row)
             break
         except ActionError as error:
-            if row.attempts > policy.retries or not error.retry or scope.run.ending:
+            may_retry = row.attempts <= policy.retries and error.retry and not scope.is_cancelled()
+            if not (may_retry and await _have_ended(abandoned, policy, error)):
                 _adopt(scope, trial, before)
                 raise
             if step.group:
                 scope.instance.operations = operations
-            await _prepare_retry(step, scope, policy, row, error, progress)
+            await _prepare_retry(step, scope, policy, row, error)
     _adopt(scope, trial, before)
     return value
+
+
+async def _have_ended(abandoned: Abandoned, policy: Policy, error: ActionError) -> bool:
+    """Wait for the threads of an attempt that timed out, which could undo the next one's work."""
+    seconds = max(policy.timeout or 0, _SHORTEST_WAIT_FOR_THREADS)
+    if not abandoned or not (await asyncio.wait(abandoned, timeout=seconds))[1]:
+        return True
+    error.args = (
+        f"{error} It is not tried again, as its thread was still running {seconds:g} s later. "
+        "Give the function a timeout of its own, or run it in a process, which can be stopped.",
+    )
+    return False
 
 
 def _adopt(scope: Scope, trial: Scope, before: dict[str, Any]) -> None:
@@ -71,27 +86,31 @@ def _adopt(scope: Scope, trial: Scope, before: dict[str, Any]) -> None:
 
 
 async def _prepare_retry(
-    step: Step, scope: Scope, policy: Policy, row: Row, error: ActionError, progress: Progress
+    step: Step, scope: Scope, policy: Policy, row: Row, error: ActionError
 ) -> None:
     delay = error.retry_after
     if delay is None:
         doubled = policy.retry_delay * 2 ** min(row.attempts - 1, 30)
         longest = max(LONGEST_DELAY, policy.retry_delay)
         delay = min(doubled * random.uniform(1, 1.25), longest)
-    what = f"item {row.position} of '{step.name}'" if step.loop else f"'{step.name}'"
+    what, item = f"'{step.name}'", scope.item
+    if item:
+        what = ("" if step.loop else f"{what} in ") + item.title + item.label(scope)
     scope.log(
         "info",
         f"{what} failed attempt {row.attempts} of {policy.retries + 1}, "
-        f"and is tried again in {delay:.2g} s: {error}",
+        f"and is tried again in {round(delay, 2 if delay < 10 else 0):,.12g} s: {error}",
         cause=f"tried again: {error}",
     )
-    progress.retrying += 1
+    if item:
+        item.count_retrying(1)
     try:
         await asyncio.sleep(delay)
         if policy.rate:
             await scope.run.pacers[step].wait(policy.rate)
     finally:
-        progress.retrying -= 1
+        if item:
+            item.count_retrying(-1)
     if isinstance(row, StepRow):
         row.writes = ""
         if step.has_parts:
@@ -107,13 +126,17 @@ async def _prepare_retry(
 async def _timed(step: Step, scope: Scope, policy: Policy, row: Row) -> Any:
     if policy.timeout is None:
         return await perform(step, scope, row)
-    outer = scope.setting
+    outer, timeout = scope.setting, asyncio.timeout(policy.timeout)
+    deadlines = (*outer.deadlines, Deadline(timeout)) if scope.run.slots else ()
+    scope.setting = outer._replace(deadlines=deadlines, stops=(*outer.stops, timeout.expired))
     try:
-        async with asyncio.timeout(policy.timeout) as timeout:
-            if scope.run.slots:
-                scope.setting = outer._replace(deadlines=(*outer.deadlines, Deadline(timeout)))
+        async with timeout:
             return await perform(step, scope, row)
-    except TimeoutError:
+    # asyncio tells its own cancellation from others by a count, which an action can upset.
+    except (TimeoutError, asyncio.CancelledError):
+        scope.setting = outer
+        if scope.is_cancelled() or not timeout.expired():
+            raise asyncio.CancelledError from None
         raise ActionError(f"timed out after {policy.timeout:g} s, the step's timeout.") from None
     finally:
         scope.setting = outer
@@ -138,13 +161,28 @@ async def perform(step: Step, scope: Scope, row: Row) -> Any:
             value = await children.run_child(work, step, scope)
         if scope.setting.is_kept and type(value) not in SCALARS and value is not UNKNOWN:
             value = plain(value)
-        if step.fail_when and step.fail_when(scope.fork(scope.values | {"output": value})):
-            raise ActionError(f"fail_when is true of the output: {brief(value)}")
+        if step.fail_when:
+            await _judge(step.fail_when, value, step, scope)
     except Unknowable:
         return UNKNOWN
     except RecursionError:
         raise Fault("its result holds itself, or is too deep to keep.") from None
     return value
+
+
+async def _judge(fail_when: Condition, value: Any, step: Step, scope: Scope) -> None:
+    """A value that is refused, or cannot be judged, may have been paid for. So it is logged."""
+    try:
+        is_refused = fail_when(scope.fork(scope.values | {"output": value}))
+        if is_refused if type(is_refused) is bool else await is_refused:
+            raise ActionError(f"fail_when is true of the output: {brief(value)}")
+    except ActionError:
+        text = scope.clean(repr(value) if isinstance(value, Table) else as_text(value))
+        if (left_out := len(text) - 2 * _EVIDENCE_KEPT) > 0:
+            start, end = text[:_EVIDENCE_KEPT], text[-_EVIDENCE_KEPT:]
+            text = f"{start}\n[{left_out:,} characters left out]\n{end}"
+        scope.log_evidence(f"the output of '{step.name}' that fail_when refused: {text}", step)
+        raise
 
 
 async def call_action(
@@ -155,7 +193,7 @@ async def call_action(
     if not (call.child and action.read_only):
         if run.must_yield():
             await asyncio.sleep(0)
-        if run.ending:
+        if scope.is_cancelled():
             raise asyncio.CancelledError
     slots = None if call.child or action.is_loop else run.slots
     if slots:
@@ -168,9 +206,11 @@ async def call_action(
         if call.signature.context:
             arguments[call.signature.context] = context.Context(scope, step, row)
         if not call.signature.is_async:
-            return await (thread.call if thread else to_thread)(
+            result = await (thread.call if thread else to_thread)(
                 partial(action.function, **arguments)
             )
+            # A plain decorator round an async function hands on its coroutine.
+            return await result if isawaitable(result) else result
         result = action.function(**arguments)
         return result if call.signature.is_generator else await result
     except BaseException as error:
@@ -184,9 +224,8 @@ def as_failure(error: BaseException, scope: Scope) -> BaseException:
     """Give what to raise for an exception from a plugin's code."""
     if isinstance(error, KeyboardInterrupt | GeneratorExit):
         return error
-    task = asyncio.current_task()
     # An action may turn a cancellation into an error, or meet one that is not its own.
-    if scope.run.ending or (task and task.cancelling()):
+    if scope.is_cancelled():
         return asyncio.CancelledError()
     if isinstance(error, Unknowable):
         return error
@@ -200,7 +239,7 @@ async def pack(value: Any, scope: Scope) -> str:
     if value is None or not scope.setting.is_kept:
         return NULL
     try:
-        if isinstance(value, Table) and not isinstance(value, StoredTable):
+        if isinstance(value, Table) and not scope.run.codec.holds(value):
             return await to_thread(scope.run.codec.pack, value)
         return scope.run.codec.pack(value)
     except Exception as error:

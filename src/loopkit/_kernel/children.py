@@ -16,6 +16,7 @@ from loopkit._store import reading
 from loopkit._store.rows import IterationRow
 
 _NONE: frozenset[str] = frozenset()
+_NOTHING: dict[str, Any] = {}
 
 
 def run_child(child: Child, step: Step, scope: Scope) -> Awaitable[Any]:
@@ -32,7 +33,7 @@ async def _run_alone(child: Child, step: Step, scope: Scope) -> Any:
     row.status, row.error, row.attempts = "running", "", scope.attempt
     try:
         output = await _run(child, scope, row, None)
-        row.output = await attempts.pack(output, scope)
+        row.output = await attempts.pack(None if step.reread else output, scope)
     except (ActionError, asyncio.CancelledError) as error:
         scope.close(row, error)
         raise
@@ -51,7 +52,7 @@ async def _run(child: Child, scope: Scope, row: IterationRow, item: Item | None)
             f"'{pipeline.name}' would pass the limit of {run.project.max_depth} nested pipelines. "
             "End the recursion with a condition, or raise max_depth in loopkit.toml."
         )
-    backend = item.backend if item else None
+    backend = item.loop.backend if item else None
     resumes = scope.resumes and row.child == pipeline.name and not backend
     if scope.resumes and not resumes:
         await forget_iteration(scope, row)
@@ -91,21 +92,28 @@ def _child_scope(
         # Other iterations go on changing these, and a resumed child must get what it first got.
         simple = {name: value for name, value in caller.shared.items() if type(value) in SCALARS}
         scope = scope.fork(pinned.setdefault("shared", simple) | scope.values)
-    is_isolated = item is not None and item.source.isolated
+    is_isolated = item is not None and item.loop.source.isolated
     inherits = not is_isolated and not (child.clear_vars and child.clear_vars(scope))
     guarded = caller.guarded | caller.pipeline.guarded if inherits else _NONE
     values = _inherited(scope, pipeline) if inherits else {}
-    if child.var_set:
-        values.update(child.var_set(scope))
+    chosen, given = child.var_set(scope) if child.var_set else _NOTHING, _NOTHING
+    values.update(chosen)
+    columns = names = None
     if item and not is_isolated:
-        variables.feed(values, item, pipeline, guarded, scope, is_target=True)
+        columns = variables.feed(values, item, pipeline, guarded, scope.run)
     setting = scope.setting
     if child.set:
-        variables.feed_set(values, given := child.set(scope), pipeline, scope)
+        names = variables.feed_set(values, given := child.set(scope), pipeline, scope.run)
         if setting.hidden is not None:
             setting = setting._replace(hidden=(*setting.hidden, given))
-    if item and item.source.counter:
-        values[item.source.counter] = row.counter
+    if item and (counter := item.loop.source.counter):
+        values[counter] = row.counter
+    if columns and columns.near_misses:
+        variables.refuse_near_misses(columns, "column", values, chosen | given, pipeline, caller)
+    if names and names.near_misses:
+        variables.refuse_near_misses(names, "name in set", values, chosen, pipeline, caller)
+    if item and columns and columns.is_unused and not given and scope.run.is_first(columns):
+        _warn_of_unused_columns(item, values, pipeline, scope)
     path = scope.path if item else row.path
     instance = Instance(pipeline, path, caller, caller.depth + 1, guarded, {})
     own = Scope(
@@ -113,6 +121,26 @@ def _child_scope(
     )
     variables.declare(own, pinned.setdefault("defaults", {}))
     return own
+
+
+def _warn_of_unused_columns(
+    item: Item, values: dict[str, Any], pipeline: Pipeline, scope: Scope
+) -> None:
+    """A list without a header looks like this: its first entry is taken for a column's name."""
+    unfed = [
+        name
+        for name, variable in pipeline.variables.items()
+        if name not in pipeline.protected and not variable.from_project
+        if variables.is_default(name, values, scope.instance)
+    ]
+    if unfed and pipeline.names.isdisjoint((item.loop.item_name, "vars")):
+        columns = ", ".join(map(str, item.columns or ()))
+        scope.log(
+            "warning",
+            f"{pipeline.name} uses no column of its rows ({columns}), so '{unfed[0]}' keeps its "
+            "default. If the table has no header, name its columns "
+            "with `columns` (with --each: --columns).",
+        )
 
 
 def _inherited(scope: Scope, pipeline: Pipeline) -> dict[str, Any]:
@@ -126,7 +154,7 @@ def _inherited(scope: Scope, pipeline: Pipeline) -> dict[str, Any]:
         feed = scope.run.feed(tuple(item.columns), scope.instance.pipeline, scope.instance.guarded)
         for name in pipeline.protected.intersection(source[0] for source in feed.sources):
             values.pop(name, None)
-            values.update({name: item.base[name]} if name in item.base else {})
+            values.update({name: item.loop.base[name]} if name in item.loop.base else {})
     return values
 
 

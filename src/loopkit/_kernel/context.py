@@ -1,5 +1,7 @@
 """What an action can know and do beyond its params."""
 
+import asyncio
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from datetime import date
@@ -9,6 +11,7 @@ from typing import Any, TypeVar
 
 from loopkit._kernel import children, variables
 from loopkit._kernel.scope import LoopResult, Scope
+from loopkit._kernel.tasks import to_the_end
 from loopkit._language.errors import Fault, suggest
 from loopkit._language.plan import Call, Step
 from loopkit._language.table import Table
@@ -16,8 +19,8 @@ from loopkit._language.template import Template
 from loopkit._language.values import as_text
 from loopkit._store import reading, records
 from loopkit._store.codec import canonical
-from loopkit._store.records import OutputFile
-from loopkit._store.rows import IterationRow, StepRow
+from loopkit._store.output_file import ONE_TARGET, OutputFile, claim, is_stream
+from loopkit._store.rows import FileRow, IterationRow, StepRow
 
 _Value = TypeVar("_Value")
 
@@ -55,7 +58,7 @@ class Context:
         parts, item = [self._row.path], self._scope.item
         while item:
             parts.append(canonical(item.row.item))
-            item = item.outer
+            item = item.loop.outer
         return self._scope.run.secrets.hash("\n".join(parts))
 
     @property
@@ -67,6 +70,11 @@ class Context:
     def today(self) -> date:
         """The day on which the top-level run first started."""
         return self._scope.run.today
+
+    @property
+    def is_result_used(self) -> bool:
+        """Whether an `output`, or a later step that is no failure handler, reads this step."""
+        return self._scope.instance.pipeline.body.uses(self._step.name)
 
     @property
     def dry_run(self) -> bool:
@@ -95,7 +103,7 @@ class Context:
 
     @property
     def log(self) -> "Log":
-        return Log(self._scope)
+        return Log(self._scope, self._step)
 
     def warn_once(self, message: str) -> None:
         """Log a warning, unless the run has had the same one."""
@@ -109,7 +117,7 @@ class Context:
         self, factory: Callable[..., AbstractAsyncContextManager[_Value]], *arguments: Any
     ) -> _Value:
         """Enter `factory(*arguments)` once for the top-level run, which leaves it at its end."""
-        return await self._scope.run.resources.get(factory, arguments)  # type: ignore[no-any-return]
+        return await self._scope.run.resources.get(factory, arguments, self.warn_once)  # type: ignore[no-any-return]
 
     @property
     def import_module(self) -> Callable[[str], ModuleType]:
@@ -121,17 +129,36 @@ class Context:
         return records.resolve(self.project, template)
 
     def output_file(self, record: Template | None, filename: Template | None) -> OutputFile:
-        """Give the file that a writer's params `record` and `filename` name."""
+        """Give the file that a writer's params `record` and `filename` name.
+
+        Refuses one that another item of the run has asked for, unless the step has `overwrite`.
+        """
+        scope, item = self._scope, self._scope.item
         if filename is not None and record is None:
-            return OutputFile(self.path(filename), str(filename))
-        if record is None or filename is not None:
-            raise Fault(records.ONE_TARGET)
-        path = records.resolve_record(self._scope.records(), record)
-        return OutputFile(path, str(path).removeprefix(f"{self.project}/"))
+            output = OutputFile(self.path(filename), str(filename))
+        elif record is not None and filename is None:
+            path = records.resolve_record(scope.records(), record)
+            output = OutputFile(path, str(path).removeprefix(f"{self.project}/"))
+            if item and len(item.row.path) <= len(scope.instance.path):
+                return output  # The folder is this item's alone.
+        else:
+            raise Fault(ONE_TARGET)
+        if item and not self._step.overwrite and not is_stream(output.path):
+            digest = scope.run.secrets.hash(os.path.realpath(output.path))
+            file = FileRow(digest, item.row.path, scope.clean(output.name))
+            claim(scope.run.journal.database, file)
+        return output
 
     def table(self, rows: Iterable[Any], columns: Sequence[str] | None = None) -> Table:
         """Copy rows to disk as they come, and give them as a table. This blocks: use a thread."""
-        return self._scope.run.codec.store(rows, columns)
+        run, step = self._scope.run, self._step
+        # These must not reach the journal, or not before their secrets are known.
+        is_private = isinstance(self._row, StepRow) and (
+            step.reread
+            or step.loop
+            or run.secret_cells.in_rows(step, self._scope.instance.pipeline)
+        )
+        return (run.codec.scratch if is_private else run.codec).store(rows, columns)
 
     @property
     def records(self) -> Path:
@@ -175,17 +202,31 @@ class Context:
         work = self._step.work
         if not isinstance(work, Call) or work.child is None:
             raise Fault("ctx.run_child() is for an action that is declared with runs_child=True.")
-        return await children.run_child(work.child, self._step, self._scope)
+        # In a task of its own, the child knows a cancellation by this action from one of its own.
+        scope, outer, is_cancelled = self._scope, self._scope.setting, asyncio.Event()
+        scope.setting = outer._replace(stops=(*outer.stops, is_cancelled.is_set))
+        task = asyncio.ensure_future(children.run_child(work.child, self._step, scope))
+
+        def cancel() -> None:
+            is_cancelled.set()
+            task.cancel()
+
+        try:
+            return await to_the_end(task, cancel)
+        finally:
+            scope.setting = outer
 
 
 class Log:
     """Writes to the run's log. As in `logging`, `%s` in a message takes the next value."""
 
-    def __init__(self, scope: Scope) -> None:
+    def __init__(self, scope: Scope, step: Step) -> None:
         self._scope = scope
+        self._step = step
 
     def debug(self, message: str, *values: Any) -> None:
-        self._write("debug", message, values)
+        text = message % values if values else str(message)
+        self._scope.run.journal.on_own_thread(self._scope.log_evidence, text, self._step)
 
     def info(self, message: str, *values: Any) -> None:
         self._write("info", message, values)

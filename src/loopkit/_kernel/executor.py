@@ -2,25 +2,30 @@
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
+from contextvars import copy_context
 from time import time
+from types import CoroutineType
 from typing import Any
 
 from loopkit._kernel import attempts, rehearsal, remote, sources, variables
+from loopkit._kernel.drawing import END, InTask, OnThread, next_in
 from loopkit._kernel.events import LoopStarted, Progress
 from loopkit._kernel.failures import Failure
 from loopkit._kernel.matching import EarlierRows
 from loopkit._kernel.pool import Pool
 from loopkit._kernel.replay import forget_iteration
-from loopkit._kernel.scope import Item, LoopResult, Scope
-from loopkit._kernel.sources import END
+from loopkit._kernel.run import CANCELLED_BY_CODE
+from loopkit._kernel.scope import Item, LoopResult, LoopRun, Scope
 from loopkit._kernel.tally import Tally
+from loopkit._kernel.tasks import in_context
 from loopkit._language.actions import Iteration, Source
-from loopkit._language.errors import ActionError, Fault
+from loopkit._language.errors import ActionError, Fault, Mismatch
+from loopkit._language.expressions import Evaluate
 from loopkit._language.plan import Body, Child, Loop, Step
 from loopkit._language.policy import PER_ITEM_KEYS, Policy, default_policy
 from loopkit._language.rules import backend_problems, parallel_problems
+from loopkit._language.sandbox import Unknowable
 from loopkit._language.values import as_text
 from loopkit._store import reading
 from loopkit._store.history import COUNTS
@@ -41,16 +46,19 @@ class Execution:
         self._pool = Pool(scope.run, self._work)
         self._stream = None if scope.path else scope.run.options.stream
         self._earlier: EarlierRows | None = None
-        self._position = self._number = self._counter = 0
+        self._position = self._number = self._counter = self._unadmitted = 0
+        self._context, self._source_context = copy_context(), copy_context()
         self._is_ended = self._is_stopped = False
-        self._breakage: ActionError | None = None
+        self._breakage: ActionError | Unknowable | None = None
 
     async def run(self) -> None:
         """Raises `ActionError` if the loop fails, even if `on_error` lets the pipeline go on."""
         step, scope = self._step, self._scope
         try:
             async with AsyncExitStack() as exits:
-                source = await sources.open_source(self._loop, step, scope, self._row, exits)
+                source, self._items = await sources.open_source(
+                    self._loop, step, scope, self._row, exits
+                )
                 await self._prepare(source)
                 if scope.resumes:
                     self._earlier = earlier = EarlierRows(self._run, self._path)
@@ -59,12 +67,15 @@ class Execution:
                 await self._pool.run(
                     min(self.policy.parallel, source.total or self.policy.parallel)
                 )
+                self._account_for_items()
                 if self._earlier:
                     await self._settle_unmatched(self._earlier)
         except ActionError as error:
             self._breakage = error
         finally:
             self._publish()
+        if isinstance(self._breakage, Unknowable):
+            raise self._breakage
         await sources.reshape(self._loop, step, scope, self._row, self._result)
         if self._breakage:
             raise Failure(self._breakage, step, is_final=True)
@@ -76,7 +87,6 @@ class Execution:
     async def _prepare(self, source: Source) -> None:
         step, loop, scope = self._step, self._loop, self._scope
         self._source, self._progress.total = source, source.total
-        self._is_async = isinstance(source.items, AsyncIterator)
         self._item_keys = {
             key: expr
             for key, expr in step.policy.items()
@@ -85,10 +95,14 @@ class Execution:
         keys = {key: expr for key, expr in step.policy.items() if key not in self._item_keys}
         defaults = default_policy({**loop.defaults, **source.defaults})
         self.policy = policy = rehearsal.policy(defaults, keys, scope)
-        self._name = loop.item_name.evaluate(scope)
+        name = loop.item_name.evaluate(scope)
+        self._shared = LoopRun(
+            step.name, name, source, policy.backend, self._progress, scope.values, scope.item
+        )
+        self._secret_paths = self._run.secret_cells.in_item(step, scope.instance.pipeline)
         problems = [*backend_problems(step.work)] if policy.backend else []
         if policy.parallel > 1:
-            problems += parallel_problems(loop, self._name, scope.instance.pipeline.variables)
+            problems += parallel_problems(loop, name, scope.instance.pipeline.variables)
         if problems:
             raise Fault(problems[0][1])
         sources.check_guards(loop, source, policy, scope.instance)
@@ -115,7 +129,7 @@ class Execution:
         pool, task, pause = self._pool, asyncio.current_task(), 0.0
         assert task is not None
         while not self._is_ended:
-            if task.cancelling():  # An action has swallowed it.
+            if self._scope.is_cancelled():  # An action has swallowed it.
                 raise asyncio.CancelledError
             pool.idle.add(task)
             if pool.is_taken:
@@ -123,7 +137,7 @@ class Execution:
             pool.is_taken, item = True, None
             try:
                 item = await self._draw()
-            except ActionError as error:
+            except (ActionError, Unknowable) as error:
                 self._stop(error)
             finally:
                 pool.end_turn(item is not None)
@@ -145,22 +159,26 @@ class Execution:
 
     async def _draw(self) -> tuple[Item, Scope] | None:
         """Give the next item that must run. The ones before it get their rows."""
-        items: Any = self._source.items
+        items, loop = self._items, self._loop
         while not self._is_ended:
             if self._stream and self._stream.is_full:
                 await self._stream.wait_for_room()
-            try:
-                entry = await anext(items, END) if self._is_async else next(items, END)
-            except BaseException as error:
-                raise attempts.as_failure(error, self._scope) from None
+            if isinstance(items, OnThread | InTask):
+                entry, error = await items.draw()
+            else:
+                entry, error = next_in(self._source_context, items)
+            if error:
+                raise attempts.as_failure(error, self._scope)
             if entry is END:
                 self._is_ended, self._progress.total = True, self._position
                 break
             item, scope, verdict = self._enter(entry)
-            old = await self._earlier.take(item.row) if self._earlier else None
-            if not (old and await self._adopt(item, scope, old)) and self._admit(
-                item, scope, verdict
-            ):
+            if loop.key and not isinstance(verdict, Fault):
+                fault = await self._read_key(loop.key, item, scope)
+                verdict = verdict or fault
+            old = await self._earlier.take(item.row, item.value) if self._earlier else None
+            is_done = old and await self._adopt(item, scope, old)
+            if not is_done and await self._admit(item, scope, verdict):
                 return item, scope
             if self._run.is_out_of_breath():
                 await asyncio.sleep(0)
@@ -168,35 +186,52 @@ class Execution:
 
     def _enter(self, entry: Any) -> tuple[Item, Scope, Any]:
         """Make an item's row and scope. Also give its reason to be skipped, or its fault."""
-        outer, setting, codec = self._scope, self._setting, self._run.codec
+        outer, setting, run = self._scope, self._setting, self._run
         self._position += 1
         row = IterationRow(self._path, 0, self._position)
         value, columns, child = entry, None, None
         verdict: Any = None
         if type(entry) is Iteration:
             value, columns, child, verdict = entry.item, entry.vars, entry.pipeline, entry.skip
-        item = Item(
-            value, columns, child, row, self._name, self._source, self.policy.backend,
-            outer.values, outer.item, self._tally.previous,
-        )  # fmt: skip
+        item = Item(value, columns, child, row, self._shared, self._tally.previous)
         if setting.hidden is not None:
             setting = setting._replace(hidden=(*setting.hidden, value, columns))
-        instance, values, work = outer.instance, outer.values.copy(), type(self._step.work)
-        steps = outer.steps.copy() if work is Body else outer.steps
-        scope = Scope(self._run, instance, "", values, steps, item, setting, 1, outer.nesting)
-        if setting.is_kept:
-            row.item = codec.pack(value)
+        instance, values, work = outer.instance, outer.values.copy(), self._step.work
+        steps = outer.steps.copy() if type(work) is Body else outer.steps
+        scope = Scope(run, instance, "", values, steps, item, setting, 1, outer.nesting)
+        paths = self._secret_paths
         try:
-            variables.feed(
-                values, item, instance.pipeline, instance.guarded, scope, work is not Child
-            )
-            if self._loop.key:
-                row.key = codec.pack(self._loop.key(scope))
+            plan = variables.feed(values, item, instance.pipeline, instance.guarded, run)
+            if isinstance(work, Child):
+                if work.name is None:
+                    name = child or (work.pipeline and work.pipeline(scope))
+                    paths = run.secret_cells.in_item(self._step, instance.pipeline, name)
+            elif plan and plan.near_misses:
+                given = self._shared.item_name, self._source.counter
+                variables.refuse_near_misses(
+                    plan, "column", values, given, instance.pipeline, instance
+                )
+        except Mismatch:
+            raise
         except Fault as error:
             verdict = verdict or error
+        if paths:
+            variables.learn_cells(paths, (value, columns), run)
+        if setting.is_kept:
+            row.item = run.codec.pack(value)
         if setting.hidden is not None:
-            row.item, row.key = codec.conceal(row.item), row.key and codec.conceal(row.key)
+            row.item = run.codec.conceal(row.item)
         return item, scope, verdict
+
+    async def _read_key(self, evaluate: Evaluate, item: Item, scope: Scope) -> Fault | None:
+        codec = self._run.codec
+        try:
+            key = evaluate(scope)
+            packed = codec.pack(await key if isinstance(key, CoroutineType) else key)
+        except Fault as error:
+            return error
+        item.row.key = packed if scope.setting.hidden is None else codec.conceal(packed)
+        return None
 
     async def _adopt(self, item: Item, scope: Scope, old: IterationRow) -> bool:
         """Give an item the row that it had. True means that it needs nothing more."""
@@ -208,7 +243,7 @@ class Execution:
             self._tally.kept(old)
             self._tally.tell(item, scope, is_new=False)
             if self._loop.until:
-                self._ask_until(item, scope)
+                await self._ask_until(item, scope)
             return True
         fingerprint = self._run.codec.fingerprint
         if old.item != new.item and fingerprint(old.item) != fingerprint(new.item):
@@ -218,13 +253,13 @@ class Execution:
         scope.resumes = old.attempts > 0
         return False
 
-    def _admit(self, item: Item, scope: Scope, verdict: Any) -> bool:
+    async def _admit(self, item: Item, scope: Scope, verdict: Any) -> bool:
         """Ask `stop_when`, the guard and `where`. True means that the item must run."""
         loop, row, guard = self._loop, item.row, self.policy.max_iterations
         is_faulty = isinstance(verdict, Fault)
         if not row.number:
-            if loop.stop_when and not is_faulty and rehearsal.ask(loop.stop_when, scope):
-                self._is_ended = True
+            if loop.stop_when and not is_faulty and await rehearsal.ask(loop.stop_when, scope):
+                self._is_ended, self._unadmitted = True, 1
                 return False
             row.number = self._number = self._number + 1
         if guard is not None and self._position > guard and self._source.total is None:
@@ -232,7 +267,7 @@ class Execution:
         scope.path = f"{self._path}.{row.number}"
         if loop.where and not verdict and not scope.resumes:
             try:
-                verdict = not rehearsal.ask(loop.where, scope)
+                verdict = not await rehearsal.ask(loop.where, scope)
             except Fault as error:
                 verdict, is_faulty = error, True
         if is_faulty:
@@ -261,11 +296,14 @@ class Execution:
                 policy = rehearsal.policy(policy, self._item_keys, scope)
                 is_silent = scope.setting.is_silent or policy.silent
                 scope.setting = scope.setting._replace(is_silent=is_silent)
-            item.output = await attempts.run(self._step, scope, policy, row, self._progress)
+            work = attempts.run(self._step, scope, policy, row)
+            item.output = await in_context(self._context.copy(), work)
             if item.output is not None and scope.setting.is_kept:
                 row.output = await attempts.pack(item.output, scope)
         except ActionError as error:
             self._tally.failed(item, scope, error)
+            if isinstance(error, Mismatch):
+                self._stop(error)
             self._stop_unless_tolerable()
         except asyncio.CancelledError as cancellation:
             scope.close(row, cancellation)
@@ -273,18 +311,18 @@ class Execution:
         else:
             self._tally.succeeded(item, scope)
             if self._loop.until:
-                self._ask_until(item, scope)
+                await self._ask_until(item, scope)
         # A body without an action never gives way by itself.
         if self._run.commits_asked == commits_asked:
             await scope.settle()
         return policy.pause
 
-    def _ask_until(self, item: Item, scope: Scope) -> None:
+    async def _ask_until(self, item: Item, scope: Scope) -> None:
         """The answer is saved, since it may rest on shared variables that have moved on."""
         if self._loop.until and not item.row.until:
             asked = scope.fork(scope.values | {"output": item.result(self._run)["output"]})
             try:
-                item.row.until = as_text(rehearsal.ask(self._loop.until, asked))
+                item.row.until = as_text(await rehearsal.ask(self._loop.until, asked))
             except ActionError as error:
                 self._stop(Fault(scope.clean(str(error))))
             scope.save(item.row)
@@ -294,12 +332,21 @@ class Execution:
         if self.policy.on_error == "stop" and not self._tally.is_tolerable:
             self._stop(None)
 
-    def _stop(self, breakage: ActionError | None) -> None:
+    def _stop(self, breakage: ActionError | Unknowable | None) -> None:
         """Start nothing new, and let running iterations finish."""
         self._breakage = self._breakage or breakage
         if not self._is_stopped:
             self._is_ended = self._is_stopped = True
             self._pool.dismiss_idle()
+
+    def _account_for_items(self) -> None:
+        """A worker that is cancelled ends without a word, and must not pass for a finished one."""
+        if self._scope.is_cancelled():
+            raise asyncio.CancelledError
+        progress = self._progress
+        ended = progress.succeeded + progress.failed + progress.skipped + self._unadmitted
+        if not self._is_stopped and (ended < self._position or not self._is_ended):
+            self._stop(Fault(f"not every item has ended. The loop was {CANCELLED_BY_CODE}"))
 
     async def _settle_unmatched(self, earlier: EarlierRows) -> None:
         """Items that are gone leave the table. A success that the loop did not reach stays."""

@@ -4,6 +4,9 @@ import asyncio
 import sqlite3
 from collections.abc import Iterator
 from itertools import chain
+from typing import Any
+
+import attrs
 
 from loopkit._kernel.run import Run
 from loopkit._store import reading
@@ -29,8 +32,18 @@ class EarlierRows:
         self._next = next(self._rows, None)
         self._index: sqlite3.Connection | None = None
 
-    async def take(self, new: IterationRow) -> IterationRow | None:
+    async def take(self, new: IterationRow, value: Any) -> IterationRow | None:
         """Give the old row of the item that `new` is for. Only one call may be under way."""
+        old, codec = await self._take(new), self._run.codec
+        if codec.secrets.forms and not (old and old.item == new.item):
+            # The item may have been stored before a cell of it was known to be a secret.
+            twin = attrs.evolve(new, item=codec.pack_unsealed(value))
+            old = old or await self._take(twin)
+            if old and codec.fingerprint(old.item) == codec.fingerprint(twin.item):
+                new.item = old.item
+        return old
+
+    async def _take(self, new: IterationRow) -> IterationRow | None:
         if old := self._next:
             if old.key == new.key if old.key and new.key else old.item == new.item:
                 self._next = next(self._rows, None)

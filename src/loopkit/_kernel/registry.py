@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib.metadata import entry_points
-from inspect import iscoroutinefunction
+from inspect import getattr_static, getmodule, getsource, iscoroutinefunction
+from pathlib import PurePath
 from typing import Any
 
 import attrs
@@ -12,7 +13,8 @@ from loopkit._kernel.events import Event, Listener
 from loopkit._kernel.failures import describe
 from loopkit._kernel.importer import Importer
 from loopkit._language.actions import Action, action_of
-from loopkit._language.project import Project
+from loopkit._language.errors import nearest
+from loopkit._language.project import SETTINGS_FILE, Project, shown_path
 from loopkit._language.toolbox import Toolbox
 
 GROUP = "loopkit"
@@ -39,12 +41,16 @@ class _Hooks:
 
 @attrs.frozen(eq=False, repr=False)
 class Registry:
-    """All that one project can use. `warnings` tells of the plugins that could not be loaded."""
+    """All that one project can use. `warnings` tells of the plugins that could not be loaded.
+
+    `stray_settings` has a message for each `[plugin.NAME]` that is for no plugin.
+    """
 
     toolbox: Toolbox
     importer: Importer
     listeners: list[Listener]
     warnings: list[str]
+    stray_settings: list[str]
 
 
 def load_plugins(project: Project, importer: Importer, given: Iterable[Any]) -> Registry:
@@ -55,13 +61,14 @@ def load_plugins(project: Project, importer: Importer, given: Iterable[Any]) -> 
     owners: dict[str, list[str]] = {}
     filters: dict[str, Any] = {}
     backends: dict[str, Any] = {}
-    warnings = []
+    warnings, names, plugins = [], [], []
     # Not pluggy's own loader, which stops at the first plugin that is broken.
     installed: list[Any] = [*entry_points(group=GROUP)]
     entry: Any
     for number, entry in enumerate([*installed, *project.plugins, *given]):
         is_installed = number < len(installed)
         name = entry.name if is_installed else str(getattr(entry, "__name__", entry))
+        names.append(name)
         try:
             plugin = entry.load() if is_installed else _load(importer, entry)
             found = list(_actions_in(plugin))
@@ -70,6 +77,7 @@ def load_plugins(project: Project, importer: Importer, given: Iterable[Any]) -> 
                 f"the plugin '{name}' was left out, as it failed to load: {describe(error)}"
             )
             continue
+        plugins.append(plugin)
         for action in found:
             is_rival = is_installed and action != actions.get(action.name)
             owners[action.name] = [*owners.get(action.name, []), name] if is_rival else [name]
@@ -78,14 +86,37 @@ def load_plugins(project: Project, importer: Importer, given: Iterable[Any]) -> 
             _register(manager, plugin, filters, backends)
         except Exception as error:
             warnings.append(f"the hooks of the plugin '{name}' were left out: {describe(error)}")
-    clashes = {name: plugins for name, plugins in owners.items() if len(plugins) > 1}
+    clashes = {name: rivals for name, rivals in owners.items() if len(rivals) > 1}
     hears = manager.hook.loopkit_event.get_hookimpls()
     listeners = [
         hook.function if hook.argnames else _deaf(hook.function) for hook in reversed(hears)
     ]
-    return Registry(
-        Toolbox(project, actions, clashes, filters, backends), importer, listeners, warnings
-    )
+    toolbox = Toolbox(project, actions, clashes, filters, backends)
+    stray = list(_stray_settings(toolbox, names, plugins))
+    return Registry(toolbox, importer, listeners, warnings, stray)
+
+
+def _stray_settings(toolbox: Toolbox, names: list[str], plugins: list[Any]) -> Iterator[str]:
+    """Settings are named after a plugin, its actions or its backend, or else in its code."""
+    known = {PurePath(name.removesuffix(".py")).name.removeprefix("loopkit_") for name in names}
+    known |= {name.partition(".")[0] for name in toolbox.actions} | {*toolbox.backends}
+    code = [*plugins, *(action.function for action in toolbox.actions.values())]
+    for name in sorted(toolbox.project.plugin.keys() - known):
+        if not any(_mentions(module, name) for module in set(map(getmodule, code))):
+            close = nearest(name, known, cutoff=0.75)
+            hint = f"Did you mean [plugin.{close}]? If not, add" if close else "Add"
+            yield (
+                f"{shown_path(toolbox.project.root / SETTINGS_FILE)}: [plugin.{name}] is for no "
+                f"plugin that is installed or listed. {hint} that plugin, or remove its settings."
+            )
+
+
+def _mentions(module: Any, name: str) -> bool:
+    try:
+        source = getsource(module)
+    except (OSError, TypeError):  # Code without a source, as in a notebook, may ask for any name.
+        return True
+    return f'"{name}"' in source or f"'{name}'" in source
 
 
 def _deaf(function: Callable[..., object]) -> Listener:
@@ -102,13 +133,20 @@ def _load(importer: Importer, plugin: Any) -> Any:
 
 def _actions_in(plugin: Any) -> Iterator[Action]:
     """A plugin is a module, an object with marked methods, or one marked function."""
-    members = [plugin, *(getattr(plugin, name, None) for name in dir(plugin))]
-    found = [action for member in members if (action := action_of(member))]
+    if action := action_of(plugin):
+        return iter([action])
+    # A property is not read, since that runs the application's code.
+    names = [name for name in dir(plugin) if _is_routine(getattr_static(plugin, name, None))]
+    found = [action for name in names if (action := action_of(getattr(plugin, name)))]
     # What a module defines comes last, and so wins over what it has only imported.
     module = getattr(plugin, "__name__", None)
     return iter(
         {a.name: a for a in sorted(found, key=lambda a: a.function.__module__ == module)}.values()
     )
+
+
+def _is_routine(member: Any) -> bool:
+    return callable(member) or isinstance(member, classmethod)
 
 
 def _register(

@@ -18,12 +18,13 @@ from loopkit._language.template import Template
 from loopkit._language.values import as_text
 
 
-def ask(condition: Condition, scope: Scope) -> bool:
+async def ask(condition: Condition, scope: Scope) -> bool:
     """What a dry run cannot know is true, so that steps are listed and loops end."""
     try:
-        return condition(scope)
+        answer = condition(scope)
     except Unknowable:
         return True
+    return answer if type(answer) is bool else bool(await answer)
 
 
 def is_guess(step: Step, scope: Scope) -> bool:
@@ -38,10 +39,12 @@ def is_guess(step: Step, scope: Scope) -> bool:
 
 def policy(base: Policy, keys: Mapping[str, Expr], scope: Scope) -> Policy:
     """Evaluate the executor's keys."""
-    found = base.overlaid(keys, scope)
-    if scope.run.options.is_dry:
-        return attrs.evolve(found, retries=0, rate=None, pause=0, backend=None)
-    return found
+    if not scope.run.options.is_dry:
+        return base.overlaid(keys, scope)
+    for key, expr in keys.items():
+        with suppress(Unknowable):
+            base = base.overlaid({key: expr}, scope)
+    return attrs.evolve(base, retries=0, rate=None, pause=0, backend=None)
 
 
 def arguments(call: Call, scope: Scope) -> dict[str, Any]:

@@ -19,11 +19,13 @@ from loopkit._kernel.events import Logged
 from loopkit._kernel.failures import Failure
 from loopkit._kernel.run import Run
 from loopkit._kernel.scope import Scope
-from loopkit._kernel.threads import to_the_end, to_thread
+from loopkit._kernel.tasks import to_the_end
+from loopkit._kernel.threads import to_thread
 from loopkit._language.errors import ActionError, Fault, Place
 from loopkit._language.project import SETTINGS_FILE
 from loopkit._language.table import Table
-from loopkit._store.rows import LAYOUTS, SecretRow
+from loopkit._store.output_file import claim
+from loopkit._store.rows import LAYOUTS, FileRow, SecretRow
 
 Send = Callable[[bytes], Awaitable[bytes]]
 Backend = Callable[[Mapping[str, Any], bytes], AbstractAsyncContextManager[Send]]
@@ -40,7 +42,7 @@ async def connect(name: str, scope: Scope) -> Send | None:
     if scope.run.library.toolbox.backends[name] is None:
         return None
     try:
-        return await scope.run.resources.get(_open, (scope.run, name))  # type: ignore[no-any-return]
+        return await scope.run.resources.get(_open, (scope.run, name), scope.warn_once)  # type: ignore[no-any-return]
     except Exception as error:
         raise attempts.as_failure(error, scope) from None
 
@@ -106,16 +108,19 @@ async def run(name: str, scope: Scope) -> Any:
     run = scope.run
     for row, text in answer["secrets"]:
         run.secrets.learn(SecretRow(*row), text)
-    for table, rows in (
-        answer["rows"].items() if scope.setting.is_kept or answer["has_tables"] else ()
-    ):
-        for row in rows:
-            run.journal.save(_KINDS[table](*row))
+    files = [FileRow(*row) for row in answer["rows"].pop(LAYOUTS[FileRow].table)]
+    if scope.setting.is_kept or answer["has_tables"]:
+        for table, rows in answer["rows"].items():
+            for row in rows:
+                run.journal.save(_KINDS[table](*row))
     for line in answer["console"]:
         run.print(line) if isinstance(line, str) else scope.tell(Logged(*line))
     scope.ignored += answer["ignored"]
     if answer["abort"]:
         run.abort(answer["abort"])
+    # Workers know nothing of each other's files, so a clash shows only now.
+    for file in files:
+        claim(run.journal.database, file)
     if answer["error"]:
         failure = ActionError(*answer["error"])
         if answer["place"] and body.stages:
@@ -133,7 +138,7 @@ def _job(scope: Scope) -> bytes:
     rows = []
     while item:
         rows.append(attrs.astuple(item.row))
-        item = item.outer
+        item = item.loop.outer
     names = [entry["env"] for entry in run.project.databases.values() if isinstance(entry, dict)]
     names += [name for known in run.library.pipelines.values() for name in known.environment]
     values = {

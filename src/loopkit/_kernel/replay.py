@@ -5,7 +5,7 @@ import shutil
 from loopkit._kernel.scope import Scope
 from loopkit._kernel.threads import to_thread
 from loopkit._language.expressions import ANY_STEP
-from loopkit._language.plan import Body, Step
+from loopkit._language.plan import Body, Call, Step
 from loopkit._store import reading
 from loopkit._store.records import child_folder
 from loopkit._store.rows import AFRESH, AGAIN, CONTINUE, GONE, KEEP, IterationRow, StepRow
@@ -43,6 +43,8 @@ class Replay:
                     f"the loop '{row.name}' is no longer there. If it was renamed, or has no name "
                     "and was edited, it starts again from its first item."
                 )
+            if not step and row.position != GONE:
+                self._journal.release_files(row.path)
             now = (step.name, step.order) if step else (row.name, GONE)
             if (row.name, row.position) != now:
                 row.name, row.position = now
@@ -98,14 +100,21 @@ class Replay:
     def _find_rereads(self, body: Body, needed: set[str]) -> None:
         for step in reversed(list(body)):
             row = self.rows.get(step.token)
-            is_needed = step.reread and not needed.isdisjoint((step.name, ANY_STEP))
-            if is_needed and self.fates[step.token] == KEEP and row and row.status != "skipped":
+            is_kept = self.fates[step.token] == KEEP and row and row.status != "skipped"
+            is_needed = not needed.isdisjoint((step.name, ANY_STEP))
+            if row and is_kept and is_needed and self._must_reread(step, row):
                 self.fates[step.token] = REREAD
                 self.fates.update({member.token: AFRESH for member in step.members()})
             if self.fates[step.token] != KEEP:
                 needed |= step.reads | (step.group.reads if step.group else set())
             if step.group:
                 self._find_rereads(step.group, needed)
+
+    def _must_reread(self, step: Step, row: StepRow) -> bool:
+        """What an action only read can be read again, for the secrets that were not stored."""
+        only_reads = isinstance(step.work, Call) and step.work.action.read_only
+        is_repeatable = only_reads and not step.has_parts
+        return step.reread or (is_repeatable and not self._journal.codec.can_unpack(row.data))
 
 
 async def forget_step(step: Step, scope: Scope) -> None:

@@ -5,61 +5,140 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
+from loopkit._kernel.failures import describe
+
 Factory = Callable[..., AbstractAsyncContextManager[Any]]
 
 
-def _key(factory: Factory, arguments: tuple[Any, ...]) -> object:
-    """Settings and other mappings have no hash, and are known by what they hold."""
-    return factory, *[repr(it) if isinstance(it, Mapping | list) else it for it in arguments]
+class _Unhashable:
+    """Lets a value without a hash be a key, which is found by equality alone."""
+
+    def __init__(self, value: Any) -> None:
+        self._value = value
+
+    def __hash__(self) -> int:
+        return hash(type(self._value))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _Unhashable) and (
+            self._value is other._value or (self._value == other._value) is True
+        )
+
+
+def _key(value: Any) -> object:
+    """Return what is equal only for equal values of one type."""
+    if isinstance(value, Mapping):
+        return frozenset((_key(name), _key(entry)) for name, entry in value.items())
+    if isinstance(value, list | tuple):
+        return tuple(map(_key, value))
+    try:
+        hash(value)
+    except TypeError:
+        return _Unhashable(value)
+    return type(value), value
+
+
+class _Resource:
+    """It is held by a task of its own, so that no step's timeout can close it for the others.
+
+    It adds itself to `opened` once it is open.
+    """
+
+    def __init__(
+        self, manager: Callable[[], Any], opened: list["_Resource"], warn: Callable[[str], None]
+    ) -> None:
+        loop = asyncio.get_running_loop()
+        self.value: Any = None
+        self.is_open = False
+        #: Resolves to None, or to what opening raised.
+        self.opened: asyncio.Future[BaseException | None] = loop.create_future()
+        #: Resolves to None, or to the exception with which to leave the block.
+        self.released: asyncio.Future[Exception | None] = loop.create_future()
+        self.task = asyncio.create_task(self._hold(manager, opened, warn))
+
+    async def _hold(
+        self, manager: Callable[[], Any], opened: list["_Resource"], warn: Callable[[str], None]
+    ) -> BaseException | None:
+        """Return what leaving the block raised, unless that was the run's own failure."""
+        failure = None
+        try:
+            async with manager() as self.value:
+                self.is_open = True
+                opened.append(self)
+                self.opened.set_result(None)
+                try:
+                    failure = await self.released
+                finally:
+                    self.is_open = False
+                if failure:
+                    raise failure
+        except (Exception, asyncio.CancelledError) as error:
+            if not self.opened.done():
+                self.opened.set_result(error)
+            elif self.released.cancelled():
+                warn(
+                    f"a resource closed by itself, and is opened anew if needed: {describe(error)}"
+                )
+            elif not _is_only(failure, error):
+                return error
+        return None
+
+    @property
+    def is_usable(self) -> bool:
+        """Most clients and connections say in one of these two ways that they have closed."""
+        says = getattr(self.value, "closed", None) or getattr(self.value, "is_closed", None)
+        return self.is_open and says is not True
+
+    def release(self, failure: Exception | None) -> None:
+        if not self.released.done():
+            self.released.set_result(failure)
+
+
+def _is_only(failure: Exception | None, error: BaseException) -> bool:
+    if isinstance(error, BaseExceptionGroup):
+        return all(_is_only(failure, inner) for inner in error.exceptions)
+    return error is failure
 
 
 class Resources:
-    """Each is held by a task of its own, so that no step's timeout can close it for the others."""
+    """Opens each resource at its first use, and again if it has closed."""
 
     def __init__(self) -> None:
-        self._values: dict[object, Any] = {}
-        self._opening: dict[object, tuple[asyncio.Task[None], asyncio.Future[Any]]] = {}
-        self._open: list[tuple[asyncio.Task[Any], asyncio.Event]] = []
+        self._by_key: dict[object, _Resource] = {}
+        self._opened: list[_Resource] = []
 
-    async def get(self, factory: Factory, arguments: tuple[Any, ...]) -> Any:
-        key = _key(factory, arguments)
-        if key in self._values:
-            return self._values[key]
-        if key not in self._opening:
-            opened = asyncio.get_running_loop().create_future()
-            self._opening[key] = asyncio.create_task(self._hold(factory, arguments, opened)), opened
-        if error := await asyncio.shield(self._opening[key][1]):
+    async def get(
+        self, factory: Factory, arguments: tuple[Any, ...], warn: Callable[[str], None]
+    ) -> Any:
+        key = (factory, _key(arguments)) if arguments else factory
+        resource = self._by_key.get(key)
+        if resource and resource.is_usable:
+            return resource.value
+        if resource is None or resource.opened.done():
+            if resource:
+                resource.release(None)
+            resource = self._by_key[key] = _Resource(
+                lambda: factory(*arguments), self._opened, warn
+            )
+        if error := await asyncio.shield(resource.opened):
             raise error
-        return self._values[key]
+        return resource.value
 
-    async def _hold(
-        self, factory: Factory, arguments: tuple[Any, ...], opened: asyncio.Future[Any]
-    ) -> None:
-        key, release = _key(factory, arguments), asyncio.Event()
-        try:
-            async with factory(*arguments) as value:
-                self._values[key] = value
-                self._open.append((self._opening.pop(key)[0], release))
-                opened.set_result(None)
-                await release.wait()
-        except Exception as error:
-            if opened.done():
-                raise
-            # Forgotten, so that the next attempt opens it anew.
-            del self._opening[key]
-            opened.set_result(error)
+    async def close(self, failure: Exception | None) -> list[BaseException]:
+        """Leave each, the last opened first, as a `with` block that ends in `failure`.
 
-    async def close(self) -> list[BaseException]:
-        """Leave each, the last opened first. Gives the errors that this raised."""
-        if unopened := [task for task, _ in self._opening.values()]:
-            for task in unopened:
+        Returns the errors that this raised. The resources that are still open learn of those too.
+        """
+        if opening := [it.task for it in self._by_key.values() if not it.opened.done()]:
+            for task in opening:
                 task.cancel()
-            await asyncio.wait(unopened)
-        errors = []
-        while self._open:
-            task, release = self._open.pop()
-            release.set()
-            await asyncio.wait([task])
-            if not task.cancelled() and (error := task.exception()):
+            await asyncio.wait(opening)
+        errors: list[BaseException] = []
+        while self._opened:
+            resource = self._opened.pop()
+            resource.release(failure)
+            await asyncio.wait([resource.task])
+            if not resource.task.cancelled() and (error := resource.task.result()):
                 errors.append(error)
+                failure = failure or (error if isinstance(error, Exception) else None)
         return errors

@@ -11,16 +11,19 @@ from datetime import date
 from functools import lru_cache
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
 
 import attrs
 
 from loopkit._kernel.events import Audience
+from loopkit._kernel.failures import describe
 from loopkit._kernel.limits import Pacer, Slots
 from loopkit._kernel.resources import Resources
+from loopkit._kernel.tasks import to_the_end
 from loopkit._language.errors import Fault
 from loopkit._language.library import Library
 from loopkit._language.plan import Pipeline, Step
+from loopkit._language.secret_cells import SecretCells
 from loopkit._language.variables import Feed, plan_feed
 from loopkit._store.journal import Journal
 
@@ -28,7 +31,11 @@ if TYPE_CHECKING:
     from loopkit._kernel.importer import Importer
     from loopkit._kernel.stream import Stream
 
+_Result = TypeVar("_Result")
+
 _LONGEST_HOLD = 0.002
+
+CANCELLED_BY_CODE = "cut short, as some Python code cancelled a task of loopkit's own."
 
 
 def _print_line(text: str) -> None:
@@ -38,12 +45,16 @@ def _print_line(text: str) -> None:
 
 @attrs.frozen(eq=False, repr=False)
 class Options:
-    """`stream` receives the rows of the top-level loop, as they finish."""
+    """`stream` receives the rows of the top-level loop, as they finish.
+
+    With `enters_project`, the process moves to the project's folder.
+    """
 
     max_parallel: int | None = None
     verbosity: str = "normal"
     environ: Mapping[str, str] = os.environ
     print: Callable[[str], None] = _print_line
+    enters_project: bool = False
     is_dry: bool = False
     is_resumed: bool = False
     retries_failed: bool = False
@@ -61,6 +72,7 @@ class Commons:
         self.pacers: defaultdict[Step, Pacer] = defaultdict(Pacer)
         self.resources = Resources()
         self.feed = lru_cache(maxsize=256)(_feed)
+        self.secret_cells = SecretCells(library)
         self.said_once: set[object] = set()
 
 
@@ -83,6 +95,7 @@ class Run:
         self.library, self.importer = commons.library, commons.importer
         self.slots, self.pacers, self.resources = commons.slots, commons.pacers, commons.resources
         self.feed, self._said_once = commons.feed, commons.said_once
+        self.secret_cells = commons.secret_cells
         self.project = self.library.toolbox.project
         self.journal = journal
         self.codec = journal.codec
@@ -93,6 +106,7 @@ class Run:
         self.today = date.fromisoformat(journal.head.today)
         self.project_defaults: dict[str, Any] = {}
         self.ending: tuple[str, str] | None = None
+        self.internal_error: Exception | None = None
         self.tasks = 1
         self.commits_asked = 0
         self._root: asyncio.Task[Any] | None = None
@@ -104,9 +118,9 @@ class Run:
         if self.ending:
             self._root.cancel()
         try:
-            return await self._root
+            return await to_the_end(self._root, lambda: self.stop("cancelled"))
         except asyncio.CancelledError:
-            self.stop("cancelled")
+            self.stop("failure", f"the run was {CANCELLED_BY_CODE}")
             return None
         finally:
             self._root = None
@@ -117,6 +131,22 @@ class Run:
             self.ending = status, error
             if self._root and self._root is not asyncio.current_task():
                 self._root.cancel()
+
+    def crash(self, error: Exception) -> None:
+        """End a run whose journal broke while it was read, or that met a fault in loopkit."""
+        if isinstance(error, sqlite3.Error):
+            self.lose_journal(error)
+        else:
+            self.internal_error = self.internal_error or error
+            self.stop("failure", f"{describe(error)}. The log shows where this came from.")
+
+    async def guard(self, work: Coroutine[Any, Any, _Result]) -> _Result:
+        """Do work that handles all failures of steps itself. Any other exception ends the run."""
+        try:
+            return await work
+        except Exception as error:
+            self.crash(error)
+            raise asyncio.CancelledError from None
 
     def abort(self, error: str) -> NoReturn:
         self.stop("failure", error)
@@ -171,5 +201,7 @@ class Run:
         return is_new
 
 
-def _feed(columns: tuple[str, ...], pipeline: Pipeline, guarded: frozenset[str]) -> Feed:
-    return plan_feed(columns, pipeline.variables, pipeline.names, pipeline.protected | guarded)
+def _feed(columns: tuple[str, ...], pipeline: Pipeline, guarded: frozenset[str] | None) -> Feed:
+    """`guarded` is None for the names of a `set`, from which no variable is protected."""
+    protected = () if guarded is None else pipeline.protected | guarded
+    return plan_feed(columns, pipeline.variables, pipeline.names, pipeline.keys, protected)

@@ -10,10 +10,12 @@ from loopkit._kernel.events import StepFinished, StepStarted
 from loopkit._kernel.failures import Failure
 from loopkit._kernel.replay import REREAD, forget_step
 from loopkit._kernel.scope import LoopResult, Scope
+from loopkit._kernel.variables import learn_secret_cells
 from loopkit._language.errors import ActionError
 from loopkit._language.plan import Body, Step
 from loopkit._language.policy import Policy
 from loopkit._language.sandbox import UNKNOWN, Unknowable
+from loopkit._language.table import Table
 from loopkit._store.history import COUNTS
 from loopkit._store.rows import AFRESH, AGAIN, CONTINUE, KEEP, StepRow
 
@@ -41,10 +43,14 @@ async def _run_together(steps: tuple[Step, ...], scope: Scope, after: bool) -> F
     scope.run.tasks += len(steps)
     try:
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(run_step(step, scope, after)) for step in steps]
+            tasks = [group.create_task(_run_guarded(step, scope, after)) for step in steps]
     finally:
         scope.run.tasks -= len(steps)
     return next(filter(None, (task.result() for task in tasks)), None)
+
+
+async def _run_guarded(step: Step, scope: Scope, after: bool) -> Failure | None:
+    return await scope.run.guard(run_step(step, scope, after))
 
 
 async def run_step(step: Step, scope: Scope, is_after_failure: bool) -> Failure | None:
@@ -66,7 +72,7 @@ async def run_step(step: Step, scope: Scope, is_after_failure: bool) -> Failure 
     try:
         has_started = fate == REREAD or (fate == CONTINUE and step.has_parts)
         row.resume = AGAIN if fate == AGAIN else AFRESH
-        if step.condition and not has_started and not rehearsal.ask(step.condition, scope):
+        if step.condition and not has_started and not await rehearsal.ask(step.condition, scope):
             return _skip(step, scope, AFRESH if is_after_failure else KEEP)
         row.resume = AFRESH if is_after_failure else CONTINUE
         if StepStarted in scope.run.audience.hears:
@@ -87,6 +93,8 @@ async def run_step(step: Step, scope: Scope, is_after_failure: bool) -> Failure 
             if policy.rate:
                 await scope.run.pacers[step].wait(policy.rate)
             result["data"] = await attempts.run(step, own, policy, row)
+            if isinstance(result["data"], Table | list):
+                await learn_secret_cells(step, result["data"], scope)
             if result["data"] is not None and not step.reread:
                 row.data = await attempts.pack(result["data"], scope)
     except (ActionError, Unknowable) as raised:

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Iterable, Mapping
+import reprlib
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from time import time
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 
-from loopkit._kernel.events import Event, Logged
+from loopkit._kernel.events import Event, Logged, Progress
 from loopkit._kernel.limits import Deadline
 from loopkit._kernel.run import Run
 from loopkit._language.actions import Source
 from loopkit._language.errors import ActionError, Fault
-from loopkit._language.plan import Pipeline
+from loopkit._language.plain import plain
+from loopkit._language.plan import Pipeline, Step
 from loopkit._language.sandbox import MISSING
+from loopkit._language.values import PositionalRow, as_text
 from loopkit._language.variables import RESERVED
 from loopkit._store.codec import moment, result_row
 from loopkit._store.records import child_folder
@@ -26,6 +29,8 @@ from loopkit._store.secrets import without
 if TYPE_CHECKING:
     from loopkit._kernel.replay import Replay
 
+_LABEL_WIDTH = 160
+
 PRINTED = "print"
 """The level, in the log, of what a pipeline printed."""
 
@@ -34,8 +39,8 @@ PRINTED = "print"
 class Instance:
     """One run of one pipeline, at `path` in the journal.
 
-    `guarded` holds the inherited variables that no column may replace, and `operations` how many
-    of `max_operations` are used up.
+    `guarded` holds the inherited variables that no column may replace, and `defaults` the
+    values that nobody supplied. `operations` counts how many of `max_operations` are used up.
     """
 
     pipeline: Pipeline
@@ -44,27 +49,61 @@ class Instance:
     depth: int
     guarded: frozenset[str]
     shared: dict[str, Any]
+    defaults: dict[str, Any] = attrs.Factory(dict)
     operations: int = 0
+
+
+@attrs.frozen(eq=False, repr=False)
+class LoopRun:
+    """What the items of one run of a loop have in common. Its steps know each as `item_name`.
+
+    `base` holds the variables around the loop, and `outer` is the item of the loop around it.
+    """
+
+    step_name: str
+    item_name: str
+    source: Source
+    backend: str | None
+    progress: Progress
+    base: dict[str, Any]
+    outer: Item | None
 
 
 @attrs.define(eq=False, repr=False)
 class Item:
-    """One item of a loop, which its steps know as `name`.
-
-    `base` holds the variables around the loop, and `outer` is the item of the loop around it.
-    """
+    """One item of a loop. `retrying` counts its steps that wait for their next attempt."""
 
     value: Any
     columns: Mapping[str, Any] | None
     pipeline: str | None
     row: IterationRow
-    name: str
-    source: Source
-    backend: str | None
-    base: dict[str, Any]
-    outer: Item | None
+    loop: LoopRun
     previous: Item | None = None
     output: Any = MISSING
+    retrying: int = 0
+
+    @property
+    def title(self) -> str:
+        return f"item {self.row.position} of '{self.loop.step_name}'"
+
+    def label(self, scope: Scope) -> str:
+        """Name the item in the log, by its key or its content."""
+        if scope.setting.hidden is not None:
+            return ""
+        value = self.value
+        if isinstance(value, PositionalRow):
+            value = ", ".join(map(as_text, value.values()))
+        try:
+            text = as_text(scope.run.codec.unpack(self.row.key) if self.row.key else plain(value))
+        except Fault:
+            text = reprlib.repr(self.value)
+        # Cut only after masking, which would not know the ends of a secret.
+        text = scope.clean(text)
+        return f" ({text[:_LABEL_WIDTH]}{'…' if len(text) > _LABEL_WIDTH else ''})"
+
+    def count_retrying(self, change: int) -> None:
+        was_retrying, self.retrying = self.retrying > 0, self.retrying + change
+        self.loop.progress.retrying += (self.retrying > 0) - was_retrying
 
     def result(self, run: Run) -> dict[str, Any]:
         output = run.restore(self.row.output) if self.output is MISSING else self.output
@@ -81,7 +120,8 @@ class Setting(NamedTuple):
     """What steps inherit from the loops around them.
 
     Without `is_kept`, nothing goes to the journal. `hidden` holds what must stay out of the
-    history, and is None where all may go in.
+    history, and is None where all may go in. Each of `stops` says whether a timeout or a caller
+    around the step has cancelled it.
     """
 
     is_kept: bool = True
@@ -89,6 +129,7 @@ class Setting(NamedTuple):
     verbosity: str = "normal"
     hidden: tuple[Any, ...] | None = None
     deadlines: tuple[Deadline, ...] = ()
+    stops: tuple[Callable[[], bool], ...] = ()
 
 
 @attrs.define(eq=False, repr=False)
@@ -119,6 +160,14 @@ class Scope:
             self.steps, self.item, self.setting, self.attempt, self.nesting, self.replay,
             self.resumes,
         )  # fmt: skip
+
+    def is_cancelled(self) -> bool:
+        """Say whether loopkit has cancelled this work.
+
+        A task's own count cannot tell: before Python 3.13, a `TaskGroup` that fails raises it.
+        """
+        stops = self.setting.stops
+        return self.run.ending is not None or (stops != () and any(stop() for stop in stops))
 
     def lookup(self, name: str) -> Any:
         value = self.values.get(name, MISSING)
@@ -202,6 +251,12 @@ class Scope:
             quiet = quiet or is_silenced or level == "debug"
             self.tell(Logged(self.run_id, level, message, quiet, cause and self.clean(cause)))
 
+    def log_evidence(self, message: str, step: Step) -> None:
+        """Log a debug line, which may quote a step's data. So with `reread`, it is not stored."""
+        scope = self.fork()
+        scope.setting = self.setting._replace(is_kept=self.setting.is_kept and not step.reread)
+        scope.log("debug", message)
+
     def log_traceback(self, text: str) -> None:
         """Only the log gets this, since it is for the author of an action."""
         self.save(LogRow(self.instance.path, time(), "debug", self.clean(text)))
@@ -221,10 +276,10 @@ class Scope:
             self.run.print(text)
 
     async def settle(self) -> None:
-        """Commit what has finished, and stop here if the run is ending."""
+        """Commit what has finished, and stop here if the work is cancelled."""
         if self.run.must_yield():
             await asyncio.sleep(0)
-        if self.run.ending:
+        if self.is_cancelled():
             raise asyncio.CancelledError
 
 

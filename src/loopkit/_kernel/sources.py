@@ -1,12 +1,13 @@
 """A loop's two ends: its source, be it a value, a query or a loop action, and its data."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterator, Sized
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterable, Iterator, Sized
+from contextlib import AsyncExitStack
 from typing import Any
 
 import attrs
 
-from loopkit._kernel import attempts, context
+from loopkit._kernel import attempts, context, variables
+from loopkit._kernel.drawing import InTask, OnThread
 from loopkit._kernel.scope import Instance, LoopResult, Scope
 from loopkit._kernel.threads import Thread, to_thread
 from loopkit._language.actions import Source
@@ -17,21 +18,16 @@ from loopkit._language.reading import misfit
 from loopkit._language.rules import to_items
 from loopkit._store.rows import StepRow
 
-END: Any = object()
-
 
 async def open_source(
     loop: Loop, step: Step, scope: Scope, row: StepRow, exits: AsyncExitStack
-) -> Source:
-    """Give a source whose `items` is an iterator, sync or async, with its `total` if it has one."""
+) -> tuple[Source, Iterator[Any] | OnThread | InTask]:
+    """Return a source with its `total` if it has one, and what its items are drawn from."""
     call, thread = loop.source, None
     if not isinstance(call, Call):
         given = call(scope)
     elif loop.adapt:
-        # A query's result stays as it first was.
-        if not row.source:
-            row.source = scope.run.codec.pack(await attempts.call_action(call, step, scope, row))
-        given = loop.adapt(scope.run.restore(row.source))
+        given = loop.adapt(await _query(call, loop, step, scope, row))
     else:
         if not call.signature.is_async:
             thread = Thread()
@@ -43,33 +39,37 @@ async def open_source(
     except ValueError as error:
         raise misfit("the loop's items", source.items, error) from None
     try:
-        total = len(items) if source.total is None and isinstance(items, Sized) else source.total
-        if thread and isinstance(items, Iterator):
-            items = _drawn_on(thread, items)
-        items = aiter(items) if isinstance(items, AsyncIterable) else iter(items)
+        if source.total is None and isinstance(items, Sized):
+            source = attrs.evolve(source, total=len(items))
+        drawer: OnThread | InTask
+        if isinstance(items, AsyncIterable):
+            # What a caller of `map` gave is the caller's to close.
+            drawer = InTask(aiter(items), is_own=isinstance(call, Call))
+        elif thread and isinstance(items, Iterator):
+            drawer = OnThread(items, thread)
+        else:
+            return source, iter(items)
     except Exception as error:
         raise attempts.as_failure(error, scope) from None
-    # What a caller of `map` gave is the caller's to close.
-    if hasattr(items, "aclose") and isinstance(call, Call):
-        exits.push_async_callback(_close, items, scope)
-    return attrs.evolve(source, items=items, total=total)
+    exits.push_async_callback(_close, drawer, scope)
+    return source, drawer
 
 
-async def _drawn_on(thread: Thread, items: Iterator[Any]) -> AsyncIterator[Any]:
-    def close() -> None:
-        with suppress(Exception):
-            getattr(items, "close", object)()
+async def _query(call: Call, loop: Loop, step: Step, scope: Scope, row: StepRow) -> Any:
+    """A query's result stays as it first was, unless it held secrets, which are not stored."""
+    assert loop.adapt is not None
+    run = scope.run
+    if not row.source or not run.codec.can_unpack(row.source):
+        rows = await attempts.call_action(call, step, scope, row)
+        if paths := run.secret_cells.in_item(step, scope.instance.pipeline):
+            await to_thread(variables.learn_cells, paths, loop.adapt(rows), run)
+        row.source = await to_thread(run.codec.pack, rows)
+    return run.restore(row.source)
 
+
+async def _close(drawer: OnThread | InTask, scope: Scope) -> None:
     try:
-        while (item := await thread.call(lambda: next(items, END))) is not END:
-            yield item
-    finally:
-        thread.close(close)
-
-
-async def _close(items: Any, scope: Scope) -> None:
-    try:
-        await items.aclose()
+        await drawer.close()
     except Exception as error:
         raise attempts.as_failure(error, scope) from None
 

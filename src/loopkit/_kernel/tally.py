@@ -1,7 +1,6 @@
 """Keeps a loop's score: counts how each item ends, tells of it, and judges the whole."""
 
 import math
-import reprlib
 from fractions import Fraction
 
 from loopkit._kernel.events import IterationFinished, Progress
@@ -11,10 +10,7 @@ from loopkit._kernel.stream import Stream
 from loopkit._language.errors import ActionError, Fault
 from loopkit._language.plan import Step
 from loopkit._language.policy import Policy
-from loopkit._language.values import PositionalRow, as_text, plain
 from loopkit._store.rows import IterationRow
-
-_LABEL_WIDTH = 160
 
 
 class Tally:
@@ -56,14 +52,11 @@ class Tally:
         item.output, row.ignored = None, scope.ignored
         scope.close(row, error)
         self._progress.failed += 1
-        which, failure = (
-            f"item {row.position} of '{self._step.name}'",
-            Failure.of(error, self._step),
-        )
+        which, failure = item.title, Failure.of(error, self._step)
         # The items of an inner loop have told their own causes.
         is_inner = failure.step.loop and failure.step is not self._step and not failure.is_final
         cause = f"items of '{failure.step.name}' failed" if is_inner else str(error)
-        scope.log("warning", failure.placed(f"{which}{_label(item, scope)} failed"), cause=cause)
+        scope.log("warning", failure.placed(f"{which}{item.label(scope)} failed"), cause=cause)
         if self._first_failure is None:
             self._first_failure = Fault(f"{which}: {row.error}")
         self._first_failure.retry |= error.retry
@@ -76,7 +69,7 @@ class Tally:
         if self._stream:
             self._stream.put(item.result(scope.run))
         if self._is_audited and is_new:
-            scope.log("info", f"'{name}'{_label(item, scope)}: {row.status}", quiet=True)
+            scope.log("info", f"'{name}'{item.label(scope)}: {row.status}", quiet=True)
         if IterationFinished in scope.run.audience.hears:
             error = row.error or None
             scope.tell(IterationFinished(scope.run_id, name, row.position, row.status, error))
@@ -103,19 +96,3 @@ class Tally:
                 more += f", and {untried:,} were not tried"
             more += ". First, "
             raise ActionError(f"{more if progress.failed > 1 else ''}{first}", first.retry)
-
-
-def _label(item: Item, scope: Scope) -> str:
-    """Name an item in the log, by its key or its content."""
-    if scope.setting.hidden is not None:
-        return ""
-    value = item.value
-    if isinstance(value, PositionalRow):
-        value = ", ".join(map(as_text, value.values()))
-    try:
-        text = as_text(scope.run.codec.unpack(item.row.key) if item.row.key else plain(value))
-    except Fault:
-        text = reprlib.repr(item.value)
-    # Cut only after masking, which would not know half of a secret.
-    text = scope.clean(text)
-    return f" ({text[:_LABEL_WIDTH]}{'…' if len(text) > _LABEL_WIDTH else ''})"

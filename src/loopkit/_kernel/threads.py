@@ -10,7 +10,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, TypeVar, TypeVarTuple
+from typing import Any, Self, TypeVar, TypeVarTuple
 
 _Result = TypeVar("_Result")
 _Arguments = TypeVarTuple("_Arguments")
@@ -77,6 +77,21 @@ def reusing_threads() -> Iterator[None]:
             spares.pop().close()
 
 
+class Abandoned(list[asyncio.Future[Any]]):
+    """Within `with`, this gets a future for each abandoned call, which is done when it ends."""
+
+    def __enter__(self) -> Self:
+        self._token = _abandoned.set((*_abandoned.get(), self))
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        with suppress(ValueError):  # The garbage collector closes a coroutine in another context.
+            _abandoned.reset(self._token)
+
+
+_abandoned: ContextVar[tuple[Abandoned, ...]] = ContextVar("abandoned calls", default=())
+
+
 async def to_thread(function: Callable[[*_Arguments], _Result], *arguments: *_Arguments) -> _Result:
     """Call a blocking function on a thread, however many are busy already.
 
@@ -84,34 +99,17 @@ async def to_thread(function: Callable[[*_Arguments], _Result], *arguments: *_Ar
     """
     spares = _spares.get()
     thread = spares.pop() if spares else Thread()
+    last: Callable[[], object] = object
     try:
         return await thread.call(partial(function, *arguments))
     except asyncio.CancelledError:
-        spares = None
+        spares, ended = None, asyncio.get_running_loop().create_future()
+        last = partial(_call, object, ended)
+        for calls in _abandoned.get():
+            calls.append(ended)
         raise
     finally:
         if spares is not None and spares.is_open:
             spares.append(thread)
         else:
-            thread.close()
-
-
-async def to_the_end(
-    task: asyncio.Task[_Result], on_cancel: Callable[[], object] = object
-) -> _Result:
-    """Await a task that must not be cut short. A cancellation is raised once it has ended."""
-    try:
-        await asyncio.wait([task])
-    except asyncio.CancelledError:
-        from anyio import CancelScope
-
-        on_cancel()
-        # A host that uses anyio would otherwise cancel this wait again in every turn.
-        with CancelScope(shield=True):
-            while not task.done():
-                with suppress(asyncio.CancelledError):
-                    await asyncio.wait([task])
-        if not task.cancelled():
-            task.exception()  # The cancellation takes its place, and asyncio need not report it.
-        raise
-    return task.result()
+            thread.close(last)

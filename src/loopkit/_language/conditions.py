@@ -11,13 +11,15 @@ import attrs
 
 from loopkit._language.document import Node
 from loopkit._language.errors import Fault
-from loopkit._language.reading import Reader, choice
+from loopkit._language.operators import equal
+from loopkit._language.reading import Expr, Reader, choice
 from loopkit._language.sandbox import MISSING, Names
-from loopkit._language.spelling import to_bool, to_datetime, to_decimal, to_text
+from loopkit._language.spelling import quoting, to_bool, to_datetime, to_decimal, to_text
 from loopkit._language.splitting import has_expression
 from loopkit._language.values import as_text, is_true
 
-Condition = Callable[[Names], bool]
+Condition = Callable[[Names], Any]
+"""Returns a boolean. One that is a Python function may return an awaitable of it."""
 
 COMPARATORS = {
     "less_than": operator.lt,
@@ -28,11 +30,14 @@ COMPARATORS = {
 }
 _BOOLEAN_WORDS = frozenset({"true", "false", "yes", "no", "on", "off", ""})
 _OPERATOR = re.compile(r"[=!]=|[<>]|\b(and|or|not)\b")
+_NUMBER = re.compile(r"[+-]?(\d+|\d*[.,]\d+|\d{1,3}([ ,.']\d{3})+([.,]\d+)?)")
 _PATH = re.compile(r"\w+([.\[].*)?")
 
 
 def compile_condition(reader: Reader, node: Node) -> Condition:
     written = node.value
+    if isinstance(written, Expr):
+        return written.evaluate
     if type(written) is dict:
         return _rule(reader, node)
     if type(written) is list:
@@ -52,7 +57,7 @@ def compile_condition(reader: Reader, node: Node) -> Condition:
 def pointing_to_where(condition: Condition, item_name: Any, node: Node) -> Condition:
     """Explain why a loop's `condition` does not know its item."""
 
-    def check(names: Names) -> bool:
+    def check(names: Names) -> Any:
         try:
             return condition(names)
         except Fault as error:
@@ -99,7 +104,15 @@ def _comparison(reader: Reader, node: Node) -> Condition:
     if word == "blank" or "value" not in keys:
         return lambda names: _is_blank(left(names)) == wanted
     right, compare = reader.value(keys["value"]).evaluate, COMPARATORS[word]
-    return lambda names: _compare(compare, left(names), right(names)) == wanted
+
+    def holds(names: Names) -> bool:
+        try:
+            return _compare(compare, left(names), right(names)) is bool(wanted)
+        except (ValueError, TypeError, ArithmeticError) as error:
+            cause = f"'{name}' cannot be compared with this rule's value: {error}"
+            raise Fault(f"{node.place}: {cause}", retry=True) from None
+
+    return holds
 
 
 def _is_blank(value: Any) -> bool:
@@ -108,6 +121,10 @@ def _is_blank(value: Any) -> bool:
 
 
 def _compare(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> bool:
+    """Compare two values as numbers, dates or booleans where both spell one, and else as text.
+
+    Raises `ValueError` where only one is a number or a date, since letters would then decide.
+    """
     readings: list[Callable[[Any], Any]] = [to_decimal]
     if isinstance(left, date) or isinstance(right, date):
         readings.append(to_datetime)
@@ -116,4 +133,15 @@ def _compare(compare: Callable[[Any, Any], Any], left: Any, right: Any) -> bool:
     for read in readings:
         with suppress(ValueError, TypeError, ArithmeticError):
             return bool(compare(read(left), read(right)))
+    if compare is operator.eq:
+        return bool(equal(left, right)) or as_text(left) == as_text(right)
+    if to_datetime in readings:
+        return bool(compare(quoting(to_datetime, left), quoting(to_datetime, right)))
+    if _is_number(left) or _is_number(right):
+        return bool(compare(quoting(to_decimal, left), quoting(to_decimal, right)))
     return bool(compare(as_text(left), as_text(right)))
+
+
+def _is_number(value: Any) -> bool:
+    """Text such as `1,234` counts too, though it cannot be known which number it is."""
+    return _NUMBER.fullmatch(as_text(value).strip()) is not None

@@ -25,6 +25,9 @@ _QUOTE_IT = 'Text that starts with {{ or holds ": " needs quotes, as in "{{ item
 _NUMBER = re.compile(r"-?\d{1,400}(\.\d+)?(e[+-]\d+)?", re.ASCII)
 _LINE_END = re.compile(r"\r\n?|\n")
 _SHOWN_WIDTH = 160
+# Text that was pasted from a web page or a word processor has these where it shows a space.
+_ODD_SPACE = re.compile("[\xa0\u2000-\u200b\u202f\u3000]")
+_ODD_SPACE_AS_SYNTAX = re.compile(rf"(^|^-|:){_ODD_SPACE.pattern}|{_ODD_SPACE.pattern}$")
 
 
 @attrs.define(eq=False, repr=False)
@@ -86,7 +89,16 @@ def _excerpt(lines: list[str], place: Place) -> str:
         return ""
     line = without_passwords(lines[place.line - 1])
     start = max(0, place.column - _SHOWN_WIDTH // 2) if place.column > _SHOWN_WIDTH else 0
-    return f"\n{place.line:5} | {line[start : start + _SHOWN_WIDTH].rstrip()}"
+    shown = f"\n{place.line:5} | {line[start : start + _SHOWN_WIDTH].rstrip()}"
+    return f" {_odd_space(line, 'This line')}{shown}" if _ODD_SPACE.search(line) else shown
+
+
+def _odd_space(text: str, where: str) -> str:
+    codes = " and ".join(sorted({f"U+{ord(space):04X}" for space in _ODD_SPACE.findall(text)}))
+    return (
+        f"{where} holds a no-break or other special space ({codes}), which YAML takes for a "
+        "letter. Type a plain space in its place."
+    )
 
 
 class _Unreadable(Exception):
@@ -116,7 +128,10 @@ def _explained(error: yaml.MarkedYAMLError, text: str, file: str) -> tuple[Place
         return place, _TOO_DEEP
     if start and start.line + 1 != place.line:
         cause += f" from line {start.line + 1}"
-    if "escape" in cause or "hexdecimal" in cause:
+    before = "".join(_LINE_END.split(text)[start.line if start else 0 : place.line - 1])
+    if _ODD_SPACE.search(before):
+        remedy = _odd_space(before, "A line above")
+    elif "escape" in cause or "hexdecimal" in cause:
         remedy = "Put text that holds a backslash in single quotes."
     elif "\t" in "".join(_LINE_END.split(text)[place.line - 1 : place.line]):
         remedy = "Indent with spaces, not tabs."
@@ -220,6 +235,8 @@ class _Reader:
         for key, entry in zip(entries[::2], entries[1::2], strict=True):
             if isinstance(key.value, list | dict):
                 self._problems.add(key.place, f"YAML reads this as a mapping. {_QUOTE_IT}")
+            elif isinstance(key.value, str) and _ODD_SPACE_AS_SYNTAX.search(key.value):
+                self._problems.add(key.place, f"this is read as the key '{key.value}'.")
             elif key.value == "<<":
                 for base in entry.value if isinstance(entry.value, list) else [entry]:
                     merged = self._problems.mapping(base, "what << merges") | merged

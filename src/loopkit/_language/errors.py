@@ -40,10 +40,18 @@ class RunFailed(Exception):
 
 
 class Fault(ActionError):
-    """A mistake in the pipeline or in a value, which another attempt would only repeat."""
+    """A mistake in the pipeline or in a value.
 
-    def __init__(self, message: str) -> None:
-        super().__init__(message, retry=False)
+    Another attempt would only repeat it, unless it is marked `retry`: that is for a value which
+    may come out otherwise next time, as a service's answer may.
+    """
+
+    def __init__(self, message: str, retry: bool = False) -> None:
+        super().__init__(message, retry)
+
+
+class Mismatch(Fault):
+    """Names that do not fit a pipeline's variables. All items have them, so the loop ends."""
 
 
 class Place(NamedTuple):

@@ -12,12 +12,23 @@ from jinja2.visitor import NodeTransformer
 from loopkit._language import javascript
 from loopkit._language.errors import ActionError, Fault, Place, suggest
 from loopkit._language.filters import Marked
-from loopkit._language.sandbox import MISSING, Literal, Names, Sandbox, Unknowable, fail_undefined
+from loopkit._language.operators import Literal
+from loopkit._language.sandbox import (
+    MISSING,
+    Names,
+    Sandbox,
+    Unknowable,
+    UnknownName,
+    fail_undefined,
+)
 from loopkit._language.splitting import Piece, split
 from loopkit._language.template import Template
 from loopkit._language.values import SCALARS, as_text
 
 Evaluate = Callable[[Names], Any]
+
+KeyPath = tuple[str, ...]
+"""A name, and the keys that lead from it to a value: `row.key` is `("row", "key")`."""
 
 ANY_STEP = "*"
 """Among the steps that an expression reads, this stands for a name that only a run can tell."""
@@ -39,12 +50,18 @@ _NAMES_ANOTHER = {
 
 @attrs.frozen(eq=False, repr=False)
 class Text:
-    """One compiled string, and what can be known of it without a run."""
+    """One compiled string, and what can be known of it without a run.
+
+    `keys` are those that it looks up in any mapping. `paths` lead to the values that go into its
+    result, as they are or through filters.
+    """
 
     render: Callable[[Names], Iterator[Any]]
     sole: nodes.Node | None
     skeleton: Template
     names: frozenset[str]
+    keys: frozenset[str]
+    paths: tuple[KeyPath, ...]
     steps: frozenset[str]
     secrets: frozenset[str]
 
@@ -149,7 +166,16 @@ def _explained(error: Exception, place: Place) -> Exception:
     speaks_plainly = isinstance(error, jinja2.TemplateError | ActionError | ValueError)
     cause = str(error) if speaks_plainly else f"{type(error).__name__}: {error}"
     hints = (hint for word, hint in _TYPE_HINTS.items() if word in cause)
-    return Fault(f"{place}: {cause}{next(hints, '') if isinstance(error, TypeError) else ''}")
+    hint = next(hints, "") if isinstance(error, TypeError) else ""
+    return Fault(f"{place}: {cause}{hint}", retry=_is_due_to_data(error))
+
+
+def _is_due_to_data(error: Exception) -> bool:
+    """Say whether an expression that failed might not fail on other values."""
+    if isinstance(error, ActionError):
+        return error.retry
+    is_mistake = isinstance(error, UnknownName | jinja2.exceptions.SecurityError)
+    return not is_mistake and not str(error).startswith("JavaScript failed: ReferenceError")
 
 
 class Compiler:
@@ -174,6 +200,8 @@ class Compiler:
                 sole=_sole_expression(tree),
                 skeleton=_template(list(_skeleton(tree))),
                 names=frozenset(_variables_read(tree, pieces)),
+                keys=frozenset(_keys_read(tree)),
+                paths=tuple(path for out in tree.find_all(nodes.Output) for path in _paths(out)),
                 steps=frozenset(steps),
                 secrets=frozenset(_secrets_read(tree)),
                 render=self._sandbox.renderer(tree),
@@ -187,6 +215,8 @@ class Compiler:
     def _check(self, tree: nodes.Template) -> None:
         if any(tree.find_all(_NEEDS_FILES)):
             raise ValueError("an expression cannot include, import or extend. Use file.read.")
+        if any(name.name == "self" for name in tree.find_all(nodes.Name)):
+            raise ValueError("Jinja reserves the name self. For a variable, write vars['self'].")
         for kind, name in _filters_and_tests(tree):
             known = self._sandbox.filters if kind == "filter" else self._sandbox.tests
             if name not in known or name.startswith("_"):
@@ -260,6 +290,35 @@ def _variables_read(tree: nodes.Template, pieces: dict[str, Piece]) -> set[str]:
     names = {name.name for name in tree.find_all(nodes.Name) if id(name) not in called}
     scripts = [code for code, is_script in pieces.values() if is_script and not code.isidentifier()]
     return names - javascript.GLOBALS if scripts else names
+
+
+def _key_of(node: nodes.Node) -> str | None:
+    match node:
+        case nodes.Getattr(attr=key) | nodes.Getitem(arg=nodes.Const(value=str(key))):
+            return key
+    return None
+
+
+def _keys_read(tree: nodes.Template) -> Iterator[str]:
+    return filter(None, map(_key_of, tree.find_all((nodes.Getattr, nodes.Getitem))))
+
+
+def _paths(node: nodes.Node | None) -> Iterator[KeyPath]:
+    parts: list[nodes.Expr | None] = []
+    match node:
+        case nodes.Name(name=name):
+            yield (name,)
+        case nodes.Getattr() | nodes.Getitem() if key := _key_of(node):
+            yield from ((*path, key) for path in _paths(node.node))
+        case nodes.Output() | nodes.Concat():
+            parts = [*node.nodes]
+        case nodes.Filter(node=inner) | nodes.Call(node=nodes.Getattr(node=inner)):
+            parts = [inner]
+        case nodes.Add() | nodes.Or():
+            parts = [node.left, node.right]
+        case nodes.CondExpr():
+            parts = [node.expr1, node.expr2]
+    yield from (path for part in parts for path in _paths(part))
 
 
 def _secrets_read(tree: nodes.Template) -> Iterator[str]:

@@ -2,15 +2,19 @@
 
 import itertools
 import json
+import math
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from pathlib import Path, PurePath
 from typing import Any
 
-from jinja2 import StrictUndefined
+from jinja2 import StrictUndefined, Undefined
 
-from loopkit._language.spelling import exact_number, to_datetime, to_int
+from loopkit._language.sandbox import MISSING, fail_undefined
+from loopkit._language.spelling import exact_number, quoting, to_datetime, to_float, to_int
 from loopkit._language.values import as_text, brief
 
 
@@ -26,33 +30,78 @@ class Marked:
         return '"' + text.replace('"', '""') + '"' if self.is_identifier else text
 
 
-def _read(convert: Callable[..., Any], value: Any, *options: Any) -> Any:
-    try:
-        return convert(value, *options)
-    except ValueError as error:
-        raise ValueError(f"{brief(value)} {error}.") from None
+def _number_filter(read: Callable[..., Any]) -> Callable[..., Any]:
+    """Make `int` or `float`. Jinja's own turn what they cannot read into 0."""
+
+    def convert(value: Any, default: Any = MISSING, *base: Any, **named_base: Any) -> Any:
+        if isinstance(value, Undefined):
+            fail_undefined(value)
+        try:
+            return read(value, *base, **named_base)
+        except ValueError as error:
+            if default is not MISSING:
+                return default
+            remedy = "For a value to use in its place, give the filter a default, as in int(0)."
+            raise ValueError(f"{brief(value)} {error}. {remedy}") from None
+
+    return convert
+
+
+def _int(value: Any, base: int = 10) -> int:
+    if isinstance(value, str) and base != 10:
+        with suppress(ValueError):
+            return int(value, base)
+        raise ValueError(f"is not a number in base {base}")
+    if isinstance(value, bool | float | Decimal) and math.isfinite(value):
+        return int(value)
+    return to_int(value)
+
+
+def _float(value: Any) -> float:
+    return float(value) if isinstance(value, bool) else to_float(value)
 
 
 def _moment(value: Any) -> date:
     if isinstance(value, date):
         return value
-    moment: datetime = _read(to_datetime, value)
+    moment: datetime = quoting(to_datetime, value)
     return moment if ":" in str(value) else moment.date()
 
 
 def _date(value: Any, format: str | None = None) -> date:
-    moment: datetime = _read(to_datetime, value, format)
+    moment: datetime = quoting(to_datetime, value, format)
     return moment.date()
 
 
 def _str_to_utc_str(value: Any, format: str = "%Y-%m-%dT%H:%M:%SZ") -> str:
-    moment: datetime = _read(to_datetime, value)
+    moment: datetime = quoting(to_datetime, value)
     return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC).strftime(format)
 
 
 def _product(first: Iterable[Any], *others: Iterable[Any]) -> Iterator[list[Any]]:
     lists = [list(other) for other in others]
     return ([head, *rest] for head in first for rest in itertools.product(*lists))
+
+
+def _zip(*lists: Iterable[Any]) -> Iterator[list[Any]]:
+    # Lengths that are known are compared at once, before a loop has run the first entries.
+    if len(lengths := dict.fromkeys(len(it) for it in lists if isinstance(it, Sized))) > 1:
+        raise _uneven(f"{' and '.join(map(str, lengths))} entries")
+    return _zipped(lists)
+
+
+def _zipped(lists: Iterable[Iterable[Any]]) -> Iterator[list[Any]]:
+    for entries in itertools.zip_longest(*lists, fillvalue=MISSING):
+        if any(entry is MISSING for entry in entries):
+            raise _uneven("different lengths")
+        yield list(entries)
+
+
+def _uneven(lengths: str) -> ValueError:
+    return ValueError(
+        f"zip needs lists of one length, and these have {lengths}. To drop the end of the longer "
+        "one, slice it, as in b[:a | length]."
+    )
 
 
 def _length(value: Iterable[Any]) -> int:
@@ -77,14 +126,16 @@ def _from_json(text: Any) -> Any:
 def standard_filters(project: Path) -> dict[str, Callable[..., Any]]:
     return {
         "product": _product,
-        "zip": lambda *lists: map(list, zip(*lists, strict=False)),
+        "zip": _zip,
+        "int": _number_filter(_int),
+        "float": _number_filter(_float),
         "length": _length,
         "count": _length,
         "last": _last,
-        "from_json": lambda text: _read(_from_json, text),
+        "from_json": lambda text: quoting(_from_json, text),
         "date": _date,
         "strftime": lambda value, format: _moment(value).strftime(format),
-        "add_days": lambda value, days: _moment(value) + timedelta(days=_read(to_int, days)),
+        "add_days": lambda value, days: _moment(value) + timedelta(days=quoting(to_int, days)),
         "str_to_utc_str": _str_to_utc_str,
         "stem": lambda path: PurePath(as_text(path)).stem,
         "exists": lambda path: as_text(path) != "" and (project / as_text(path)).exists(),

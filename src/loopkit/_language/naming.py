@@ -14,7 +14,7 @@ from loopkit._language.spelling import to_text
 from loopkit._language.staging import Draft
 
 # Changing these must not make an unnamed step a new one, and so lose its finished items.
-_TUNING_KEYS = {"notes", "level", *CONVERTERS} - {"record_values"}
+_TUNING_KEYS = {"notes", "level", "overwrite", *CONVERTERS} - {"record_values"}
 _SAFE_TOKEN = re.compile(r"[A-Za-z]\w{0,39}", re.ASCII)
 
 

@@ -1,12 +1,13 @@
 """A step's `params`, checked against its action's signature and compiled."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import attrs
 
 from loopkit._language.actions import Action
 from loopkit._language.assignments import split_assignments
+from loopkit._language.converters import members
 from loopkit._language.document import Node, scalar
 from loopkit._language.errors import Place, suggest
 from loopkit._language.expressions import Evaluate
@@ -14,11 +15,12 @@ from loopkit._language.plan import Call, Child
 from loopkit._language.project import Project
 from loopkit._language.reading import Expr, Reader, listed, literal
 from loopkit._language.sandbox import Names
-from loopkit._language.signature import REQUIRED, Param, Signature, members
+from loopkit._language.signature import REQUIRED, Param, Signature
 from loopkit._language.spelling import to_bool, to_text
 from loopkit._language.splitting import has_expression
 from loopkit._language.table import Table
 from loopkit._language.template import Template
+from loopkit._language.values import SCALARS, as_text
 from loopkit._language.variables import to_name
 
 CHILD_PARAMS = ("pipeline", "set", "var_set", "clear_vars")
@@ -48,7 +50,8 @@ def compile_call(
             expr = reader.converted(expr, param.convert, name, node.place)
         known[name] = expr.known
         if expr.is_literal and isinstance(expr.known, list | dict | set):
-            varying[param.keyword] = _copies_of(expr.known)
+            # An action that adds to a param must not change it for the next item.
+            varying[param.keyword] = _made_by(expr.known.copy)
         elif expr.is_literal:
             fixed[param.keyword] = expr.known
         else:
@@ -56,12 +59,13 @@ def compile_call(
     for name, param in signature.params.items():
         if param.default is REQUIRED and name not in written:
             reader.problems.add(place, f"{action.name} needs the param '{name}'.")
+        elif param.make_default and name not in written:
+            varying[param.keyword] = _made_by(param.make_default)
     return Call(action, signature, fixed, varying), known
 
 
-def _copies_of(value: Any) -> Evaluate:
-    """An action that adds to a param must not change it for the next item."""
-    return lambda _: value.copy()
+def _made_by(make: Callable[[], Any]) -> Evaluate:
+    return lambda _: make()
 
 
 def _compile(reader: Reader, param: Param, node: Node) -> Expr:
@@ -97,20 +101,24 @@ def compile_child(reader: Reader, project: Project, written: dict[Any, Node]) ->
             return None
         return reader.converted(reader.value(node), convert, name, node.place).evaluate
 
-    return Child(
+    node = written.get("pipeline")
+    is_named = node and type(node.value) in SCALARS and not has_expression(str(node.value))
+    child = Child(
+        name=as_text(node.value) if node and is_named else None,
         pipeline=optional("pipeline", to_text),
-        set=_compile_set(reader, written["set"]) if "set" in written else None,
         var_set=optional("var_set", lambda name: project.var_set(name) if name else {}),
         clear_vars=optional("clear_vars", to_bool),
     )
+    return _with_set(child, reader, written["set"]) if "set" in written else child
 
 
-def _compile_set(reader: Reader, node: Node) -> Evaluate | None:
+def _with_set(child: Child, reader: Reader, node: Node) -> Child:
     if isinstance(node.value, str):
         node = attrs.evolve(node, value=node.value.strip())
         text = reader.text(node.value, node.place) if has_expression(node.value) else None
         if text and text.sole:
-            return reader.converted(reader.value(node), _to_variables, "set", node.place).evaluate
+            mapping = reader.converted(reader.value(node), _to_variables, "set", node.place)
+            return attrs.evolve(child, set=mapping.evaluate, mappings=text.paths)
         try:
             entries = {
                 name: attrs.evolve(node, value=value if quoted or not value else scalar(value))
@@ -118,13 +126,17 @@ def _compile_set(reader: Reader, node: Node) -> Evaluate | None:
             }
         except ValueError as error:
             reader.problems.add(node.place, f"set: {error}")
-            return None
+            return child
     else:
         entries = reader.without_refs(reader.problems.mapping(node, "set"))
     for name, entry in entries.items():
         reader.converted(literal(name), to_name, "set", entry.key_place)
-    values = {name: reader.value(entry).evaluate for name, entry in entries.items()}
-    return lambda names: {name: evaluate(names) for name, evaluate in values.items()}
+    values = {name: reader.value(entry) for name, entry in entries.items()}
+    return attrs.evolve(
+        child,
+        set=lambda names: {name: value.evaluate(names) for name, value in values.items()},
+        sources={name: value.paths for name, value in values.items()},
+    )
 
 
 def _to_variables(value: Any) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import attrs
 from loopkit._language.actions import Action
 from loopkit._language.conditions import Condition
 from loopkit._language.errors import Place
-from loopkit._language.expressions import Evaluate
+from loopkit._language.expressions import ANY_STEP, Evaluate, KeyPath
 from loopkit._language.reading import Expr
 from loopkit._language.sandbox import Names
 from loopkit._language.signature import Signature
@@ -20,12 +20,19 @@ from loopkit._language.variables import Variable
 
 @attrs.frozen(eq=False, repr=False)
 class Child:
-    """How to start a child pipeline. Without `pipeline`, each iteration names its own."""
+    """How to start a child pipeline. Without `pipeline`, each iteration names its own.
 
+    `name` is the child's, if it is written out. `sources` says where each value of `set` comes
+    from, and `mappings` where all of `set` does if it is one expression.
+    """
+
+    name: str | None
     pipeline: Evaluate | None
-    set: Evaluate | None
     var_set: Evaluate | None
     clear_vars: Evaluate | None
+    set: Evaluate | None = None
+    sources: Mapping[str, tuple[KeyPath, ...]] = attrs.Factory(dict)
+    mappings: tuple[KeyPath, ...] = ()
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -59,6 +66,20 @@ class Body:
     def __iter__(self) -> Iterator[Step]:
         return (step for stage in self.stages for step in stage)
 
+    def walk(self) -> Iterator[Step]:
+        """Yield the steps of this list, and those of the bodies in it at any depth."""
+        for step in self:
+            yield step
+            if isinstance(step.work, Body):
+                yield from step.work.walk()
+
+    def uses(self, name: str) -> bool:
+        """Say whether an output, or a step that is no failure handler, reads a step's result."""
+        steps = [step for step in self if step.run_on != "failure"]
+        return not self.reads.isdisjoint((name, ANY_STEP)) or any(
+            name in step.reads or (step.group and step.group.uses(name)) for step in steps
+        )
+
 
 @attrs.frozen(eq=False, repr=False)
 class Loop:
@@ -66,6 +87,7 @@ class Loop:
 
     A `source` that is a plain action is called once, and its result is journaled. `adapt` then
     makes the items of that result. Each item costs `operations` of the pipeline's `max_operations`.
+    `reads` names the steps whose results the source uses.
     """
 
     source: Evaluate | Call
@@ -78,6 +100,7 @@ class Loop:
     adapt: Callable[[Any], Any] | None = None
     operations: int = 0
     description: str | None = None
+    reads: frozenset[str] = frozenset()
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -102,6 +125,7 @@ class Step:
     run_on: str
     reread: bool
     rerun: bool
+    overwrite: bool
     reads: frozenset[str]
     group: Body | None = attrs.field(init=False)
     has_parts: bool = attrs.field(init=False)
@@ -128,7 +152,8 @@ class Step:
 @attrs.frozen(eq=False, repr=False)
 class Pipeline:
     """`file` is None for one given as a mapping. `names` holds all that its expressions use,
-    and `environment` the environment variables that it is known to read.
+    `keys` all that they look up in mappings, and `environment` the environment variables that it
+    is known to read. `urls` are those that are written out in it.
 
     No column replaces a `protected` variable, nor a `guarded` one in a child that inherits it.
     """
@@ -141,6 +166,8 @@ class Pipeline:
     body: Body
     max_operations: int | None
     names: frozenset[str]
+    keys: frozenset[str]
+    urls: frozenset[str]
     environment: frozenset[str]
     guarded: frozenset[str] = attrs.field(init=False)
     protected: frozenset[str] = attrs.field(init=False)

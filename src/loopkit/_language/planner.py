@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -30,13 +31,12 @@ from loopkit._language.spelling import to_bool
 from loopkit._language.splitting import has_expression
 from loopkit._language.staging import Draft
 from loopkit._language.toolbox import Toolbox
-from loopkit._language.values import SCALARS, as_text
 from loopkit._language.variables import read_variables, to_name
 
 PIPELINE_KEYS = ("description", "vars", "loops", "max_operations", "steps", "output")
 STEP_KEYS = (
     "name", "notes", "action", "params", "steps", "output", "condition", "run_on", "fail_when",
-    "reread", "rerun", "level", "loop", "loop__ref", "in_loop", *LOOP_KEYS,
+    "reread", "rerun", "overwrite", "level", "loop", "loop__ref", "in_loop", *LOOP_KEYS,
 )  # fmt: skip
 DEFAULT_ACTION = "echo"
 QUERY_ACTION = "sql.query"
@@ -84,9 +84,18 @@ class Planner:
         )
         folder = file.parent if file else project.root
         return Pipeline(
-            name, file, folder, digest_of(root.data()),
-            self._variables, body, max_operations, frozenset(reader.names), environment,
-        )  # fmt: skip
+            name=name,
+            file=file,
+            folder=folder,
+            digest=digest_of(root.data()),
+            variables=self._variables,
+            body=body,
+            max_operations=max_operations,
+            names=frozenset(reader.names),
+            keys=frozenset(reader.keys),
+            urls=frozenset(reader.urls),
+            environment=environment,
+        )
 
     def _stages(self, node: Node | None) -> list[list[Draft]]:
         if node is None or node.value is None:
@@ -127,6 +136,7 @@ class Planner:
         outer_reads, reader.reads = reader.reads, set()
         outer_types, self._types = self._types, dict(self._types)
         name, token = self._namer.identify(draft, tokens)
+        reader.unread.append({})
         policy = {key: self._policy_key(key, keys[key]) for key in CONVERTERS if key in keys}
         condition = self._condition(keys, "condition")
         own_reads = frozenset(reader.reads)
@@ -149,6 +159,10 @@ class Planner:
                 self._problems.add(
                     keys[key].key_place if key in keys else draft.node.place, message
                 )
+        self._close_writes(is_loop=loop is not None)
+        if "overwrite" in keys and not (isinstance(work, Call) and work.child is None):
+            cause = "overwrite is for the step that writes the file. Move it there."
+            self._problems.add(keys["overwrite"].key_place, cause)
         # A group's members answer for their own reads, as each may be finished by itself.
         is_bare_group = loop is None and isinstance(work, Body) and not fail_when
         reread = reader.constant(keys.get("reread"), to_bool, "reread")
@@ -172,11 +186,30 @@ class Planner:
             run_on=run_on or "success",
             reread=reread,
             rerun=bool(reader.constant(keys.get("rerun"), to_bool, "rerun")),
+            overwrite=bool(reader.constant(keys.get("overwrite"), to_bool, "overwrite")),
             reads=own_reads if is_bare_group else frozenset(reader.reads),
         )
         reader.reads |= outer_reads
         self._types = outer_types
         return step
+
+    def _close_writes(self, is_loop: bool) -> None:
+        """What a step has written can be read after it, unless an iteration's end drops it."""
+        unread = self._reader.unread
+        for name, place in unread.pop().items():
+            if is_loop:
+                self._problems.add(
+                    place,
+                    f"each item writes its own copy of '{name}', and nothing reads that before the "
+                    f"item ends. For one value over all items, declare '{name}' under vars with "
+                    "shared: true.",
+                )
+            elif unread:
+                unread[-1][name] = place
+
+    def _note_write(self, name: str, place: Place) -> None:
+        if name not in self._variables or not self._variables[name].shared:
+            self._reader.unread[-1][name] = place
 
     def _verdicts(self, keys: dict[str, Node], work: Any) -> tuple[Any, Any, Any]:
         """Compile `fail_when` and `until`, which follow the body and so may read its steps."""
@@ -207,6 +240,8 @@ class Planner:
         if "output" in keys and not is_inline:
             cause = "output is the value of steps, and this step has none."
             add(keys["output"].key_place, f"{cause} To print it, put it under params.")
+        if action and "overwrite" in params and self._leaves_overwrite_to_the_step(action):
+            keys["overwrite"] = params.pop("overwrite")
         if action and action.is_loop:
             return self._loop_action(draft, action, params)
         if is_inline and (action or params):
@@ -217,12 +252,18 @@ class Planner:
             source = reader.converted(items, to_items, "loop", keys["loop"].place).evaluate
             is_paced = "parallel" in keys or "rate" in keys
             loop = self._loop(keys, source, {} if is_paced else {"pause": 1})
+            loop = attrs.evolve(loop, reads=frozenset(reader.reads))
         elif action is None and not is_inline:
             # The action is unknown, and may be a loop; so its keys draw no further complaint.
             loop = self._loop(keys, lambda _: (), {})
         if action is None:
             return loop, self._inline(keys, tokens if loop is None else None)
         return loop, self._call(draft, action, params, loop)
+
+    def _leaves_overwrite_to_the_step(self, action: Action) -> bool:
+        """People also write it beside `filename`."""
+        params = self._toolbox.signature(action).params
+        return "filename" in params and "overwrite" not in params
 
     def _loop_action(
         self, draft: Draft, action: Action, params: dict[Any, Node]
@@ -234,7 +275,7 @@ class Planner:
         loop = self._loop(keys, lambda _: (), action.defaults, enter=False)
         call = self._call(draft, action, params, loop)
         self._enter(loop)
-        loop = attrs.evolve(loop, source=call)
+        loop = attrs.evolve(loop, source=call, reads=frozenset(self._reader.reads))
         names_child = [key for key in ("pipeline", action.body_param) if key in params]
         if len(names_child) + ("steps" in keys) != 1:
             options = " or ".join(filter(None, ["pipeline", action.body_param]))
@@ -312,16 +353,24 @@ class Planner:
         signature, place = self._toolbox.signature(action), draft.node.place
         before = len(self._problems)
         call, known = compile_call(self._reader, action, signature, params, place)
+        # Another's action may read any variable through `ctx`. loopkit's own do not.
+        if signature.context and not action.function.__module__.startswith("loopkit."):
+            self._reader.note_read(None)
         if action.runs_child:
             if "pipeline" not in params:
                 self._problems.add(place, f"{action.name} needs the param 'pipeline'.")
             call = attrs.evolve(call, child=self._child(params))
         if action.check and len(self._problems) == before:
             name = loop.item_name.known if loop and loop.item_name.is_literal else None
-            refuse = self._refusal(params, place)
+            refuse, note_write = (
+                self._refusal(params, place),
+                partial(self._note_write, place=place),
+            )
             steps, databases = frozenset(self._reader.finished), self._toolbox.project.databases
             try:
-                action.check(StepCheck(known, self._types, name, steps, databases.keys(), refuse))
+                action.check(
+                    StepCheck(known, self._types, name, steps, databases.keys(), refuse, note_write)
+                )
             except Exception as error:
                 cause = (
                     "" if isinstance(error, ActionError) else f"the check of {action.name} broke: "
@@ -336,11 +385,13 @@ class Planner:
 
     def _child(self, params: dict[Any, Node]) -> Child:
         node = params.get("pipeline")
+        child = compile_child(self._reader, self._toolbox.project, params)
         if node and node.value is None:
             self._problems.add(node.key_place, "pipeline is empty. Name a child pipeline.")
-        elif node and type(node.value) in SCALARS and not has_expression(str(node.value)):
-            self.children.append((as_text(node.value), node.place))
-        return compile_child(self._reader, self._toolbox.project, params)
+        elif node and child.name is not None:
+            self.children.append((child.name, node.place))
+        self._reader.note_read(None)  # A child inherits the variables.
+        return child
 
 
 def _as_expression(node: Node) -> Node:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,9 @@ from loopkit._language.variables import RESERVED
 
 SETTINGS_FILE = "loopkit.toml"
 DEEPEST = 100
+
+STARTING_FOLDER = ContextVar("starting folder", default=os.curdir)
+"""Where the user stands, once the command line has moved to the project's folder."""
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -43,8 +47,8 @@ def find_root(folder: Path) -> Path:
 
 
 def shown_path(path: Path) -> str:
-    """Spell a path for a message, from the working directory where that is shorter."""
-    return min(str(path), os.path.relpath(path), key=len)
+    """Spell a path for a message, from where the user stands if that is shorter."""
+    return min(str(path), os.path.relpath(path, STARTING_FOLDER.get()), key=len)
 
 
 def _each(kind: Any, fits: Callable[[Any], bool]) -> Callable[[Any], bool]:

@@ -1,13 +1,13 @@
 """Turns the nodes of a file into values that a run can evaluate, and notes what they use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import Any
 
 import attrs
 
 from loopkit._language.document import Node, Problems
 from loopkit._language.errors import Fault, Place, nearest, suggest
-from loopkit._language.expressions import ANY_STEP, Compiler, Evaluate, Text
+from loopkit._language.expressions import ANY_STEP, Compiler, Evaluate, KeyPath, Text
 from loopkit._language.sandbox import Names
 from loopkit._language.splitting import has_expression
 from loopkit._language.template import Template
@@ -18,11 +18,15 @@ REF = "__ref"
 
 @attrs.frozen(eq=False, repr=False)
 class Expr:
-    """A value as written. `known` is the value itself if it is literal, else has `...` in it."""
+    """A value as written. `known` is the value itself if it is literal, else has `...` in it.
+
+    `paths` lead to the values that go into a string.
+    """
 
     evaluate: Evaluate
     known: Any = ...
     is_literal: bool = False
+    paths: tuple[KeyPath, ...] = ()
 
 
 def literal(value: Any) -> Expr:
@@ -42,7 +46,11 @@ class Reader:
 
     `finished` holds the steps whose results an expression may read at this point, and `all_steps`
     every step of the file. `reads`, `names` and `secrets` collect the steps, the names and the
-    arguments of `secret()` that were used.
+    arguments of `secret()` that were used, and `keys` those that were looked up in mappings.
+    `urls` collects the literal text that may be a URL.
+
+    `unread` holds, for each step that is open, the variables that it has written and that nothing
+    has read since.
     """
 
     compiler: Compiler
@@ -51,7 +59,10 @@ class Reader:
     finished: set[str] = attrs.Factory(set)
     reads: set[str] = attrs.Factory(set)
     names: set[str] = attrs.Factory(set)
+    keys: set[str] = attrs.Factory(set)
     secrets: set[str] = attrs.Factory(set)
+    urls: set[str] = attrs.Factory(set)
+    unread: list[dict[str, Place]] = attrs.Factory(list)
 
     def text(self, source: str, place: Place, javascript: bool = True) -> Text | None:
         try:
@@ -60,6 +71,8 @@ class Reader:
             self.problems.add(place, str(error))
             return None
         self.names |= text.names
+        self.keys |= text.keys
+        self.note_read(None if "vars" in text.names else text.names)
         self.secrets |= text.secrets
         self.reads |= text.steps
         for name in text.steps - self.finished - {ANY_STEP}:
@@ -72,6 +85,12 @@ class Reader:
                 self.problems.add(place, f"unknown step '{name}'.{hint}")
         return text
 
+    def note_read(self, names: Collection[str] | None) -> None:
+        """Note that some variables are read at this point. None stands for any of them."""
+        for written in self.unread:
+            for name in [*written] if names is None else names:
+                written.pop(name, None)
+
     def value(self, node: Node, *, lazy: bool = False, javascript: bool = True) -> Expr:
         """Compile a scalar, list or mapping, with expressions at any depth."""
         written = node.value
@@ -82,18 +101,20 @@ class Reader:
         if type(written) is dict:
             pairs = [
                 (self.value(Node(key, entry.key_place, entry.key_place)), self.value(entry))
-                for key, entry in written.items()
+                for key, entry in self.without_refs(written).items()
             ]
             known = {key.known: entry.known for key, entry in pairs}
             if all(key.is_literal and entry.is_literal for key, entry in pairs):
                 return literal(known)
             return Expr(lambda n: {_key(k.evaluate(n)): v.evaluate(n) for k, v in pairs}, known)
         if not isinstance(written, str) or not has_expression(written):
+            if isinstance(written, str) and "://" in written:
+                self.urls.add(written)
             return literal(written)
         text = self.text(written, node.place, javascript)
         if text is None:
             return Expr(lambda _: None)
-        return Expr(text.as_value(node.place, lazy))
+        return Expr(text.as_value(node.place, lazy), paths=text.paths)
 
     def template(self, node: Node, *, javascript: bool = True) -> Expr:
         """Compile a string to a `Template`."""
@@ -117,7 +138,7 @@ class Reader:
             try:
                 return convert(value)
             except ValueError as error:
-                raise misfit(f"{at}: {what}", value, error) from None
+                raise misfit(f"{at}: {what}", value, error, retry=True) from None
 
         return Expr(evaluate, expr.known)
 
@@ -146,9 +167,10 @@ class Reader:
         return rewritten
 
 
-def misfit(what: str, value: Any, cause: ValueError) -> Fault:
+def misfit(what: str, value: Any, cause: ValueError, retry: bool = False) -> Fault:
     """Make the error for a value that a converter refused."""
-    return Fault(f"{what}: {brief(value)} {cause}{'' if str(cause).endswith(('.', '?')) else '.'}")
+    end = "" if str(cause).endswith((".", "?")) else "."
+    return Fault(f"{what}: {brief(value)} {cause}{end}", retry)
 
 
 def _key(value: Any) -> Any:

@@ -3,8 +3,10 @@
 from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
 from typing import Any
 
+from loopkit._language.plain import frame_rows
 from loopkit._language.plan import Body, Call, Child, Loop
 from loopkit._language.reading import Expr
+from loopkit._language.values import in_order
 from loopkit._language.variables import Variable
 
 
@@ -16,7 +18,9 @@ def to_items(value: Any) -> Any:
         raise ValueError("is text, not a list, table or mapping. For an expression, use loop__ref")
     if isinstance(value, bytes) or not isinstance(value, Iterable | AsyncIterable):
         raise ValueError("is not a list, table or mapping")
-    return value
+    if isinstance(value, set | frozenset):
+        return in_order(value)
+    return value if (rows := frame_rows(value)) is None else rows
 
 
 def parallel_problems(

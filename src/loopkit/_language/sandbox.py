@@ -1,22 +1,24 @@
 """Jinja, bent to loopkit's rules: values keep their types, and keys come before attributes."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NoReturn, Protocol
 
 import jinja2
 from jinja2 import nodes
-from jinja2.compiler import CodeGenerator, Frame
+from jinja2.compiler import CodeGenerator, Frame, operators
 from jinja2.runtime import Context
 from jinja2.sandbox import MAX_RANGE, ImmutableSandboxedEnvironment
 
 from loopkit._language.errors import suggest
+from loopkit._language.operators import ARITHMETIC, COMPARISONS, Literal
 from loopkit._language.values import as_text, brief, find_column, to_json
 
 MISSING: Any = object()
 
-MAX_LENGTH = 100_000_000
-MAX_BITS = 1_000_000
-_TOO_LARGE = f"* and ** are limited to results of {MAX_LENGTH:,} entries or {MAX_BITS:,} bits."
+_TEST_ALIASES = {
+    "eq": "==", "equalto": "==", "ne": "!=", "lt": "<", "lessthan": "<", "le": "<=", "gt": ">",
+    "greaterthan": ">", "ge": ">=",
+}  # fmt: skip
 
 
 class Names(Protocol):
@@ -37,8 +39,8 @@ class Unknowable(jinja2.TemplateRuntimeError):
 UNKNOWN: Any = jinja2.StrictUndefined(hint="it is not known in a dry run", exc=Unknowable)
 
 
-class Literal(str):
-    """Text that the author wrote. All else that a template yields is a value."""
+class UnknownName(jinja2.UndefinedError):
+    """An expression uses a variable that does not exist."""
 
 
 class _Undefined(jinja2.StrictUndefined):
@@ -78,22 +80,24 @@ def _knowing(test: Any) -> Any:
     return strict
 
 
-def _times(left: Any, right: Any) -> Any:
-    if type(left) is int and type(right) is int:
-        if left.bit_length() + right.bit_length() > MAX_BITS:
-            raise ValueError(_TOO_LARGE)
-    elif isinstance(left, Sized) != isinstance(right, Sized):
-        repeated, times = (left, right) if isinstance(left, Sized) else (right, left)
-        if isinstance(times, int) and len(repeated) * times > MAX_LENGTH:
-            raise ValueError(_TOO_LARGE)
-    return left * right
+def _is_written(node: nodes.Node) -> bool:
+    """Say whether an operand is text that the author wrote, and not data."""
+    if isinstance(node, nodes.Mul):
+        return _is_written(node.left) or _is_written(node.right)
+    if isinstance(node, nodes.CondExpr):
+        return _is_written(node.expr1) and (node.expr2 is None or _is_written(node.expr2))
+    return isinstance(node, nodes.Concat) or (
+        isinstance(node, nodes.Const) and isinstance(node.value, str)
+    )
 
 
-def _power(base: Any, exponent: Any) -> Any:
-    are_whole = isinstance(base, int) and isinstance(exponent, int)
-    if are_whole and abs(base) > 1 and (base.bit_length() - 1) * exponent > MAX_BITS:
-        raise ValueError(_TOO_LARGE)
-    return base**exponent
+def _in_turn(left: Any, *rest: Any) -> Any:
+    """Evaluate `a < b <= c`, given as its operands with the signs between them."""
+    for sign, right in zip(rest[::2], rest[1::2], strict=True):
+        if not COMPARISONS[sign](left, right):
+            return False
+        left = right
+    return True
 
 
 class _Generator(CodeGenerator):
@@ -110,6 +114,23 @@ class _Generator(CodeGenerator):
             self.visit(child, frame)
             self.write("))")
 
+    def visit_Mul(self, node: nodes.BinExpr, frame: Frame) -> None:  # noqa: N802
+        self.write("times(")
+        for operand in (node.left, node.right):
+            self.write("Literal(" if _is_written(operand) else "(")
+            self.visit(operand, frame)
+            self.write("), ")
+        self.write(")")
+
+    def visit_Compare(self, node: nodes.Compare, frame: Frame) -> None:  # noqa: N802
+        is_chain = len(node.ops) > 1
+        self.write("in_turn(" if is_chain else f"comparisons[{operators[node.ops[0].op]!r}](")
+        self.visit(node.expr, frame)
+        for operand in node.ops:
+            self.write(f", {operators[operand.op]!r}, " if is_chain else ", ")
+            self.visit(operand.expr, frame)
+        self.write(")")
+
     def visit_CondExpr(self, node: nodes.CondExpr, frame: Frame) -> None:  # noqa: N802
         node.expr2 = node.expr2 or nodes.Const(None)
         super().visit_CondExpr(node, frame)
@@ -117,14 +138,19 @@ class _Generator(CodeGenerator):
 
 class Sandbox(ImmutableSandboxedEnvironment):
     code_generator_class = _Generator
-    intercepted_binops = frozenset({"*", "**"})
+    intercepted_binops = frozenset(ARITHMETIC)
 
     def __init__(self, filters: Mapping[str, Callable[..., Any]]) -> None:
         # Without the optimiser, a check evaluates nothing.
         super().__init__(undefined=_Undefined, keep_trailing_newline=True, optimized=False)
         self.filters.update(filters, _method=super().getattr)
         self.globals["range"] = _range
-        self.binop_table.update({"*": _times, "**": _power})
+        self.binop_table.update(ARITHMETIC)
+        self.tests.update({name: COMPARISONS[sign] for name, sign in _TEST_ALIASES.items()})
+        self.tests.update({sign: test for sign, test in COMPARISONS.items() if sign in self.tests})
+        self.tests["divisibleby"] = lambda value, num: ARITHMETIC["%"](value, num) == 0
+        self.tests["even"] = lambda value: ARITHMETIC["%"](value, 2) == 0
+        self.tests["odd"] = lambda value: ARITHMETIC["%"](value, 2) == 1
         for name in self.tests.keys() - {"defined", "undefined", "filter", "test"}:
             self.tests[name] = _knowing(self.tests[name])
         self.policies["json.dumps_function"] = to_json
@@ -147,6 +173,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def renderer(self, tree: nodes.Template) -> Callable[[Names], Iterator[Any]]:
         """Compile a parsed template to a function that yields `Literal`s and values."""
         namespace: dict[str, Any] = {"environment": self, "Literal": Literal, "as_text": as_text}
+        namespace |= {"times": ARITHMETIC["*"], "comparisons": COMPARISONS, "in_turn": _in_turn}
         for call in list(tree.find_all(nodes.Call)):
             # `row.items` is a column, and `row.items()` is the method.
             if isinstance(callee := call.node, nodes.Getattr):
@@ -175,4 +202,4 @@ class _Context(Context):
             return value
         if key == "secret":
             return self.names.read_secret
-        return self.environment.globals.get(key) or _Undefined(obj=self, name=key)
+        return self.environment.globals.get(key) or _Undefined(obj=self, name=key, exc=UnknownName)

@@ -1,26 +1,19 @@
 """An action's signature as its schema: which params it takes, and how each is converted."""
 
-import dataclasses
 import inspect
 import re
+import sys
 import typing
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
-from datetime import timedelta
-from enum import Enum
-from pathlib import Path, PurePath
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Annotated, Any, get_args, get_origin
 
 import attrs
 import cattrs
-from cattrs.gen import make_dict_structure_fn, typeddicts
 
-from loopkit._language import spelling
-from loopkit._language.errors import suggest
-from loopkit._language.reading import choice
-from loopkit._language.table import Table
+from loopkit._language.converters import converter_of, members
+from loopkit._language.plain import is_instance
 from loopkit._language.template import Template
-from loopkit._language.values import as_text, brief
 
 REQUIRED = inspect.Parameter.empty
 
@@ -30,13 +23,17 @@ _CONTEXT = re.compile(r"""['"]*(Optional\[)?(loopkit\.[\w.]*)?Context( \| None|\
 
 @attrs.frozen(eq=False, repr=False)
 class Param:
-    """`name` is as pipelines write it, and `keyword` as the function takes it."""
+    """`name` is as pipelines write it, and `keyword` as the function takes it.
+
+    `make_default` is for a default that the function would not use by itself.
+    """
 
     name: str
     keyword: str
     annotation: Any
     default: Any
     convert: Callable[[Any], Any]
+    make_default: Callable[[], Any] | None = None
 
     def accepts(self, kind: Any) -> bool:
         return kind in [get_origin(member) or member for member in members(self.annotation)]
@@ -60,36 +57,21 @@ class Signature:
     is_generator: bool
 
 
-def members(annotation: Any) -> list[Any]:
-    """Give the types in a union, or the one type of anything else."""
-    origin = get_origin(annotation)
-    if origin is Annotated:
-        return members(get_args(annotation)[0])
-    if origin in (Union, UnionType):
-        return [inner for member in get_args(annotation) for inner in members(member)]
-    return [annotation]
-
-
 def read_signature(function: Callable[..., Any], converter: cattrs.Converter) -> Signature:
     """Raises `ValueError` if an annotation cannot be used."""
     params, context, others = {}, None, None
     namespace = getattr(inspect.unwrap(function), "__globals__", {})
-    for keyword, parameter in inspect.signature(function).parameters.items():
-        if keyword == "ctx" or _CONTEXT.fullmatch(inspect.formatannotation(parameter.annotation)):
+    for keyword, parameter in parameters_of(function).items():
+        spelt = getattr(parameter.annotation, "__forward_arg__", parameter.annotation)
+        if keyword == "ctx" or _CONTEXT.fullmatch(inspect.formatannotation(spelt)):
             context = keyword
         elif parameter.kind is parameter.POSITIONAL_ONLY:
             raise ValueError(f"params are given by name, and '{keyword}' cannot be. Remove the /.")
         elif parameter.kind is not parameter.VAR_POSITIONAL:
             try:
-                annotation = _resolved(parameter.annotation, namespace)
-                convert = _hook(converter, annotation)
+                param = _param(parameter, namespace, converter)
             except Exception as error:
                 raise ValueError(f"the annotation of '{keyword}' is unusable: {error}") from None
-            if parameter.default is None:
-                convert = _or_null(convert)
-            param = Param(
-                keyword.removesuffix("_"), keyword, annotation, parameter.default, convert
-            )
             if parameter.kind is parameter.VAR_KEYWORD:
                 others = param
             else:
@@ -97,6 +79,32 @@ def read_signature(function: Callable[..., Any], converter: cattrs.Converter) ->
     is_generator = inspect.isasyncgenfunction(function)
     is_async = is_generator or inspect.iscoroutinefunction(function)
     return Signature(params, context, others, is_async, is_generator)
+
+
+def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """Return a function's parameters, also where an annotation is only for type checkers."""
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
+    return inspect.signature(function).parameters
+
+
+def _param(
+    parameter: inspect.Parameter, namespace: dict[str, Any], converter: cattrs.Converter
+) -> Param:
+    annotation: Any = _resolved(parameter.annotation, namespace)
+    default, make_default = parameter.default, None
+    if is_instance(field := default, "pydantic.fields", "FieldInfo"):
+        annotation, default = Annotated[annotation, field], REQUIRED
+        if not field.is_required():
+            make_default = partial(field.get_default, call_default_factory=True)
+            default = make_default()
+    convert = converter_of(converter, annotation)
+    if default is None:
+        convert = _or_null(convert)
+    keyword = parameter.name
+    return Param(keyword.removesuffix("_"), keyword, annotation, default, convert, make_default)
 
 
 def _resolved(annotation: Any, namespace: dict[str, Any]) -> Any:
@@ -109,223 +117,3 @@ def _resolved(annotation: Any, namespace: dict[str, Any]) -> Any:
 
 def _or_null(convert: Callable[[Any], Any]) -> Callable[[Any], Any]:
     return lambda value: None if value is None else convert(value)
-
-
-def _hook(converter: cattrs.Converter, annotation: Any) -> Callable[[Any], Any]:
-    structure = converter.get_structure_hook(annotation)
-
-    def convert(value: Any) -> Any:
-        try:
-            return structure(value, annotation)
-        except cattrs.ForbiddenExtraKeysError as error:
-            key = min(error.extra_fields)
-            fields = [name.lstrip("_") for name in typing.get_type_hints(error.cl)]
-            raise ValueError(f"has the unknown key '{key}'.{suggest(key, fields)}") from None
-        except KeyError as error:
-            raise ValueError(f"needs the key {error}") from None
-        except (TypeError, AttributeError, OverflowError, re.error) as error:
-            raise ValueError(f"does not fit: {error}") from None
-
-    return convert
-
-
-def strict_converter(project: Path) -> cattrs.Converter:
-    """Make a converter that reads what a value spells, and coerces nothing else."""
-    converter = cattrs.Converter(
-        detailed_validation=False,
-        forbid_extra_keys=True,
-        structure_fallback_factory=lambda kind: _instance_hook,
-    )
-    scalars: dict[Any, Callable[[Any], Any]] = {
-        str: spelling.to_text,
-        **spelling.SCALAR_READERS,
-        timedelta: _to_timedelta,
-        bytes: lambda value: (
-            value if isinstance(value, bytes) else spelling.to_text(value).encode()
-        ),
-        Path: lambda value: project / (value if isinstance(value, PurePath) else _path(value)),
-        Table: _to_table,
-        Template: _to_template,
-        NoneType: lambda value: _instance_hook(value, NoneType),
-    }
-    for kind, convert in scalars.items():
-        converter.register_structure_hook(kind, _as_hook(convert))
-    factories: list[tuple[Callable[[Any], bool], Callable[..., Any]]] = [
-        (_is_record, _record_hook),
-        (lambda kind: (get_origin(kind) or kind) is re.Pattern, lambda _: _as_hook(re.compile)),
-        (lambda kind: (get_origin(kind) or kind) in _COLLECTIONS, _collection_hook),
-        (lambda kind: (get_origin(kind) or kind) in (dict, Mapping), _mapping_hook),
-        (lambda kind: get_origin(kind) is Literal or _is_a(kind, Enum), _choice_hook),
-        (lambda kind: len(members(kind)) > 1, _union_hook),
-    ]
-    for applies, factory in factories:
-        converter.register_structure_hook_factory(applies, factory)
-    return converter
-
-
-_Hook = Callable[[Any, Any], Any]
-_COLLECTIONS: dict[Any, Any] = {
-    list: list, Sequence: list, Collection: list, tuple: tuple,
-    set: set, Set: set, frozenset: frozenset, Iterable: None, Iterator: iter,
-}  # fmt: skip
-
-
-def _as_hook(convert: Callable[[Any], Any]) -> _Hook:
-    return lambda value, _: convert(value)
-
-
-def _is_a(kind: Any, base: type) -> bool:
-    return isinstance(kind, type) and issubclass(kind, base)
-
-
-def _is_record(kind: Any) -> bool:
-    is_class = dataclasses.is_dataclass(kind) or attrs.has(kind) or typing.is_typeddict(kind)
-    return is_class and kind is not Template
-
-
-def _to_timedelta(value: Any) -> timedelta:
-    return value if isinstance(value, timedelta) else timedelta(seconds=spelling.to_float(value))
-
-
-def _path(value: Any) -> str:
-    if not (text := spelling.to_text(value)):
-        raise ValueError("is not a path")
-    return text
-
-
-def _listed(value: Any) -> Iterable[Any]:
-    if isinstance(value, str) and value.startswith("steps."):
-        raise ValueError("is text, not a list or a table. For an expression, add __ref to the key")
-    if isinstance(value, str | bytes | Mapping) or not isinstance(value, Iterable):
-        raise ValueError("is not a list or a table")
-    return value
-
-
-def _to_table(value: Any) -> Table:
-    if isinstance(value, Table):
-        return value
-    rows = list(_listed(value))
-    return Table(lambda: rows, length=len(rows))
-
-
-def _to_template(value: Any) -> Template:
-    if isinstance(value, Template):
-        return value
-    return Template((str(value) if isinstance(value, PurePath) else spelling.to_text(value),))
-
-
-def _instance_hook(value: Any, kind: Any) -> Any:
-    """Any other class takes an instance, or what it makes of a mapping or of text itself."""
-    if not isinstance(kind, type) or isinstance(value, kind):
-        return value
-    if hasattr(kind, "model_validate"):
-        return kind.model_validate(value)
-    if isinstance(value, str) and kind is not NoneType:
-        try:
-            return getattr(kind, "fromisoformat", kind)(value)
-        except ValueError as error:
-            raise ValueError(f"is not a {kind.__name__}: {error}") from None
-    raise ValueError("is not null" if kind is NoneType else f"is not a {kind.__name__}")
-
-
-class _BadPart(ValueError):
-    """A part of a value does not fit."""
-
-
-def _within(convert: Callable[[Any], Any], value: Any, key: Any = None) -> Any:
-    try:
-        return convert(value)
-    except ValueError as error:
-        role = "" if key is None else f" as {brief(key)}"
-        raise _BadPart(f"holds {brief(value)}{role}, which {error}") from None
-
-
-def _record_hook(kind: Any, converter: cattrs.Converter) -> _Hook:
-    is_dict = typing.is_typeddict(kind)
-
-    def field(name: str, annotation: Any) -> Any:
-        # The hook is looked up late, since a class may hold itself.
-        return cattrs.override(
-            struct_hook=lambda value, _: _within(_hook(converter, annotation), value, name)
-        )
-
-    fields = {name: field(name, it) for name, it in typing.get_type_hints(kind).items()}
-    if is_dict:
-        structure = typeddicts.make_dict_structure_fn(kind, converter, **fields)
-    else:
-        structure = make_dict_structure_fn(kind, converter, _cattrs_use_alias=True, **fields)
-
-    def hook(value: Any, _: Any) -> Any:
-        if not is_dict and isinstance(value, kind):
-            return value
-        if not isinstance(value, Mapping):
-            raise ValueError("is not a mapping")
-        try:
-            return structure(dict(value), kind)
-        except _BadPart:
-            raise
-        except ValueError as error:
-            raise ValueError(f"is refused: {error}") from None
-
-    return hook
-
-
-def _collection_hook(kind: Any, converter: cattrs.Converter) -> _Hook:
-    build, arguments = _COLLECTIONS[get_origin(kind) or kind], get_args(kind) or (Any, ...)
-    converts = [_hook(converter, argument) for argument in arguments if argument is not ...]
-    is_fixed = build is tuple and ... not in arguments
-
-    def hook(value: Any, _: Any) -> Any:
-        entries = _listed(value)
-        if is_fixed:
-            if len(entries := list(entries)) != len(converts):
-                raise ValueError(f"is not a list of {len(converts)}")
-            return tuple(map(_within, converts, entries))
-        if arguments[0] is Any:
-            return build(entries) if build else entries
-        return (build or list)([_within(converts[0], entry) for entry in entries])
-
-    return hook
-
-
-def _mapping_hook(kind: Any, converter: cattrs.Converter) -> _Hook:
-    to_key, to_entry = (_hook(converter, argument) for argument in get_args(kind) or (Any, Any))
-
-    def hook(value: Any, _: Any) -> Any:
-        if not isinstance(value, Mapping):
-            raise ValueError("is not a mapping")
-        return {_within(to_key, key): _within(to_entry, it, key) for key, it in value.items()}
-
-    return hook
-
-
-def _choice_hook(kind: Any) -> _Hook:
-    options = {
-        as_text(option.value if isinstance(option, Enum) else option): option
-        for option in get_args(kind) or kind
-    }
-    names = {option.name: option for option in options.values() if isinstance(option, Enum)}
-    choose = choice(*options)
-
-    def hook(value: Any, _: Any) -> Any:
-        word = as_text(value.value if isinstance(value, Enum) else value)
-        return names[word] if word in names and word not in options else options[choose(word)]
-
-    return hook
-
-
-def _union_hook(kind: Any, converter: cattrs.Converter) -> _Hook:
-    converts = {member: _hook(converter, member) for member in members(kind)}
-
-    def hook(value: Any, _: Any) -> Any:
-        if type(value) in converts:
-            return converts[type(value)](value)
-        causes = []
-        for member, convert in converts.items():
-            try:
-                return convert(value)
-            except ValueError as error:
-                causes += [] if member is NoneType else [str(error)]
-        raise ValueError(", and ".join(dict.fromkeys(causes)))
-
-    return hook

@@ -11,10 +11,12 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import date, datetime, time
 from decimal import Decimal
+from pathlib import PurePath
 from typing import Any, TypeVar
 
+from loopkit._language.plain import is_instance
 from loopkit._language.table import Table
-from loopkit._language.values import as_text, is_true
+from loopkit._language.values import as_text, brief, is_true
 
 _Scalar = TypeVar("_Scalar", int, float, Decimal, bool, datetime, date)
 
@@ -40,8 +42,17 @@ _DATE = re.compile(r"[-/., ]+".join([_DATE_PART] * 3) + r"[.,]?", re.ASCII)
 _NOT_A_DATE = "is not a date. Write it as 2025-03-04, or give a format"
 
 
+def quoting(read: Callable[..., Any], value: Any, *options: Any) -> Any:
+    """Call a function of this module, and put the value in front of its refusal."""
+    try:
+        return read(value, *options)
+    except ValueError as error:
+        raise ValueError(f"{brief(value)} {error}.") from None
+
+
 def to_text(value: Any) -> str:
-    if isinstance(value, str | int | float | Decimal | date):
+    is_scalar = isinstance(value, str | int | float | Decimal | date | time | PurePath)
+    if is_scalar or is_instance(value, "uuid", "UUID"):
         return as_text(value)
     raise ValueError("is not text")
 

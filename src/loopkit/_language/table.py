@@ -83,5 +83,13 @@ class Table(Sequence[Any]):
     def __radd__(self, other: Iterable[Any]) -> list[Any]:
         return [*other, *self]
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A copy holds its rows itself, since it may outlive what they are read from."""
+        return _held_in_memory, (list(self), self.columns)
+
     def __repr__(self) -> str:
         return f"<Table of {len(self)} rows>"
+
+
+def _held_in_memory(rows: list[Any], columns: Sequence[str]) -> Table:
+    return Table(lambda: rows, length=len(rows), columns=columns)

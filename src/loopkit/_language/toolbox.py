@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from loopkit._language.actions import Action
+from loopkit._language.converters import strict_converter
 from loopkit._language.errors import nearest, suggest
 from loopkit._language.expressions import Compiler
 from loopkit._language.filters import standard_filters
 from loopkit._language.project import Project
-from loopkit._language.signature import Signature, read_signature, strict_converter
+from loopkit._language.signature import Signature, read_signature
 
 
 class Toolbox:

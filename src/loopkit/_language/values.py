@@ -1,22 +1,20 @@
-"""What a value means as text, as a truth, as a column's name and as plain data."""
+"""What a value means as text, as a truth, and as a column's name."""
 
-import dataclasses
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, KeysView, Mapping, ValuesView
-from datetime import date, datetime, time
+from collections.abc import Iterable, Iterator, Mapping, Set
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from enum import Enum
 from functools import lru_cache
-from typing import Any
-
-import attrs
+from typing import Any, NoReturn
 
 from loopkit._language.errors import Fault
 from loopkit._language.table import Table
 
-SCALARS = frozenset({str, int, float, bool, type(None), date, datetime, Decimal, bytes})
+SCALARS = frozenset(
+    {str, int, float, bool, type(None), date, datetime, time, timedelta, Decimal, bytes}
+)
 FALSE_WORDS = frozenset({"", "false", "f", "no", "n", "off", "null", "none"})
 _ZERO = re.compile(r"[+-]?(0+([.,]0*)?|[.,]0+)(e[+-]?\d+)?")
 _SPACING = re.compile(r"[\s_-]+")
@@ -73,8 +71,17 @@ def jsonable(value: Any) -> Any:
         number = int(value) if value == value.to_integral_value() else float(value)
         return number if Decimal(str(number)) == value else value
     if isinstance(value, Iterable) and not isinstance(value, bytes):
-        return [jsonable(cell) for cell in value]
+        return [jsonable(cell) for cell in (in_order(value) if isinstance(value, Set) else value)]
     return as_text(value)
+
+
+def in_order(members: Set[Any]) -> list[Any]:
+    """Sort a set, whose own order differs from one process to the next."""
+    if not isinstance(members, set | frozenset):  # A mapping's keys have an order of their own.
+        return list(members)
+    if {int, float}.issuperset(map(type, members)):
+        return sorted(members)
+    return sorted(members, key=lambda member: (as_text(member), type(member).__name__))
 
 
 def brief(value: Any, width: int = 200) -> str:
@@ -127,11 +134,16 @@ def find_column(name: str, columns: Iterable[str]) -> str | None:
     """Find the column that `name` means.
 
     It matches exactly, else ignoring letter case, spaces, hyphens and underscores. Raises
-    `ActionError` if that leaves more than one.
+    `ActionError` if that leaves more than one, or the name was repeated in a file's header.
     """
-    alike = [column for column in columns if loose(column) == loose(name)]
+    wanted = loose(name)
+    similar = [column for column in columns if loose(column).startswith(wanted)]
+    alike = [column for column in similar if loose(column) == wanted]
     if name in alike:
         return name
+    if not alike:
+        repeats = [it for it in similar if loose(it) in (f"{wanted}(1)", f"{wanted}(2)")]
+        alike = repeats if len(repeats) > 1 else []
     if len(alike) > 1:
         raise Fault(
             f"'{name}' could be the column '{alike[0]}' or '{alike[1]}'. "
@@ -140,47 +152,19 @@ def find_column(name: str, columns: Iterable[str]) -> str | None:
     return alike[0] if alike else None
 
 
-def plain(value: Any) -> Any:
-    """Turn a result into data that the journal can give back unchanged, or raise `Fault`."""
-    if type(value) in SCALARS:
-        return value
-    if type(value) is dict and SCALARS.issuperset(map(type, (*value, *value.values()))):
-        return value.copy()
-    if type(value) is list:
-        return [plain(cell) for cell in value]
-    if isinstance(value, Table):
-        return value
-    if isinstance(value, Mapping):
-        return {_plain_key(key): plain(cell) for key, cell in value.items()}
-    if isinstance(value, list | tuple | range | KeysView | ValuesView):
-        return [plain(cell) for cell in value]
-    if isinstance(value, Enum):
-        return plain(value.value)
-    if isinstance(value, bytes | bytearray):
-        return bytes(value)
-    for kind in (str, int, float):
-        if isinstance(value, kind):
-            return kind(value)
-    if isinstance(value, date | Decimal):
-        return value
-    if not isinstance(value, type):
-        if dataclasses.is_dataclass(value):
-            return {f.name: plain(getattr(value, f.name)) for f in dataclasses.fields(value)}
-        if attrs.has(type(value)):
-            return plain(attrs.asdict(value, recurse=False))
-        if callable(getattr(value, "model_dump", None)):
-            return plain(value.model_dump())
-    raise Fault(
-        f"a value of type {type(value).__name__} is not plain data, so it cannot be kept. Give "
-        "text, numbers, booleans, dates, decimals, bytes, lists, mappings or dataclasses."
-    )
+class Unavailable:
+    """Stands for a stored value that holds a secret which this process has not been given.
 
+    The row around it can be read, and only its own use fails.
+    """
 
-def _plain_key(key: Any) -> Any:
-    key = plain(key)
-    if isinstance(key, list | dict):
-        raise Fault(f"{kind_of(key)} cannot be a key in plain data. Use text for the keys.")
-    return key
+    def __init__(self, cause: str) -> None:
+        self._cause = cause
+
+    def fail(self, *_: object) -> NoReturn:
+        raise Fault(self._cause)
+
+    __str__ = __bool__ = __len__ = __eq__ = __hash__ = __add__ = __radd__ = fail
 
 
 class PositionalRow(dict[str, Any]):

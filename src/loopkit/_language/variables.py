@@ -7,7 +7,7 @@ from typing import Any
 import attrs
 
 from loopkit._language.document import Node
-from loopkit._language.errors import Fault, Place, nearest
+from loopkit._language.errors import Fault, Mismatch, Place, nearest
 from loopkit._language.reading import Expr, Reader, choice, literal, misfit
 from loopkit._language.spelling import TYPES, to_bool, to_number, to_text
 from loopkit._language.values import find_column, loose
@@ -106,10 +106,12 @@ class Feed:
     """Which column gives each variable its value, in rows that have some set of columns.
 
     `near_misses` pairs each declared variable that gets no column with an unused, similar one.
+    `is_unused` says that the pipeline has no use for any of the columns.
     """
 
     sources: tuple[tuple[str, str, Variable | None], ...]
     near_misses: tuple[tuple[str, str], ...]
+    is_unused: bool
 
     def values(self, row: Mapping[str, Any]) -> dict[str, Any]:
         return {
@@ -122,28 +124,37 @@ def plan_feed(
     columns: Collection[str],
     declared: Mapping[str, Variable],
     used: Collection[str],
+    keys: Collection[str],
     protected: Collection[str],
 ) -> Feed:
-    """Match columns to variables. A column also answers to a name that is used in its stead."""
+    """Match columns to variables. A column also answers to a name that is used in its stead.
+
+    `keys` are the names that are looked up in a mapping, such as the row. Raises `Mismatch`.
+    """
     columns = [column for column in columns if isinstance(column, str)]
     sources = {column: column for column in columns}
     spellings = [loose(column) for column in columns]
-    for name in [*declared, *used]:
-        is_clear = name in declared or spellings.count(loose(name)) == 1
-        if is_clear and name not in protected and (column := find_column(name, columns)):
-            sources[name] = column
-    taken = {column for name, column in sources.items() if name in declared or name in used}
-    unused = {loose(column): column for column in columns if column not in taken}
+    try:
+        for name in [*declared, *used]:
+            is_clear = name in declared or spellings.count(loose(name)) <= 1
+            if is_clear and name not in protected and (column := find_column(name, columns)):
+                sources[name] = column
+    except Fault as error:
+        raise Mismatch(str(error)) from None
+    taken = {loose(column) for name, column in sources.items() if name in declared or name in used}
+    taken |= set(map(loose, keys))
+    unused = {loose(column): column for column in columns if loose(column) not in taken}
     return Feed(
-        tuple(
+        sources=tuple(
             (name, column, declared.get(name))
             for name, column in sources.items()
             if name not in RESERVED and name not in protected
         ),
-        tuple(
+        near_misses=tuple(
             (name, unused[close])
             for name in declared
             if name not in sources and name not in protected
             if (close := nearest(loose(name), unused, cutoff=0.75))
         ),
+        is_unused=bool(columns) and taken.isdisjoint(spellings),
     )

@@ -9,10 +9,14 @@ from inspect import iscoroutinefunction
 from pathlib import Path
 from typing import Any
 
+import attrs
+
 from loopkit._kernel.events import EVENT_TYPES, Audience, Event, Listener, Logged
 from loopkit._kernel.importer import Importer
 from loopkit._kernel.registry import Registry, load_plugins
-from loopkit._kernel.threads import to_the_end, to_thread
+from loopkit._kernel.run import Options
+from loopkit._kernel.tasks import to_the_end
+from loopkit._kernel.threads import to_thread
 from loopkit._language.errors import Fault, PipelineError
 from loopkit._language.library import SUFFIXES, Library
 from loopkit._language.project import SETTINGS_FILE, find_root, load_project
@@ -91,6 +95,13 @@ class Engine:
         launch = Launch(request, self.state, self.registry, self._listeners + _listeners(on_event))
         self._active[launch] = asyncio.create_task(launch.run())
         return launch
+
+    def peek(self, root: Path, step: Mapping[str, Any]) -> Any:
+        """Block, and return the data of a step that only reads, or None. Nobody hears of it."""
+        registry = attrs.evolve(self.registry(root), listeners=[])
+        request = Request(root, {"steps": [step]}, options=Options(is_dry=True))
+        result = asyncio.run(Launch(request, self.state, lambda _: registry, []).run())
+        return result.steps[step["name"]].data
 
     def task(self, launch: Launch) -> asyncio.Task[RunResult]:
         return self._active[launch]

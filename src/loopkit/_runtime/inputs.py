@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
-from urllib.parse import parse_qs, unquote, urlsplit
 
 from loopkit._kernel.run import Run
+from loopkit._kernel.variables import learn_cells
 from loopkit._language.errors import Fault, PipelineError, suggest
+from loopkit._language.plain import plain
 from loopkit._language.plan import Pipeline
 from loopkit._language.reading import misfit
-from loopkit._language.values import plain
 from loopkit._runtime.request import Request
 
 
@@ -19,15 +19,14 @@ def supplied(request: Request, pipeline: Pipeline, run: Run) -> dict[str, Any]:
         given = dict(run.project.var_set(request.var_set)) if request.var_set else {}
     except ValueError as error:
         raise PipelineError(str(misfit("the variable set", request.var_set, error))) from None
-    problems = []
-    for name, value in (given | dict(request.vars)).items():
+    problems, values = [], given | dict(request.vars)
+    _learn_supplied_secrets(values, request, pipeline, run)
+    for name, value in values.items():
         variable = pipeline.variables.get(name)
-        is_for_a_child = run.options.is_resumed and name in run.secrets.names
+        is_for_a_child = run.options.is_resumed and run.secrets.knows(name)
         if variable is None and name in request.vars and not is_for_a_child:
             hint = suggest(name, pipeline.variables) or " Declare it under vars."
             problems.append(f"{pipeline.name} has no variable '{name}'.{hint}")
-        if variable and variable.secret:
-            run.secrets.add(value, name, variable.env or "")
         try:
             if variable:
                 variable.fit(value)
@@ -39,6 +38,20 @@ def supplied(request: Request, pipeline: Pipeline, run: Run) -> dict[str, Any]:
     if problems:
         raise PipelineError(*map(run.secrets.mask, problems))
     return given
+
+
+def _learn_supplied_secrets(
+    values: dict[str, Any], request: Request, pipeline: Pipeline, run: Run
+) -> None:
+    """A value may be no secret in this pipeline, and become one in a child."""
+    pipelines = (*run.library.pipelines.values(), pipeline)
+    secrets = {name: it for known in pipelines for name, it in known.variables.items() if it.secret}
+    for name, value in values.items():
+        if name in secrets or name in request.secret_names:
+            run.secrets.add(value, name, (secrets[name].env or "") if name in secrets else "")
+        else:
+            run.secrets.add_passwords(value, name)
+    learn_cells(run.secret_cells.in_variables(pipeline), [values], run)
 
 
 def continued(stored: dict[str, Any], given: dict[str, Any], pipeline: Pipeline) -> dict[str, Any]:
@@ -67,22 +80,15 @@ def learn_secrets(run: Run, pipeline: Pipeline) -> None:
     for env in pipeline.environment & environ.keys():
         if env not in declared or declared[env].secret:
             run.secrets.add(environ[env], declared[env].name if env in declared else env, env)
+        else:
+            run.secrets.add_passwords(environ[env], declared[env].name, env)
+    run.secrets.add_passwords(pipeline.urls)
 
 
 def learn_passwords(run: Run) -> None:
     for name, entry in run.project.databases.items():
-        url = entry if isinstance(entry, str) else run.options.environ.get(entry["env"], "")
-        for password in _passwords(url):
-            run.secrets.add(password, f"the password of {name}")
-
-
-def _passwords(url: str) -> Iterator[str]:
-    # By hand, since a password that is not escaped makes `urlsplit` cut in the wrong place.
-    login = url.partition("://")[2].rpartition("@")[0]
-    written = login.partition(":")[2]
-    yield from (written, unquote(written))
-    with suppress(ValueError):
-        yield from parse_qs(urlsplit(url).query).get("password", [])
+        env = "" if isinstance(entry, str) else entry["env"]
+        run.secrets.add_passwords(run.options.environ.get(env, "") if env else entry, name, env)
 
 
 def changed_environment(pinned: Mapping[str, Any], pipeline: Pipeline, run: Run) -> Iterator[str]:

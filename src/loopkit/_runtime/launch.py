@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import date
@@ -21,14 +20,14 @@ from loopkit._kernel.replay import Replay
 from loopkit._kernel.run import Commons, Run
 from loopkit._kernel.scope import Instance, Scope, Setting
 from loopkit._kernel.threads import reusing_threads, to_thread
-from loopkit._language.errors import ActionError, Fault, PipelineError
+from loopkit._language.errors import ActionError, Fault, PipelineError, RunFailed
 from loopkit._language.library import Library
+from loopkit._language.plain import plain
 from loopkit._language.plan import Pipeline
 from loopkit._language.project import shown_path
 from loopkit._language.sandbox import UNKNOWN, Unknowable
-from loopkit._language.values import plain
 from loopkit._runtime import inputs
-from loopkit._runtime.request import Request, completed, pack_request, relative_if_inside
+from loopkit._runtime.request import Inputs, Request, completed, pack_request, relative_if_inside
 from loopkit._runtime.storage import Storage
 from loopkit._store.codec import moment
 from loopkit._store.database import Database
@@ -77,6 +76,9 @@ class Launch:
         self._is_cancelled = True
         if self._run:
             self._run.stop("cancelled")
+
+    def mask(self, text: str) -> str:
+        return self._run.secrets.mask(text) if self._run else text
 
     async def run(self) -> RunResult:
         """Raises `PipelineError` if the run is refused. Only `cancel` may cancel it."""
@@ -130,6 +132,9 @@ class Launch:
             if stored:
                 given = inputs.continued(journal.codec.unpack(stored["vars"]), given, target)
         scope.values.update(given)
+        # No column replaces a value that the caller gave by name.
+        named = stored.get("named", ()) if stored else self._request.vars
+        scope.instance.guarded = frozenset(named)
         return scope, target
 
     async def _start(self, storage: Storage) -> Scope:
@@ -144,7 +149,8 @@ class Launch:
             await to_thread(storage.open)
             head.pipeline, head.status, head.ended, head.error = target.name, "running", 0, ""
             if self._is_kept:
-                arguments = self._request, given, pinned, journal.codec, self._state
+                begun = Inputs(given, scope.instance.guarded, pinned)
+                arguments = self._request, begun, journal.codec, self._state
                 head.request = await to_thread(pack_request, *arguments)
         journal.start(scope.run.lose_journal)
         if stream := self._request.options.stream:
@@ -155,7 +161,13 @@ class Launch:
         """Give the top-level scope, and the pipeline that the run is named after."""
         request = self._request
         assert request.root is not None and request.source is not None
+        if request.options.enters_project:
+            os.chdir(request.root)
+            os.environ["PWD"] = str(request.root)
         registry = self._registry_for(request.root)
+        # A function of `map` may ask for any settings.
+        if registry.stray_settings and not (request.options.stream and request.inner is None):
+            raise PipelineError(*registry.stray_settings)
         library = Library(registry.toolbox, self._state)
         inner = None
         if request.inner is not None:
@@ -202,8 +214,12 @@ class Launch:
         except ActionError as error:
             failure = str(error)
         except Exception as error:
-            self._explain(scope, error)
-        for unclosed in await run.resources.close():
+            run.crash(error)
+        if run.internal_error:
+            scope.log_traceback(traceback_of(run.internal_error) or "")
+        cause = (run.ending[1] or "the run was cancelled.") if run.ending else failure
+        ending = None if cause is None else RunFailed(scope.clean(cause), run.id)
+        for unclosed in await run.resources.close(ending):
             run.stop("failure", f"a resource failed as it was closed: {describe(unclosed)}")
         head.ended, head.ignored = time(), scope.ignored
         for _ in range(2):  # If the first commit fails, that is the run's error.
@@ -237,16 +253,6 @@ class Launch:
             scope.log("error", str(error))
             raise
         return output
-
-    def _explain(self, scope: Scope, error: BaseException) -> None:
-        """End a run whose journal broke while it was read, or that met a fault in loopkit."""
-        while isinstance(error, BaseExceptionGroup):
-            error = error.exceptions[0]
-        if isinstance(error, sqlite3.Error):
-            scope.run.lose_journal(error)
-        else:
-            scope.log_traceback(traceback_of(error) or "")
-            scope.run.stop("failure", f"{describe(error)}. The log shows where this came from.")
 
     def _result(self, scope: Scope, output: Any) -> RunResult:
         head, hide = scope.run.journal.head, scope.run.secrets.hide

@@ -20,7 +20,8 @@ class Request:
     """`source` is the pipeline, and None to resume with the one that the journal names.
 
     A `source` may be a wrapper that runs `inner` once for each row. The run then bears the name of
-    `inner`, and `vars` are those that it declares.
+    `inner`, and `vars` are those that it declares. Those in `secret_names` are secrets, whether or
+    not they are declared so.
     """
 
     root: Path | None
@@ -28,14 +29,26 @@ class Request:
     inner: Source | None = None
     name: str = "pipeline"
     vars: Mapping[str, Any] = attrs.field(factory=dict)
+    secret_names: frozenset[str] = frozenset()
     var_set: str | None = None
     run_id: str | None = None
     options: Options = attrs.field(factory=Options)
 
 
-def pack_request(
-    request: Request, given: dict[str, Any], pinned: dict[str, Any], codec: Codec, state: Path
-) -> str:
+@attrs.frozen(eq=False, repr=False)
+class Inputs:
+    """The values that a run began with.
+
+    `given` came from the caller, who gave the `named` ones by name and the rest in a set. `pinned`
+    came from the environment or an expression.
+    """
+
+    given: dict[str, Any]
+    named: frozenset[str]
+    pinned: dict[str, Any]
+
+
+def pack_request(request: Request, inputs: Inputs, codec: Codec, state: Path) -> str:
     """Paths are relative where they can be, so that a project can move with its state folder."""
     root = request.root
     assert root is not None
@@ -53,8 +66,9 @@ def pack_request(
         "source": packed(request.source),
         "inner": packed(request.inner) if request.inner else None,
         "max_parallel": request.options.max_parallel,
-        "vars": codec.pack(given),
-        "pinned": codec.pack(pinned),
+        "vars": codec.pack(inputs.given),
+        "named": sorted(inputs.named),
+        "pinned": codec.pack(inputs.pinned),
     }
     return json.dumps(stored)
 
@@ -66,7 +80,7 @@ def completed(request: Request, stored: Mapping[str, Any], codec: Codec, state: 
         request = attrs.evolve(request, options=options)
     if request.source is not None:
         return request
-    if stored["source"] is None:
+    if stored["source"] is None or not codec.can_unpack(stored["source"]):
         raise PipelineError(
             f"the run {codec.run_id} was started from Python, with what a journal cannot hold. "
             f"To resume it, make the same call with run_id='{codec.run_id}'."

@@ -8,7 +8,7 @@ from concurrent.futures import Future
 from contextlib import asynccontextmanager, closing, suppress
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import attrs
 
@@ -16,11 +16,15 @@ from loopkit._kernel.run import Options
 from loopkit._kernel.stream import Stream
 from loopkit._kernel.threads import to_thread
 from loopkit._language.errors import PipelineError, RunFailed
+from loopkit._language.plain import is_instance
 from loopkit._runtime import wrappers
 from loopkit._runtime.engine import Engine, OnEvent
 from loopkit._runtime.request import Request
 from loopkit._store.database import Database
 from loopkit._store.history import RunInfo, RunResult, StoredRun, find_run, list_runs
+
+if TYPE_CHECKING:
+    from uuid import UUID
 
 _Path = str | PathLike[str]
 _Pipeline = _Path | Mapping[str, Any]
@@ -50,6 +54,11 @@ class Runtime:
         self._is_open = False
 
     async def __aenter__(self) -> Self:
+        if self._is_open:
+            raise RuntimeError(
+                "this Runtime is open already, and leaving a second block would cancel all of its "
+                "runs. Use it without async with."
+            )
         self._is_open = True
         return self
 
@@ -69,7 +78,7 @@ class Runtime:
         *,
         vars: Mapping[str, Any] | None = None,
         var_set: str | None = None,
-        run_id: str | None = None,
+        run_id: "str | UUID | None" = None,
         max_parallel: int | None = None,
         on_event: OnEvent = None,
     ) -> RunResult:
@@ -84,7 +93,7 @@ class Runtime:
 
     async def resume(
         self,
-        run_id: str | None = None,
+        run_id: "str | UUID | None" = None,
         *,
         retry_failed: bool = False,
         vars: Mapping[str, Any] | None = None,
@@ -92,16 +101,16 @@ class Runtime:
     ) -> RunResult:
         """Go on with a run, by default the latest. `vars` is for its secrets."""
         engine = self._engine
-        folder, _ = await to_thread(find_run, engine.state, run_id, lambda _: None)
+        folder, _ = await to_thread(_find, engine.state, run_id)
         options = Options(retries_failed=retry_failed)
         request = Request(None, None, vars=vars or {}, run_id=folder.name, options=options)
         return await engine.finish(engine.start(request, on_event))
 
-    async def result(self, run_id: str) -> RunResult:
+    async def result(self, run_id: "str | UUID") -> RunResult:
         """Give a run or a child as it now stands in its journal."""
 
         def read(state: Path) -> tuple[RunResult, Database]:
-            folder, path = find_run(state, run_id, lambda _: None)
+            folder, path = _find(state, run_id)
             with closing(StoredRun(folder)) as run, run.database.explaining_damage():
                 return run.result(path), run.database
 
@@ -124,7 +133,7 @@ class Runtime:
         items: Iterable[Any] | AsyncIterable[Any],
         *,
         vars: Mapping[str, Any] | None = None,
-        run_id: str | None = None,
+        run_id: "str | UUID | None" = None,
         max_parallel: int | None = None,
         on_event: OnEvent = None,
         **keys: Any,
@@ -166,15 +175,21 @@ class Runtime:
         self,
         pipeline: _Pipeline,
         vars: Mapping[str, Any] | None,
-        run_id: str | None,
+        run_id: "str | UUID | None",
         options: Options,
     ) -> Request:
+        run_id = str(run_id) if is_instance(run_id, "uuid", "UUID") else cast("str | None", run_id)
         if isinstance(pipeline, Mapping):
             return Request(
                 self._engine.root, pipeline, vars=vars or {}, run_id=run_id, options=options
             )
         root, file = self._engine.locate(pipeline if isinstance(pipeline, str) else Path(pipeline))
         return Request(root, file, vars=vars or {}, run_id=run_id, options=options)
+
+
+def _find(state: Path, run_id: "str | UUID | None") -> tuple[Path, str]:
+    """A program's ids match whole, or `order-1` would find `order-12`."""
+    return find_run(state, None if run_id is None else str(run_id), lambda _: None, by_start=False)
 
 
 def _options(max_parallel: int | None) -> Options:
@@ -208,7 +223,7 @@ def run(
     *,
     vars: Mapping[str, Any] | None = None,
     var_set: str | None = None,
-    run_id: str | None = None,
+    run_id: "str | UUID | None" = None,
     max_parallel: int | None = None,
     project: _Path | None = None,
     plugins: Iterable[object] = (),

@@ -10,7 +10,7 @@ from loopkit._language.project import shown_path
 from loopkit._store.database import FILE_NAME, Database, Unstarted
 from loopkit._store.history import RunResult, StoredRun
 from loopkit._store.rows import RunRow, SecretRow
-from loopkit._store.state import Hold
+from loopkit._store.state import Hold, make_run_folder
 
 
 class Storage:
@@ -47,16 +47,13 @@ class Storage:
 
     def open(self) -> None:
         with self._explaining_errors():
-            if self.head:
-                self.database.open_to_write()
-                return
-            if self.folder:
+            if self.folder and not self.head:
                 self._claim(self.folder)
-            self.database.create()
+            self.database.open_to_write()
 
     def _claim(self, folder: Path) -> None:
         if self._hold is None:
-            folder.mkdir(parents=True, exist_ok=True)
+            make_run_folder(folder)
             self.look(must_exist=False)
         if self.head:
             raise PipelineError(f"another process has just started the run {folder.name}.")

@@ -15,21 +15,24 @@ from typing import Any, Self
 import attrs
 
 from loopkit._kernel import attempts, scheduler
-from loopkit._kernel.events import Audience, Event, Logged
-from loopkit._kernel.failures import Failure
+from loopkit._kernel.events import Audience, Event, Logged, Progress
+from loopkit._kernel.failures import Failure, traceback_of
 from loopkit._kernel.importer import Importer
 from loopkit._kernel.registry import load_plugins
 from loopkit._kernel.remote import MANIFEST
 from loopkit._kernel.run import Commons, Options, Run
-from loopkit._kernel.scope import Instance, Item, Scope, Setting
-from loopkit._kernel.threads import to_the_end, to_thread
+from loopkit._kernel.scope import Instance, Item, LoopRun, Scope, Setting
+from loopkit._kernel.tasks import to_the_end
+from loopkit._kernel.threads import to_thread
 from loopkit._language.actions import Source
-from loopkit._language.errors import ActionError, Fault, PipelineError
+from loopkit._language.errors import ActionError, Fault, PipelineError, RunFailed
 from loopkit._language.library import Library
 from loopkit._language.project import load_project
+from loopkit._runtime.streams import masking_streams
 from loopkit._store.database import Database
 from loopkit._store.journal import Journal
 from loopkit._store.rows import LAYOUTS, IterationRow, RunRow, SecretRow
+from loopkit._store.secrets import Secrets
 
 MAX_RECORDS_BYTES = 1024**3
 
@@ -44,6 +47,8 @@ class Worker:
 
     def __init__(self, bundle: bytes) -> None:
         self._bundle = bundle
+        self._secrets = Secrets("")
+        self._running: set[Secrets] = set()
 
     async def __aenter__(self) -> Self:
         import zipfile
@@ -69,12 +74,20 @@ class Worker:
             self._warnings = registry.warnings
             library = Library(registry.toolbox, None, self._copy)
             self._commons = Commons(library, importer, manifest["max_parallel"])
-            exits.push_async_callback(self._commons.resources.close)
+            exits.enter_context(masking_streams(self._mask))
             self._exits = exits.pop_all()
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self._exits.aclose()
+    async def __aexit__(self, kind: object, error: BaseException | None, _: object) -> None:
+        """An exception that ends the block is the run's failure, which its resources learn of."""
+        async with self._exits:
+            failure = None if error is None else RunFailed(str(error), self._manifest["run_id"])
+            await self._commons.resources.close(failure)
+
+    def _mask(self, text: str) -> str:
+        for secrets in (self._secrets, *self._running):
+            text = secrets.mask(text)
+        return text
 
     async def run(self, job: bytes) -> bytes:
         """Run one attempt of one child. The answer tells of its failure too."""
@@ -84,7 +97,7 @@ class Worker:
             console.append([*vars(event).values()])
 
         database = Database(None)
-        database.create()
+        database.open_to_write()
         journal = Journal(self._manifest["run_id"], database, RunRow(*self._manifest["head"]))
         for row, text in order["secrets"]:
             journal.secrets.learn(SecretRow(*row), text)
@@ -93,6 +106,9 @@ class Worker:
         run = Run(self._commons, journal, records, Audience([(Logged, hear)]), options)
         answer = {"output": None, "error": None, "place": None, "ignored": 0, "console": console}
         journal.start(run.lose_journal)
+        # A function that has timed out may print later, so the latest secrets stay known.
+        self._running.add(journal.secrets)
+        self._secrets = journal.secrets
         try:
             attempt = asyncio.create_task(self._attempt(run, order, answer))
             folder = await to_the_end(attempt, lambda: run.stop("cancelled"))
@@ -104,6 +120,7 @@ class Worker:
                 answer = _moved(answer, here, order["records"])
             return await to_thread(_zip, answer, folder)
         finally:
+            self._running.discard(journal.secrets)
             journal.stop()
             shutil.rmtree(records, ignore_errors=True)
 
@@ -119,6 +136,8 @@ class Worker:
             answer["place"] = error.step.place if isinstance(error, Failure) else None
         except asyncio.CancelledError:
             pass
+        if scope and run.internal_error:
+            scope.log_traceback(traceback_of(run.internal_error) or "")
         answer["abort"] = run.ending and (run.ending[1] or "a worker was stopped.")
         answer["ignored"] = scope.ignored if scope else 0
         return scope.records() if scope else run.records
@@ -130,7 +149,11 @@ class Worker:
             raise Fault("\n".join(["on a worker:", *self._warnings, str(error)])) from None
         given, item = run.codec.unpack(order["packed"]), None
         for row in reversed(order["items"]):
-            item = Item(None, None, None, IterationRow(*row), "item", Source(()), None, {}, item)
+            row = IterationRow(*row)
+            loop = LoopRun(
+                row.loop.rpartition(".")[2], "item", Source(()), None, Progress(), {}, item
+            )
+            item = Item(run.codec.result(row)["item"], None, None, row, loop)
         if item and given["previous"]:
             row, result = given["previous"]
             changes = {

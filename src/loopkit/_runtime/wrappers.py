@@ -12,6 +12,8 @@ from loopkit._language.errors import Fault, suggest
 from loopkit._language.library import PINNED
 from loopkit._language.policy import ITEM_CONDITIONS, LOOP_KEYS
 from loopkit._language.reading import Expr
+from loopkit._language.rules import to_items
+from loopkit._language.signature import parameters_of
 
 Items = Iterable[Any] | AsyncIterable[Any]
 
@@ -40,7 +42,7 @@ def over_function(function: Callable[..., Any], items: Items, keys: Mapping[str,
 
 def _takes_context(function: Callable[..., Any]) -> bool:
     try:
-        return "ctx" in list(inspect.signature(function).parameters)[1:]
+        return "ctx" in list(parameters_of(function))[1:]
     except (TypeError, ValueError):  # Some built-in functions have no signature.
         return False
 
@@ -52,10 +54,11 @@ def over_pipeline(items: Items, keys: Mapping[str, Any]) -> Any:
     async def rows() -> Source:
         if isinstance(items, str | bytes | Mapping):
             raise Fault("map takes an iterable of rows, not one row or text.")
-        total = len(items) if isinstance(items, Sized) else None
-        if isinstance(items, AsyncIterable):
-            return Source((row(item) async for item in items), total=total)
-        return Source(map(row, items), total=total)
+        source = to_items(items)
+        total = len(source) if isinstance(source, Sized) else None
+        if isinstance(source, AsyncIterable):
+            return Source((row(item) async for item in source), total=total)
+        return Source(map(row, source), total=total)
 
     step = {"action": Action("map", rows, is_loop=True), "params": {"pipeline": PINNED}}
     return _pipeline(step, keys)
@@ -77,12 +80,15 @@ def _item(scope: Any) -> Any:
 
 
 def _applied(key: str, function: Callable[[Any], Any]) -> Expr:
-    def evaluate(scope: Any) -> Any:
+    """A condition that is a function is judged by Python's truth, so the text "no" is true."""
+
+    async def evaluate(scope: Any) -> Any:
         try:
-            return function(
-                scope.lookup("output") if key in ("until", "fail_when") else _item(scope)
-            )
+            is_of_output = key in ("until", "fail_when")
+            answer = function(scope.lookup("output") if is_of_output else _item(scope))
+            answer = await answer if inspect.isawaitable(answer) else answer
+            return answer if key == "key" else bool(answer)
         except Exception as error:
-            raise Fault(f"{key} raised {describe(error)}") from None
+            raise Fault(f"{key} raised {describe(error)}", retry=True) from None
 
     return Expr(evaluate)

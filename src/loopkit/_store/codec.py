@@ -1,26 +1,32 @@
 """Plain data as JSON text that gives every type back, with placeholders for secrets."""
 
-import base64
 import json
 import os
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import UTC, date, datetime
-from decimal import Decimal
+from datetime import UTC, datetime
+from functools import cached_property
 from itertools import islice
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeGuard
 
 from loopkit._language.errors import Fault
+from loopkit._language.plain import plain
 from loopkit._language.sandbox import UNKNOWN
 from loopkit._language.table import Table
-from loopkit._language.values import plain
-from loopkit._store import reading
+from loopkit._language.values import Unavailable, in_order
+from loopkit._store import reading, scalars
 from loopkit._store.database import Database
 from loopkit._store.rows import NULL, ChunkRow, IterationRow
+from loopkit._store.secret_forms import may_hold_password
 from loopkit._store.secrets import MASK, Secrets
 
 RESULT_COLUMNS = (
     "index", "item", "status", "attempts", "output", "error", "run_id", "started", "ended",
 )  # fmt: skip
+
+SECRET_MARK = '{"$":"secret"'
+"""A packed value holds a secret if it holds this."""
 
 _TAG = "$"
 _HIDDEN = '{"$": "hidden", "hash": "'
@@ -58,12 +64,38 @@ class Codec:
         try:
             if type(value) is int and not self.secrets.forms:
                 return str(value)
-            return "".join(_encode(self._tagged(value), 0))
+            text = "".join(_encode(self._tagged(value), 0))
+            if not may_hold_password(text):
+                return text
+            forms = self.secrets.forms
+            self.secrets.add_passwords(plain(value))
+            return text if self.secrets.forms is forms else self.pack(value)
         except (RecursionError, ValueError) as error:
             raise Fault(f"this value is too deep or too long to keep: {error}") from None
 
     def unpack(self, text: str) -> Any:
         return None if text == NULL else self._from_json(text)
+
+    def can_unpack(self, text: str) -> bool:
+        """Say whether this process has each secret that a packed value holds."""
+        try:
+            value = self.unpack(text) if self.secrets.are_missing else None
+            deque(value if isinstance(value, Table) else (), maxlen=0)
+        except Fault:
+            return False
+        return True
+
+    def pack_unsealed(self, value: Any) -> str:
+        """Pack a value as it was packed before anything in it was known to be secret."""
+        unaware = Codec(self.run_id, self.database, Secrets(""))
+        return "".join(_encode(unaware._tagged(value), 0))
+
+    @cached_property
+    def scratch(self) -> "Codec":
+        """A codec whose tables go to a private file, which the system deletes with the process."""
+        database = Database(None)
+        database.open_to_write()
+        return Codec(self.run_id, database, self.secrets)
 
     def conceal(self, packed: str) -> str:
         """Give what tells a value from others, and unpacks as null."""
@@ -95,14 +127,12 @@ class Codec:
             return {_TAG: "unknown"}
         if isinstance(value, Table):
             return self.store(value).reference
-        if isinstance(value, date):
-            name = "datetime" if isinstance(value, datetime) else "date"
-            return {_TAG: name, "text": value.isoformat()}
-        if isinstance(value, Decimal):
-            return {_TAG: "decimal", "text": str(value)}
-        if kind is bytes:
-            return {_TAG: "bytes", "text": base64.b64encode(value).decode()}
-        return self._tagged(plain(value))
+        if type(value := plain(value)) is not kind:
+            return self._tagged(value)
+        if kind in (set, frozenset):
+            return {_TAG: kind.__name__, "members": self._tagged(in_order(value))}
+        name, fields = scalars.spell(value)
+        return {_TAG: name, **fields}
 
     def _pairs(self, mapping: dict[Any, Any]) -> dict[str, Any]:
         return {
@@ -112,14 +142,16 @@ class Codec:
 
     def _sealed(self, value: Any) -> dict[str, Any] | None:
         kind = type(value)
-        if kind is str or kind is bytes:
-            parts = self.secrets.split(value if kind is str else os.fsdecode(value))
-        elif kind in (int, float) and str(value) in self.secrets.forms:
+        if kind is str or kind is bytes or isinstance(value, Path):
+            parts = self.secrets.split(os.fsdecode(value))
+        elif kind.__name__ in ("int", "float", "UUID") and str(value) in self.secrets.forms:
             parts = self.secrets.split(str(value))
         else:
             return None
-        name = "binary" if kind is bytes else kind.__name__
-        return {_TAG: "secret", "type": name, "parts": parts} if parts else None
+        if not parts:
+            return None
+        name = "path" if isinstance(value, Path) else kind.__name__.lower()
+        return {_TAG: "secret", "type": "binary" if kind is bytes else name, "parts": parts}
 
     def _untagged(self, entry: dict[str, Any]) -> Any:
         match entry.get(_TAG):
@@ -129,7 +161,7 @@ class Codec:
                 return dict(entry["pairs"])
             case "secret":
                 text = self.secrets.join(entry["parts"])
-                return text if text == MASK else _FROM_TEXT[entry["type"]](text)
+                return text if text == MASK else scalars.READERS[entry["type"]](text)
             case "table":
                 return self._table(entry, lambda: self._stored_rows(entry["id"]), entry["columns"])
             case "loop":
@@ -138,12 +170,19 @@ class Codec:
                 return None
             case "unknown":
                 return UNKNOWN
+            case "set":
+                return set(entry["members"])
+            case "frozenset":
+                return frozenset(entry["members"])
             case name:
-                return _FROM_TEXT[name](entry["text"])
+                return scalars.read(name, entry)
+
+    def holds(self, rows: Iterable[Any]) -> TypeGuard[StoredTable]:
+        return isinstance(rows, StoredTable) and rows.database is self.database
 
     def store(self, rows: Iterable[Any], columns: Sequence[str] | None = None) -> StoredTable:
         """Copy rows into the journal, a chunk at a time, unless they are in it already."""
-        if isinstance(rows, StoredTable) and rows.database is self.database:
+        if self.holds(rows):
             return rows
         owner, remaining, length, size = os.urandom(8).hex(), iter(rows), 0, 1
         while chunk := list(islice(remaining, size)):
@@ -173,7 +212,19 @@ class Codec:
         )
 
     def result(self, row: IterationRow) -> dict[str, Any]:
-        return result_row(self.run_id, row, self.unpack(row.item), self.unpack(row.output))
+        try:
+            item = self.unpack(row.item)
+        except Fault:
+            item = json.loads(row.item, object_hook=self._untagged_or_unavailable)
+        return result_row(self.run_id, row, item, self.unpack(row.output))
+
+    def _untagged_or_unavailable(self, entry: dict[str, Any]) -> Any:
+        try:
+            return self._untagged(entry)
+        except Fault:
+            return Unavailable(
+                "this item holds a secret, which is never stored. Take it from the loop's source."
+            )
 
     def _table(
         self,
@@ -187,21 +238,18 @@ class Codec:
         return table
 
 
-_FROM_TEXT: dict[str, Callable[[str], Any]] = {
-    "date": date.fromisoformat,
-    "datetime": datetime.fromisoformat,
-    "decimal": Decimal,
-    "bytes": base64.b64decode,
-    "binary": os.fsencode,
-    "str": str,
-    "int": int,
-    "float": float,
-}
-
-
 def canonical(packed: str) -> str:
     """Spell a packed value so that the order of its keys makes no difference."""
-    return json.dumps(json.loads(packed), sort_keys=True) if "{" in packed else packed
+    if "{" not in packed:
+        return packed
+    return json.dumps(json.loads(packed, object_hook=_without_zone), sort_keys=True)
+
+
+def _without_zone(entry: dict[str, Any]) -> dict[str, Any]:
+    """A moment is the same item whatever its zone is called."""
+    if _TAG in entry:
+        entry.pop("zone", None)
+    return entry
 
 
 def moment(seconds: float) -> datetime | None:

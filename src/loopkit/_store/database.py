@@ -5,12 +5,13 @@ import sqlite3
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
 from loopkit._language.errors import PipelineError
 from loopkit._language.project import shown_path
-from loopkit._store.rows import APPLICATION_ID, FORMAT, LAYOUTS, SCHEMA
+from loopkit._store.rows import APPLICATION_ID, FORMAT, LAYOUTS, MIGRATIONS
 
 _Row = TypeVar("_Row")
 
@@ -25,28 +26,27 @@ class Database:
     """Without a file, this is a private database that SQLite deletes when it is closed.
 
     Once closed it can still be read, so that the tables in a run's result outlive the run.
-    `before_read` lets the writer commit what it holds.
+    `before_read` lets the writer commit what it holds. Whoever has `lock` is its only user.
     """
 
     def __init__(self, file: Path | None) -> None:
         self.file = file
         self.before_read: Callable[[], None] | None = None
         self._connection: sqlite3.Connection | None = None
-        self._lock = threading.RLock()
+        self.lock = threading.RLock()
 
     def open_to_write(self) -> None:
+        """Also makes the tables of a new journal, and brings an older one up to this format."""
         self._connection = connection = _connect(str(self.file or ""))
         # Small pages make small commits. These settings survive kill -9; a power cut can take
         # back the last commits, but corrupts nothing.
         for setting in ("page_size = 1024", "journal_mode = WAL", "synchronous = NORMAL"):
             connection.execute(f"PRAGMA {setting}")
         connection.execute("PRAGMA wal_autocheckpoint = 8000")
-
-    def create(self) -> None:
-        self.open_to_write()
-        with self.transaction() as connection:
-            for statement in SCHEMA:
-                connection.execute(statement)
+        if (version := self._number("user_version")) < FORMAT:
+            with self.transaction():
+                for statement in chain(*MIGRATIONS[version:], [f"PRAGMA user_version = {FORMAT}"]):
+                    connection.execute(statement)
 
     def open_to_read(self) -> None:
         """Raises `PipelineError` for a journal that this release cannot use, and leaves it be."""
@@ -57,7 +57,7 @@ class Database:
             self._connection = self._reader(self.file)
             version, application = self._number("user_version"), self._number("application_id")
             is_empty = not self._number("schema_version")
-            if (version, application) == (FORMAT, APPLICATION_ID):
+            if 1 <= version <= FORMAT and application == APPLICATION_ID:
                 is_empty = not self.query("SELECT 1 FROM run")
         name = shown_path(self.file)
         if is_empty:
@@ -92,7 +92,7 @@ class Database:
 
     def close(self) -> None:
         self.before_read = None
-        with self._lock:
+        with self.lock:
             if self._connection and self.file:
                 self._connection.close()
                 self._connection = None
@@ -100,7 +100,7 @@ class Database:
     def detach(self) -> None:
         """Copy the file into a private database, so that it can be read after it is deleted."""
         if self.file and self.file.exists():
-            with self._lock, closing(self._reader(self.file)) as source:
+            with self.lock, closing(self._reader(self.file)) as source:
                 source.backup(copy := _connect(""))
                 self._connection, self.file = copy, None
 
@@ -108,7 +108,7 @@ class Database:
         """Commit some rows of each class."""
         assert self._connection is not None
         # Not `transaction`, whose generator would add a tenth to the cost of a commit.
-        with self._lock, self._connection as connection:
+        with self.lock, self._connection as connection:
             connection.execute("BEGIN IMMEDIATE")
             for kind, of_kind in rows.items():
                 layout = LAYOUTS[kind]
@@ -117,14 +117,14 @@ class Database:
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:
         assert self._connection is not None
-        with self._lock, self._connection as connection:
+        with self.lock, self._connection as connection:
             connection.execute("BEGIN IMMEDIATE")
             yield connection
 
     def query(self, sql: str, *values: Any) -> list[Any]:
         if self.before_read:
             self.before_read()
-        with self._lock:
+        with self.lock:
             if self._connection:
                 return self._connection.execute(sql, values).fetchall()
             assert self.file is not None

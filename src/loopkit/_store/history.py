@@ -6,6 +6,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -14,10 +15,10 @@ import attrs
 from loopkit._language.errors import PipelineError
 from loopkit._language.project import shown_path
 from loopkit._store import reading, records
-from loopkit._store.codec import Codec, moment
+from loopkit._store.codec import SECRET_MARK, Codec, moment
 from loopkit._store.database import FILE_NAME, Database, Unstarted
-from loopkit._store.rows import GONE, NULL, IterationRow, RunRow, StepRow, within
-from loopkit._store.secrets import Secrets
+from loopkit._store.rows import GONE, NULL, IterationRow, RunRow, SecretRow, StepRow, within
+from loopkit._store.secrets import Secrets, name_masker
 from loopkit._store.state import is_held, is_run_id
 
 COUNTS = ("total", "started", "succeeded", "failed", "skipped")
@@ -155,6 +156,15 @@ class StoredRun:
         rows = self.database.rows(IterationRow, "loop = ? LIMIT 1", step.path)
         return any(row.item != NULL and self.codec.unpack(row.item) is None for row in rows)
 
+    def holds_secret_items(self, step: StepRow, status: str | None) -> bool:
+        """Say whether a secret stands in an item of a loop, or in one with this status."""
+        sql = (
+            f"SELECT DISTINCT status FROM iterations WHERE loop = ? AND position != {GONE} "
+            "AND instr(item, ?)"
+        )
+        found = self.database.query(sql, step.path, SECRET_MARK)
+        return any(status in (None, self.status(stored)) for (stored,) in found)
+
     def steps_named(self, path: str, name: str) -> Iterator[StepRow]:
         """Give a run's step. One in an inline body comes once for each iteration around it."""
         steps = self.steps(path)
@@ -186,6 +196,11 @@ class StoredRun:
 
     def records(self, path: str = "") -> Path:
         return records.descendant_folder(self.database, self.folder / "records", "", path)
+
+    @cached_property
+    def mask_name(self) -> Callable[[str], str]:
+        """A function that puts `***` for each secret in the path of a record."""
+        return name_masker(self.codec.secrets, self.database.rows(SecretRow))
 
     def children_starting(self, path: str) -> list[str]:
         """Give a few of the children whose path starts with this text."""
@@ -219,8 +234,13 @@ def list_runs(state: Path, warn: Callable[[str], None]) -> list[RunInfo]:
     return [info for _, info in sorted(runs, key=lambda run: run[0], reverse=True)]
 
 
-def find_run(state: Path, wanted: str | None, warn: Callable[[str], None]) -> tuple[Path, str]:
-    """Give the folder and the path of a run, from its id or the start of that; else the latest."""
+def find_run(
+    state: Path, wanted: str | None, warn: Callable[[str], None], *, by_start: bool = True
+) -> tuple[Path, str]:
+    """Return the folder and the path of a run, or of the latest.
+
+    `by_start` lets the start of an id stand for it.
+    """
     names = run_names(state)
     if wanted is None and (runs := list_runs(state, warn)):
         wanted = runs[0].id
@@ -234,7 +254,8 @@ def find_run(state: Path, wanted: str | None, warn: Callable[[str], None]) -> tu
                 path = wanted[len(name) :]
                 paths = [path] if run.is_child(path) else run.children_starting(path)
             found += [(name, path) for path in paths]
-    found = [(name, path) for name, path in found if name + path == wanted] or found
+    whole = [(name, path) for name, path in found if name + path == wanted]
+    found = found if by_start and not whole else whole
     if not found:
         raise PipelineError(f"there is no run '{wanted}'. To list the runs, type: loopkit runs")
     if len(found) > 1:

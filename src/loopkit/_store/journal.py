@@ -9,8 +9,10 @@ from typing import Any
 
 from loopkit._store.codec import Codec
 from loopkit._store.database import Database
-from loopkit._store.rows import LAYOUTS, IterationRow, RunRow, SharedRow, StepRow, within
+from loopkit._store.rows import LAYOUTS, FileRow, IterationRow, RunRow, SharedRow, StepRow, within
 from loopkit._store.secrets import Secrets
+
+_BELONGS_TO = {StepRow: "frame", IterationRow: "loop", SharedRow: "frame", FileRow: "owner"}
 
 
 class Journal:
@@ -76,6 +78,11 @@ class Journal:
         if threading.get_ident() == self._thread:
             self.flush()
 
+    def release_files(self, path: str) -> None:
+        """Let other items write the files that those below a step have written."""
+        with self.database.transaction() as connection:
+            connection.execute(f"DELETE FROM files WHERE {within('owner')}", [path])
+
     def forget(self, path: str) -> list[IterationRow]:
         """Delete a step, or what an iteration holds, with all that is below it.
 
@@ -85,7 +92,7 @@ class Journal:
         frame, _, token = path.rpartition(".")
         with self.database.transaction() as connection:
             connection.execute("DELETE FROM steps WHERE frame = ? AND token = ?", (frame, token))
-            for kind, column in ((StepRow, "frame"), (IterationRow, "loop"), (SharedRow, "frame")):
+            for kind, column in _BELONGS_TO.items():
                 connection.execute(
                     f"DELETE FROM {LAYOUTS[kind].table} WHERE {within(column)}", [path]
                 )

@@ -13,6 +13,12 @@ def steps_of(database: Database, frame: str) -> list[StepRow]:
     return database.rows(StepRow, "frame = ? ORDER BY position", frame)
 
 
+def step_name(database: Database, path: str) -> str:
+    frame, _, token = path.rpartition(".")
+    rows = database.rows(StepRow, "frame = ? AND token = ?", frame, token)
+    return rows[0].name if rows else token
+
+
 def iteration_at(database: Database, path: str) -> IterationRow | None:
     loop, _, number = path.rpartition(".")
     is_number = number.isascii() and number.isdigit() and len(number) < 19

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import attrs
 
-FORMAT = 1
+FORMAT = 2
 APPLICATION_ID = 0x4C504B54  # "LPKT"
 NULL = "null"
 
@@ -115,6 +115,13 @@ class ChunkRow:
     rows: str
 
 
+@attrs.define(eq=False, repr=False)
+class FileRow:
+    hash: str
+    owner: str
+    name: str
+
+
 class Layout(NamedTuple):
     """How the rows of one class are created, read and written."""
 
@@ -147,16 +154,20 @@ LAYOUTS: dict[type, Layout] = {
     LogRow: _layout(LogRow, "log", None),
     SecretRow: _layout(SecretRow, "secrets", "id"),
     ChunkRow: _layout(ChunkRow, "chunks", None),
+    FileRow: _layout(FileRow, "files", "hash"),
 }
 
-# The first two indexes are partial, so that the usual row costs no entry in them.
-SCHEMA = (
-    *(layout.create for layout in LAYOUTS.values()),
-    "CREATE INDEX moved ON iterations (loop, position, number) WHERE position != number",
-    "CREATE INDEX log_of_child ON log (frame) WHERE frame != ''",
-    "CREATE UNIQUE INDEX chunk ON chunks (owner, number)",
-    f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT}",
+# Each list takes a journal from one format to the next, and the first makes format 1 of nothing.
+MIGRATIONS = (
+    (
+        *(layout.create for kind, layout in LAYOUTS.items() if kind is not FileRow),
+        # These two are partial, so that the usual row costs no entry in them.
+        "CREATE INDEX moved ON iterations (loop, position, number) WHERE position != number",
+        "CREATE INDEX log_of_child ON log (frame) WHERE frame != ''",
+        "CREATE UNIQUE INDEX chunk ON chunks (owner, number)",
+        f"PRAGMA application_id = {APPLICATION_ID}",
+    ),
+    (LAYOUTS[FileRow].create, "CREATE INDEX files_of_owner ON files (owner)"),
 )
 
 

@@ -1,33 +1,26 @@
 """The secrets of one run: hidden in what people see, and placeholders in what is stored."""
 
 import hashlib
-import json
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
+from functools import lru_cache
+from pathlib import PurePath
 from typing import Any
 
-from jinja2.utils import htmlsafe_json_dumps
-
-from loopkit._language.errors import Fault
+from loopkit._language.errors import Fault, without_passwords
 from loopkit._language.table import Table
-from loopkit._language.values import as_text
+from loopkit._language.values import Unavailable, as_text
 from loopkit._store.rows import SecretRow
+from loopkit._store.secret_forms import FORMS, PIECE_LENGTH, URL_IN_TEXT, WORD, passwords, pieces
 
 MASK = "***"
 
 # A short value is left where loopkit's own words show that it is a line, an index or a code.
 _WORD_START = r"(?<![\w:])(?<!\bitem )(?<!exit code )"
 
-# How a secret turns up in text. A placeholder holds an index into this, so only add to its end.
-_FORMS: tuple[Callable[[str], str], ...] = (
-    str,
-    str.strip,
-    lambda text: json.dumps(text, ensure_ascii=False)[1:-1],
-    lambda text: json.dumps(text)[1:-1],
-    lambda text: repr(text)[1:-1],
-    lambda text: str(htmlsafe_json_dumps(text))[1:-1],  # The filter tojson.
-)
+PASSWORD_OF = "the password of "
 
 
 class Secrets:
@@ -46,6 +39,7 @@ class Secrets:
         self._rows: dict[str, SecretRow] = {}
         self._stored: dict[str, SecretRow] = {}
         self._changed: list[str] = []
+        self._pieces: set[str] = set()
 
     def hash(self, text: str) -> str:
         return hashlib.sha256(f"{self._salt}{text!a}".encode()).hexdigest()[:32]
@@ -59,10 +53,18 @@ class Secrets:
                 row = self._stored.get(digest) or SecretRow(digest[:12], digest, name, env)
                 self.learn(row, text)
 
+    def add_passwords(self, value: Any, holder: str = "", env: str = "") -> None:
+        """Keep secret the password of each database URL in a value. `holder` names its variable."""
+        name = holder and f"{PASSWORD_OF}{holder}"
+        for text in leaves(value):
+            for written, decoded in passwords(text):
+                self.add(written, name, env)
+                self.add_parts(decoded, name)
+
     def add_parts(self, value: Any, name: str) -> None:
         """Keep secret what a secret's text was converted to. Its parts change with that text."""
         for number, text in enumerate(leaves(value), 1):
-            part = f"{name}, part {number}"
+            part = name and f"{name}, part {number}"
             for old in self._stored.values() if name in self._changed and text.strip() else ():
                 if old.name == part and old.id not in self._values:
                     self.learn(SecretRow(old.id, self.hash(text), part, ""), text)
@@ -75,19 +77,33 @@ class Secrets:
         """
         self._rows = {row.id: row for row in rows}
         self._stored = {row.hash: row for row in rows}
-        changed = self._changed
-        for row in rows:
-            self.names.add(row.name)
-            texts = list(leaves(given.get(row.name, os.environ.get(row.env))))
-            # Where one name has had many values, a new one cannot tell which it replaces.
-            is_sole = sum(other.name == row.name for other in rows) == 1 if texts else False
-            for text in texts:
-                if self.hash(text) == row.hash:
-                    self.learn(row, text)
-                elif is_sole and len(texts) == 1 and text.strip():
-                    changed.append(row.name)
-                    self.learn(SecretRow(row.id, self.hash(text), row.name, row.env), text)
-        return changed
+        if not rows:
+            return []
+        for text in leaves([*given.values(), *os.environ.values()]):
+            for candidate in (text, *(form for pair in passwords(text) for form in pair)):
+                if row := self._stored.get(self.hash(candidate)):
+                    self.learn(row, candidate)
+        uses = Counter(row.name for row in rows)
+        self.names.update(uses)
+        # Where one name has had many values, a new one cannot tell which it replaces.
+        for row in (row for row in rows if uses[row.name] == 1):
+            holder = row.name.removeprefix(PASSWORD_OF)
+            texts = list(leaves(given.get(holder, os.environ.get(row.env))))
+            if holder != row.name:
+                texts = [written for text in texts for written, _ in passwords(text)]
+            if len(texts) == 1 and texts[0].strip() and self.hash(texts[0]) != row.hash:
+                self._changed.append(row.name)
+                self.learn(SecretRow(row.id, self.hash(texts[0]), row.name, row.env), texts[0])
+        return self._changed
+
+    def knows(self, name: str) -> bool:
+        """Say whether a variable is a secret, or holds a password."""
+        return name in self.names or f"{PASSWORD_OF}{name}" in self.names
+
+    @property
+    def are_missing(self) -> bool:
+        """Whether an earlier process had a secret that this one has not met."""
+        return len(self._values) < len(self._rows)
 
     def known(self) -> list[tuple[SecretRow, str]]:
         return [(self._rows[id], text) for id, text in list(self._values.items())]
@@ -95,9 +111,10 @@ class Secrets:
     def learn(self, row: SecretRow, text: str) -> None:
         self.names.add(row.name)
         self._rows[row.id], self._values[row.id] = row, text
-        forms = {form(text): (row.id, n) for n, form in reversed(list(enumerate(_FORMS)))}
+        forms = {form(text): (row.id, n) for n, form in reversed(list(enumerate(FORMS)))}
         # A new dict, since other threads may be reading the old one.
         self.forms = forms | self.forms | {text: (row.id, 0)}
+        self._pieces.update(piece for word in WORD.findall(text) for piece in pieces(word))
         if self._save:
             self._save(row)
 
@@ -116,43 +133,85 @@ class Secrets:
 
     def _value(self, id: str, form: int) -> str:
         if id in self._values:
-            return _FORMS[form](self._values[id])
+            return FORMS[form](self._values[id])
         if self._save is None:
             return MASK
         row = self._rows[id]
         if not row.name:
             raise Fault("a stored result holds a secret. Give the step that made it rerun: true.")
-        ways = f"Set {row.env}, or give" if row.env else "Give"
-        raise Fault(f"the secret '{row.name}' is never stored. {ways} --set {row.name}=VALUE.")
+        holder = row.name.removeprefix(PASSWORD_OF)
+        what = f"the secret '{holder}'" if holder == row.name else f"the password in '{holder}'"
+        ways = f"Set {row.env}, or add" if row.env else "Add"
+        raise Fault(f"{what} is never stored. {ways} --set {holder} to be asked for it.")
 
     def mask(self, text: str) -> str:
         """Make text fit to show and to store."""
-        if self.forms and (parts := self.split(text)):
-            text = "".join(part if isinstance(part, str) else MASK for part in parts)
+        if self.forms:
+            if parts := self.split(text):
+                text = "".join(part if isinstance(part, str) else MASK for part in parts)
+            if self._pieces:
+                text = WORD.sub(self._without_pieces, text)
+        if "://" in text:
+            text = URL_IN_TEXT.sub(lambda url: without_passwords(url[0]), text)
         # SQLite refuses half of a character, such as a file name in another encoding may hold.
         return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
+    def _without_pieces(self, found: re.Match[str]) -> str:
+        """Mask what is left of a secret that was cut."""
+        word = found[0]
+        starts = (start for start, piece in enumerate(pieces(word)) if piece in self._pieces)
+        return _masked(word, ((start, start + PIECE_LENGTH) for start in starts))
+
     def hide(self, value: Any) -> Any:
         """Give plain data with `***` for each secret in it."""
-        if not self.forms or value is None or isinstance(value, bool):
+        if isinstance(value, Unavailable):
+            return MASK
+        if not (self.forms or self._rows) or value is None or isinstance(value, bool):
             return value
         if isinstance(value, dict):
             return {self.hide(key): self.hide(entry) for key, entry in value.items()}
-        if isinstance(value, list):
-            return [self.hide(entry) for entry in value]
+        if isinstance(value, list | set | frozenset):
+            return type(value)(map(self.hide, value))
         if isinstance(value, Table):
-            return Table(lambda: map(self.hide, value), length=len(value))
-        if isinstance(value, str | bytes):
+            return Table(
+                lambda: map(self.hide, value),
+                length=len(value),
+                columns=self.hide([*value.columns]),
+            )
+        if isinstance(value, str | bytes | PurePath):
             return self.mask(as_text(value)) if self.split(as_text(value)) else value
         return MASK if as_text(value) in self.forms else value
 
 
+def _masked(text: str, spans: Iterable[tuple[int, int]]) -> str:
+    """Replace some spans, which are in order, by one mask for each stretch that they cover."""
+    parts, done = [], 0
+    for start, end in spans:
+        if start > done or not done:
+            parts += [text[done:start], MASK]
+        done = max(done, end)
+    return "".join(parts) + text[done:]
+
+
+def name_masker(secrets: Secrets, rows: Iterable[SecretRow]) -> Callable[[str], str]:
+    """Make a function that masks a record's path, for a reader who has only the secrets' hashes."""
+    hashes = {row.hash for row in rows}
+
+    @lru_cache(maxsize=4096)
+    def mask(name: str) -> str:
+        ends = range(len(name) + 1)
+        spans = ((start, end) for start in ends for end in ends[start + 1 :])
+        return _masked(name, (it for it in spans if secrets.hash(name[it[0] : it[1]]) in hashes))
+
+    return lambda path: "/".join(map(mask, path.split("/"))) if hashes else path
+
+
 def leaves(value: Any) -> Iterator[str]:
     """Give each piece of text, number or date in a value, as text."""
-    if isinstance(value, Mapping | list | tuple):
+    if isinstance(value, Mapping | list | tuple | Set):
         for entry in value.values() if isinstance(value, Mapping) else value:
             yield from leaves(entry)
-    elif value is not None and not isinstance(value, bool | Table):
+    elif value is not None and not isinstance(value, bool | Table | Unavailable):
         yield as_text(value)
 
 

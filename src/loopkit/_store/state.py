@@ -7,16 +7,34 @@ import time
 from pathlib import Path
 
 from loopkit._language.errors import PipelineError
-from loopkit._language.project import find_root
-from loopkit._language.values import brief
+from loopkit._language.project import SETTINGS_FILE, find_root
+from loopkit._language.values import brief, kind_of
 
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
 _LOCK_TRIES = 10
 
 
-def default_state() -> Path:
-    """Give the state folder of the command line."""
-    return Path(os.environ.get("LOOPKIT_STATE_DIR") or find_root(Path.cwd()) / ".loopkit")
+def default_state(pipeline: Path | None = None) -> Path:
+    """Return the state folder of the command line.
+
+    That of a pipeline's own project comes first, so that a named run is the same from anywhere.
+    """
+    root = find_root(pipeline.parent) if pipeline else None
+    if root is None or not (root / SETTINGS_FILE).is_file():
+        root = find_root(Path.cwd())
+    return Path(os.environ.get("LOOPKIT_STATE_DIR") or root / ".loopkit")
+
+
+def make_run_folder(folder: Path) -> None:
+    """Runs hold their data, so a new state folder is closed to other users and to git."""
+    runs, state = folder.parent, folder.parent.parent
+    if not runs.is_dir():
+        state.mkdir(0o700, parents=True, exist_ok=True)
+        # A folder that was there already may hold other things, which are not loopkit's to hide.
+        is_open, is_empty = state.stat().st_mode & 0o077, not any(state.iterdir())
+        runs.mkdir(0o700 if is_open else 0o777, exist_ok=True)
+        ((state if is_empty else runs) / ".gitignore").write_text("*\n")
+    folder.mkdir(exist_ok=True)
 
 
 def new_run_id() -> str:
@@ -28,6 +46,8 @@ def is_run_id(text: object) -> bool:
 
 
 def run_folder(state: Path, run_id: str) -> Path:
+    if not isinstance(run_id, str):
+        raise PipelineError(f"a run's id must be text or a UUID, not {kind_of(run_id)}.")
     if not is_run_id(run_id):
         raise PipelineError(
             f"{brief(run_id)} cannot name a run. Start with a letter or a digit, and go on with "

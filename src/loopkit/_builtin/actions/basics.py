@@ -38,7 +38,12 @@ async def sleep(seconds: float) -> None:
     await asyncio.sleep(seconds)
 
 
-@loopkit.action("vars.set", read_only=True)
+def _check_set(step: loopkit.StepCheck) -> None:
+    for name in step.params:
+        step.writes(name)
+
+
+@loopkit.action("vars.set", read_only=True, check=_check_set)
 async def set_vars(_ctx: loopkit.Context, **values: Any) -> None:
     """Give each variable that a param names that param's value.
 

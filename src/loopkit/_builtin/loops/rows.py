@@ -21,29 +21,26 @@ async def loop_rows(
 ) -> loopkit.Source:
     """Run once for each of `rows`, with the row's columns as variables.
 
-    `pipeline_column` holds each row's child pipeline. A false cell in `test_column` skips its row.
-    `counter` numbers the rows that run from 1, in the variable that it names; `true` means
-    `gpcounter`.
+    `pipeline_column` holds each row's child pipeline. A false cell in `test_column` skips its row,
+    and one that is neither true nor false fails the step before any row. `counter` numbers the rows
+    that run from 1, in the variable that it names; `true` means `gpcounter`.
     """
     total = len(rows) if isinstance(rows, Sized) else None
     columns: Iterable[str] = ()
     if pipeline_column or test_column:
         columns, rows = _columns(rows)
     pipeline, test = (_find(name, columns) for name in (pipeline_column, test_column))
+    if test:
+        if isinstance(rows, Iterator):  # It can be read only once.
+            rows = await loopkit.to_thread(ctx.table, rows)
+        await loopkit.to_thread(_refuse_unknown_words, rows, test)
 
     def iterations() -> Iterator[Iteration]:
-        has_warned = False
         for row in rows:
             if not isinstance(row, dict) and not isinstance(row, Mapping):
                 yield Iteration(row)
                 continue
-            runs = loopkit.is_true(cell := row.get(test)) if test else True
-            if test and runs and not has_warned and _is_unusual(cell):
-                has_warned = True
-                ctx.warn_once(
-                    f"the test column '{test}' holds '{cell}', which counts as true, so its row "
-                    "runs. To skip a row, write no, false or 0."
-                )
+            runs = loopkit.is_true(row.get(test)) if test else True
             child = loopkit.as_text(row.get(pipeline)).strip() if pipeline else None
             yield Iteration(row, row, pipeline=child, skip=not runs)
 
@@ -51,8 +48,18 @@ async def loop_rows(
     return loopkit.Source(iterations(), total=total, counter=name)
 
 
-def _is_unusual(cell: Any) -> bool:
-    return isinstance(cell, str) and not _PLAIN_YES.fullmatch(cell.strip().lower())
+def _refuse_unknown_words(rows: Iterable[Any], column: str) -> None:
+    for number, row in enumerate(rows, 1):
+        cell = row.get(column) if isinstance(row, Mapping) else None
+        is_word = isinstance(cell, str) and not _PLAIN_YES.fullmatch(cell.strip().lower())
+        # NaN is true to Python, and is how pandas spells an empty cell.
+        if (is_word and loopkit.is_true(cell)) or cell != cell:
+            raise ActionError(
+                f"row {number} has '{cell}' in the test column '{column}', which is neither true "
+                "nor false, so no row was run. Write yes or no. To take any text for true, use "
+                f"the step key where in place of test_column, as in where: row[{column!r}]",
+                retry=False,
+            )
 
 
 def _columns(rows: Iterable[Any]) -> tuple[Iterable[str], Iterable[Any]]:

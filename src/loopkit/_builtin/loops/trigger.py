@@ -33,7 +33,7 @@ def _reshape(ctx: loopkit.Context, results: Table, total: int) -> Table:
 
 @loopkit.loop_action(
     "pipeline.trigger",
-    defaults={"as": "row", "on_error": "ignore", "max_iterations": 10_000},
+    defaults={"as": "row", "on_error": "finish", "max_iterations": 10_000},
     reshape=_reshape,
 )
 async def trigger(
@@ -46,7 +46,8 @@ async def trigger(
 
     `only_if` looks at the whole `status` column, and skips every row unless it holds. Rows past
     `max_triggers` are skipped. The data has a row for each input row, with `status`,
-    `pipelineRunID`, `startTime`, `endTime`, `error` and `logs`.
+    `pipelineRunID`, `startTime`, `endTime`, `error` and `logs`. A child that fails also fails
+    the run, unless the step has `on_error`, or a later step or `output` reads that data.
     """
     if max_triggers is not None and max_triggers < 0:
         raise ActionError(f"max_triggers must be 0 or more, not {max_triggers}.", retry=False)
@@ -60,15 +61,24 @@ async def trigger(
         Iteration(row, row if isinstance(row, Mapping) else None, skip=index >= allowed and reason)
         for index, row in enumerate(rows)
     )
-    return loopkit.Source(iterations, total=total, guarded=allowed, isolated=True)
+    defaults = {"on_error": "ignore"} if ctx.is_result_used else {}
+    return loopkit.Source(
+        iterations, total=total, guarded=allowed, defaults=defaults, isolated=True
+    )
 
 
 def _holds(condition: _Condition, rows: Table) -> bool:
-    statuses, has_column = set(), False
-    for row in rows:
-        column = loopkit.find_column("status", row) if isinstance(row, Mapping) else None
-        has_column = has_column or column is not None
-        statuses.add(loopkit.as_text(row[column]).strip().lower() if column else "")
+    statuses = set()
+    for number, row in enumerate(rows, 1):
+        names = row if isinstance(row, Mapping) else ()
+        if (column := loopkit.find_column("status", names)) is None:
+            found = f" It has: {', '.join(map(str, names))}." if names else ""
+            raise ActionError(
+                f"only_if {condition} judges the column 'status', which row {number} does not "
+                f"have.{found} Give rows that have it, or leave out only_if.",
+                retry=False,
+            )
+        statuses.add(loopkit.as_text(row[column]).strip().lower())
     quantity, _, outcome = condition.partition("_")
     wanted = {"succeeded": {"success"}, "failed": {"failure"}}.get(outcome, {"success", "failure"})
-    return not has_column or (statuses <= wanted if quantity == "all" else bool(statuses & wanted))
+    return statuses <= wanted if quantity == "all" else bool(statuses & wanted)

@@ -1,5 +1,6 @@
 """Values of any size as short text that is safe to read."""
 
+import re
 from itertools import islice
 from typing import Any
 
@@ -19,10 +20,24 @@ PACKED_WIDTH = 64_000
 _MOST_FIELDS = 30
 _MOST_LEVELS = 6
 
+# A cookie is as good as a password, and loopkit is never told that it is a secret. It is found as
+# a header's line, or as a key in JSON, which may be cut short.
+_COOKIE_LINE = re.compile(r"(\bcookie: )(?:(?!\\[rn]).)+", re.IGNORECASE)
+_TEXT = r'"(?:[^"\\]|\\.)*+"?'
+_VALUE = rf'{_TEXT}|\[(?:{_TEXT}|[^"\]])*+\]?|\{{(?:{_TEXT}|[^"{{}}])*+\}}'
+_COOKIE_KEY = re.compile(rf'("(?:set[-_])?cookies?":) ?(?:{_VALUE})', re.IGNORECASE)
+_LEFT_OUT = "(left out)"
+
 
 def cut(text: str, width: int) -> str:
     text = printable(text[: width + 1])
+    if "ookie" in text or "OOKIE" in text:
+        text = _COOKIE_LINE.sub(rf"\1{_LEFT_OUT}", _without_cookies(text))
     return text if len(text) <= width else f"{text[: width - 1]}…"
+
+
+def _without_cookies(json_text: str) -> str:
+    return _COOKIE_KEY.sub(rf'\1"{_LEFT_OUT}"', json_text)
 
 
 def cell(codec: Codec, packed: str, width: int) -> Cell:
@@ -38,6 +53,7 @@ def cell(codec: Codec, packed: str, width: int) -> Cell:
     each, room = max(NAME_WIDTH, width // len(value)), 2 * width
     fields: list[tuple[str, str]] = []
     for name, entry in islice(value.items(), _MOST_FIELDS):
+        entry = _LEFT_OUT if _COOKIE_KEY.match(f'"{name}":""') else entry
         fields.append((cut(as_text(name), NAME_WIDTH), cut(as_text(_pruned(entry)), each)))
         room -= sum(map(len, fields[-1]))
         if room <= 0:

@@ -3,7 +3,6 @@
 import json
 import os
 from collections import deque
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from loopkit._cli.report.cells import NAME_WIDTH, PACKED_WIDTH, cell, cut
@@ -69,7 +68,7 @@ def _entry(run: StoredRun, path: str, row: IterationRow, room: Room) -> dict[str
         **_steps(run, path, room.steps),
     }
     if row.child:
-        entry |= _log(run, path, room.log_lines) | _records(run.records(path), room.records)
+        entry |= _log(run, path, room.log_lines) | _records(run, path, room.records)
     return {"path": path, **_without_blanks(entry)}
 
 
@@ -122,9 +121,9 @@ def _log(run: StoredRun, frame: str, most: int) -> dict[str, Any]:
     return {"log": log, "logLeftOut": left_out}
 
 
-def _records(top: Path, most: int) -> dict[str, Any]:
+def _records(run: StoredRun, path: str, most: int) -> dict[str, Any]:
     """Give names and sizes, the nearest first. A folder of a million entries is not read whole."""
-    files: list[tuple[str, int]] = []
+    top, files = run.records(path), list[tuple[str, int]]()
     folders, room_for_folders, has_more = deque([""]), most * _FOLDERS_FOR_A_RECORD, False
     while folders:
         folder = folders.popleft()
@@ -140,7 +139,7 @@ def _records(top: Path, most: int) -> dict[str, Any]:
                         room_for_folders -= 1
                     elif not found.name.startswith(".loopkit-"):  # Still being written.
                         size = found.stat(follow_symlinks=False).st_size
-                        files.append((cut(folder + found.name, _PATH_WIDTH), size))
+                        files.append((cut(run.mask_name(folder + found.name), _PATH_WIDTH), size))
         except FileNotFoundError:
             continue  # Folders are made on first use, and a live run deletes those of a retry.
         except OSError:

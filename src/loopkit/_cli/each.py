@@ -1,0 +1,107 @@
+"""`run --each`: the pipeline that reads a table and runs a file for each of its rows."""
+
+import json
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import click
+
+from loopkit._language.errors import ActionError, suggest
+from loopkit._language.library import PINNED
+from loopkit._language.table import Table
+from loopkit._language.values import find_column
+from loopkit._runtime.engine import Engine
+from loopkit._runtime.request import relative_if_inside
+
+_FORMATS = {".xlsx": "xlsx", ".xlsm": "xlsx", ".xls": "xlsx", ".ods": "xlsx"}
+_FORMATS |= dict.fromkeys((".jsonl", ".ndjson", ".json"), "json")
+_READER_PARAMS = {
+    "csv": ("encoding", "delimiter", "columns", "skip_rows"),
+    "xlsx": ("sheet", "columns", "skip_rows"),
+    "json": ("encoding",),
+}
+_LOOP_KEYS = ("parallel", "retries", "on_error", "key")
+
+
+def _parallel(_: click.Context, __: click.Parameter, value: str | None) -> str | None:
+    if value not in (None, "auto") and not (value and value.isdecimal() and int(value)):
+        raise click.BadParameter("give a whole number, 1 or more, or auto.")
+    return value
+
+
+_OPTIONS: dict[str, dict[str, Any]] = {
+    "-j --parallel": {"metavar": "N", "callback": _parallel, "help": "rows at once, or auto."},
+    "--retries": {"type": click.IntRange(0), "metavar": "N", "help": "further attempts for a row."},
+    "--on-error": {
+        "type": click.Choice(["stop", "finish", "ignore"]),
+        "help": "what a failed row does.",
+    },
+    "--key": {"metavar": "COLUMN", "help": "what a resume knows a row by."},
+    "--encoding": {"metavar": "NAME", "help": "the file's encoding, such as cp1252."},
+    "--delimiter": {"metavar": "CHAR", "help": "what separates the cells, or tab."},
+    "--columns": {"metavar": "A,B", "help": "the names, for a table without a header."},
+    "--skip-rows": {"type": click.IntRange(0), "metavar": "N", "help": "rows to ignore on top."},
+    "--sheet": {"metavar": "NAME", "help": "the sheet, by its name or position."},
+}
+
+
+def each_options(command: Callable[..., None]) -> Callable[..., None]:
+    for names, traits in reversed(_OPTIONS.items()):
+        traits = traits | {"help": f"With --each: {traits['help']}"}
+        command = click.option(*names.split(), **traits)(command)
+    return click.option(
+        "--each",
+        type=click.Path(exists=True, dir_okay=False, path_type=Path),
+        metavar="TABLE",
+        help="Run once for each row of a CSV, xlsx or JSON Lines file.",
+    )(command)
+
+
+def take_options(options: dict[str, Any], table: Path | None) -> dict[str, Any]:
+    """Take this module's options out of a command's. Refuses those that cannot apply."""
+    names = [names.split()[-1][2:].replace("-", "_") for names in _OPTIONS]
+    given = {name: value for name in names if (value := options.pop(name)) is not None}
+    for name in given:
+        option = "-j" if name == "parallel" else f"--{name.replace('_', '-')}"
+        if table is None:
+            raise click.UsageError(f"{option} needs --each TABLE.")
+        if name not in (*_LOOP_KEYS, *_READER_PARAMS[_format(table)]):
+            raise click.UsageError(f"{option} does not apply to a file such as {table.name}.")
+    return given
+
+
+def _format(table: Path) -> str:
+    return _FORMATS.get(table.suffix.lower(), "csv")
+
+
+def wrapper(table: Path, options: dict[str, Any], root: Path, engine: Engine) -> dict[str, Any]:
+    params = {name: value for name, value in options.items() if name not in _LOOP_KEYS}
+    params["filename"] = relative_if_inside(table.parent.resolve() / table.name, root)
+    if "columns" in params:
+        params["columns"] = [name.strip() for name in params["columns"].split(",")]
+    params = {f"{name}__ref": _quoted(value) for name, value in params.items()}
+    read = {"name": "table", "action": f"{_format(table)}.read", "params": params}
+    keys = {name: value for name, value in options.items() if name in _LOOP_KEYS}
+    if "key" in keys:
+        _check_key(keys["key"], engine.peek(root, read))
+        keys["key"] = f"row[{_quoted(keys['key'])}]"
+    rows = {"rows__ref": "steps.table.data", "pipeline": PINNED}
+    return {"steps": [read, {"name": "each", "action": "loop.rows", "params": rows, **keys}]}
+
+
+def _quoted(value: Any) -> str:
+    """As a quoted string in an expression, no part of a value can be taken for one."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _check_key(key: str, rows: Any) -> None:
+    """A table that cannot be read is left for the run to report."""
+    columns = rows.columns if isinstance(rows, Table) else ()
+    if isinstance(rows, list):
+        columns = tuple({name: None for row in rows if isinstance(row, dict) for name in row})
+    try:
+        if columns and find_column(key, columns) is None:
+            raise ActionError(f"the table has no column '{key}'.{suggest(key, columns)}")
+    except ActionError as error:
+        raise click.BadParameter(str(error), param_hint="--key") from None

@@ -1,0 +1,126 @@
+"""Files that are written whole, and by one item of a run."""
+
+import os
+from collections.abc import AsyncIterable
+from itertools import zip_longest
+from pathlib import Path
+from types import TracebackType
+
+from loopkit._language.actions import StepCheck
+from loopkit._language.errors import ActionError, Fault
+from loopkit._store import reading
+from loopkit._store.database import Database
+from loopkit._store.rows import GONE, FileRow
+
+ONE_TARGET = "give exactly one of record and filename, to say where the file goes."
+
+# These lead to whatever the process has open, which may be a plain file that others write to.
+_OPEN_FILES = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/")
+
+
+class OutputFile:
+    """A file that is written whole or not at all. `name` is its path as a pipeline would write it.
+
+    `with output as temporary:` gives a path to write to, which takes the place of `path` if the
+    block succeeds. For a pipe or a device, it gives `path` itself.
+    """
+
+    def __init__(self, path: Path, name: str) -> None:
+        self.path = path
+        self.name = name
+
+    @staticmethod
+    def check(step: StepCheck) -> None:
+        """Refuse a step that gives both or neither of the params `record` and `filename`."""
+        given = [step.params.get(name) is not None for name in ("record", "filename")]
+        if given[0] == given[1]:
+            step.refuse(ONE_TARGET)
+
+    def __enter__(self) -> Path:
+        self._temporary: Path | None = None
+        try:
+            exists = self.path.exists()
+            if exists and is_stream(self.path):
+                return self.path
+            # A link stays a link, as it does for a plain write.
+            self._target = self.path.resolve()
+            self._temporary = self._target.with_name(f".loopkit-{os.urandom(6).hex()}.tmp")
+            self._mode = self._target.stat().st_mode & 0o777 if exists else None
+            if self._mode is None:
+                self._target.parent.mkdir(parents=True, exist_ok=True)
+            else:
+                self._temporary.touch(0o600)
+                self._temporary.chmod(self._mode | 0o200)
+        except OSError as error:
+            raise self._failure(error) from None
+        return self._temporary
+
+    def __exit__(
+        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+    ) -> None:
+        if self._temporary:
+            try:
+                if error is None:
+                    if self._mode is not None:
+                        self._temporary.chmod(self._mode)
+                    self._temporary.replace(self._target)
+                    return
+            except OSError as failure:
+                error = failure
+            self._temporary.unlink(missing_ok=True)
+        if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
+            raise self._failure(error) from None
+
+    async def write_stream(self, chunks: AsyncIterable[bytes]) -> None:
+        """Write the whole file from a stream, without holding up the event loop."""
+        import aiofiles
+
+        with self as temporary:
+            async with aiofiles.open(temporary, "wb") as file:
+                async for chunk in chunks:
+                    await file.write(chunk)
+
+    def _failure(self, error: OSError) -> ActionError:
+        return ActionError(f"{self.name} cannot be written: {error.strerror}.")
+
+
+def is_stream(path: Path) -> bool:
+    """Say whether a path is a pipe or a device, which is written into and not replaced."""
+    is_special = os.path.exists(path) and not (path.is_file() or path.is_dir())  # noqa: PTH110
+    return is_special or str(path).startswith(_OPEN_FILES)
+
+
+def claim(database: Database, file: FileRow) -> None:
+    """Note that an item writes a file. Raises `Fault` if another item has done so."""
+    with database.lock:
+        for earlier in database.rows(FileRow, "hash = ?", file.hash):
+            if rival := _rival(database, earlier.owner, file.owner):
+                raise Fault(
+                    f"{file.name} is also written by {rival}, whose data would be lost. Give each "
+                    "item a file of its own, or the step overwrite: true to keep the last."
+                )
+        database.write({FileRow: [file]})
+
+
+def _rival(database: Database, owner: str, asker: str) -> str | None:
+    """Name the item at `owner`, unless it is around or within `asker`, or has left its loop."""
+    if f"{owner}.".startswith(f"{asker}.") or f"{asker}.".startswith(f"{owner}."):
+        return None
+    name = None
+    for theirs, ours in zip_longest(_iterations(owner), _iterations(asker), fillvalue=""):
+        row = reading.iteration_at(database, theirs)
+        if theirs == ours or row is None or not row.number:
+            continue
+        # A resume knows that an item is gone only at the loop's end. One that was mended has
+        # become a new item in the same place.
+        own = reading.iteration_at(database, ours)
+        if row.position == GONE or (own and (own.loop, own.position) == (row.loop, row.position)):
+            return None
+        name = name or f"item {row.position} of '{reading.step_name(database, row.loop)}'"
+    return name or "another item"
+
+
+def _iterations(path: str) -> list[str]:
+    """Return the path of each iteration on the way to one, and its own."""
+    parts = path.split(".")
+    return [".".join(parts[:end]) for end in range(3, len(parts) + 1, 2)]
