@@ -67,9 +67,7 @@ class Watchdog:
 
     def remove(self, group: int) -> None:
         # Waking the shell costs a tenth of a short command, so this may go with the next `add`.
-        self._unsaid += f"unset group_{group}\n"
-        if self._timer is None:
-            self._timer = self._loop.call_later(_SECONDS_UNSAID, self._tell)
+        self._tell_soon(f"unset group_{group}\n")
 
     def close(self) -> None:
         self._tell()
@@ -81,8 +79,13 @@ class Watchdog:
     def _continue_groups(self) -> None:
         if not self._notes.recv(1):  # Someone ended the listener.
             self._loop.remove_reader(self._notes)
-        self._unsaid += "signal CONT\n"
-        self._tell()
+        # Not at once: the listener's note can come just before this process's own signal.
+        self._tell_soon("signal CONT\n")
+
+    def _tell_soon(self, line: str) -> None:
+        self._unsaid += line
+        if self._timer is None:
+            self._timer = self._loop.call_later(_SECONDS_UNSAID, self._tell)
 
     def _tell(self) -> None:
         if self._timer:
