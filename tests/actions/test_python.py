@@ -9,6 +9,9 @@ from decimal import Decimal
 
 import pytest
 
+import loopkit.testing
+from loopkit._builtin.python.action import python_call
+
 WORK = """
 import asyncio, dataclasses, decimal, functools, logging, os, pathlib, sys, threading
 import loopkit
@@ -148,6 +151,26 @@ async def test_the_result_is_the_data(project, where, function, args, expected):
     assert await data_of(project, function, where, args) == expected
 
 
+async def test_a_worker_returns_values_in_their_own_types(project):
+    project.write(
+        "kinds.py",
+        """
+        import enum, pathlib, uuid, numpy as np
+        Colour = enum.Enum("Colour", "RED")
+        def values():
+            return [np.int64(1), np.True_, pathlib.Path("a"), uuid.UUID(int=1), {1}, Colour.RED]
+        """,
+    )
+
+    @loopkit.action("test.compare")
+    async def compare(ctx):
+        there = await python_call(ctx, "kinds:values", in_="process")
+        here = ctx.import_module("kinds").values()
+        return there == here and [*map(type, there)] == [*map(type, here)]
+
+    assert await loopkit.testing.call(compare) is True
+
+
 async def test_a_module_in_a_folder_imports_its_neighbours(project, where):
     project.write(
         "jobs/daily.py", "import helpers\nfrom . import rate\nf = lambda: helpers.N * rate.N"
@@ -268,7 +291,8 @@ GUARDED = SCRIPT + "if __name__ == '__main__':\n    main()"
 def test_a_function_of_the_calling_script_in_a_process(project, script, start, expected):
     project.write("app/job.py", script)
     project.write("app/sibling.py", "")
-    assert expected in subprocess.check_output([sys.executable, *start, "given"], text=True)
+    command = [sys.executable, *start, "given", *["more than one argument holds"] * 5000]
+    assert expected in subprocess.check_output(command, text=True)
 
 
 @pytest.mark.parametrize(

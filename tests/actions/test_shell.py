@@ -256,6 +256,8 @@ async def test_ok_codes_do_not_pass_a_script_that_stopped_half_way(project, comm
         "set +e; false; false",
         "true; exit 1; true",
         "false || true; ((0))",
+        "x=$(false) || code=$?; exit $code",
+        "if x=$(false; echo a); then false || exit; fi",
     ],
 )
 async def test_ok_codes_judge_the_end_of_a_script(project, command):

@@ -6,7 +6,6 @@ from contextlib import asynccontextmanager
 from typing import Any, Literal
 
 import loopkit
-from loopkit._builtin.processes.supervisor import Supervisor
 from loopkit._builtin.python.function import Function, split_reference
 
 
@@ -35,6 +34,7 @@ async def python_call(
     """
     keywords = _own_copy(args or {})
     if in_ == "process":
+        from loopkit._builtin.processes.supervisor import Supervisor
         from loopkit._builtin.python.pool import Pool
 
         supervisor = await ctx.resource(Supervisor)

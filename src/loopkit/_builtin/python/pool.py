@@ -20,11 +20,11 @@ from loopkit._builtin.python.script import Script
 # A fresh interpreter: forking a parent that has threads can deadlock, and multiprocessing's own
 # start would import the host's __main__ again. It takes the parent's sys.path to find loopkit.
 _PROGRAM = """\
-import pickle, sys
-settings, *sys.path[:] = sys.argv[1:]
+import sys
+sys.path[:] = sys.argv[1:]
 del sys.argv[1:]
 from loopkit._builtin.python.worker import serve
-serve(*pickle.loads(bytes.fromhex(settings)))
+serve()
 """
 _SECONDS_TO_EXIT = 2
 
@@ -35,7 +35,7 @@ class Pool:
     def __init__(self, supervisor: Supervisor, import_module: Importer, project: Path) -> None:
         self._supervisor = supervisor
         self._import_module = import_module
-        self._settings = pickle.dumps((import_module, project, Script.current())).hex()
+        self._settings = pickle.dumps((import_module, project, Script.current()))
         self._idle: dict[Process, Output] = {}
 
     async def __aenter__(self) -> Self:
@@ -57,6 +57,8 @@ class Pool:
         """Return the function's result, or raise what stands for its exception."""
         request = await loopkit.to_thread(pack, (reference, args), "'args'")
         async with self._supervisor.use(self._take_worker) as worker:
+            if worker not in self._idle:  # It is new.
+                request = self._settings + request
             output = self._idle.pop(worker, None) or Output(mask)
             output.mask, worker.on_stderr = mask, output.write
             try:
@@ -84,5 +86,5 @@ class Pool:
             if worker.exit_code is None:
                 return worker
             self._idle.pop(worker).flush()
-        arguments = [sys.executable, "-c", _PROGRAM, self._settings, *map(str, sys.path)]
+        arguments = [sys.executable, "-c", _PROGRAM, *map(str, sys.path)]
         return self._supervisor.start(arguments, stdin=PIPE, stdout=PIPE, stderr=PIPE)

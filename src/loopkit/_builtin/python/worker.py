@@ -3,6 +3,7 @@
 import asyncio
 import inspect
 import os
+import pickle
 import sys
 from collections.abc import Callable
 from functools import cache, partial
@@ -14,24 +15,26 @@ from loopkit._builtin.python.messages import LENGTH, Failure, pack, unpack
 from loopkit._builtin.python.script import Script
 
 
-def serve(import_from_project: Importer, project: Path, script: Script) -> None:
-    """Answer the calls that come on stdin, one at a time, until it ends."""
-
-    def import_module(name: str) -> ModuleType:
-        return script.load() if name == "__main__" else import_from_project(name)
-
-    find = cache(partial(Function.find, import_module=import_module, project=project))
+def serve() -> None:
+    """Read the settings from stdin, and answer the calls that follow, one at a time."""
     with os.fdopen(os.dup(0), "rb") as calls, os.fdopen(os.dup(1), "wb") as replies:
         # The function must not read or write the pool's pipes.
         with Path(os.devnull).open("rb") as nothing:
             os.dup2(nothing.fileno(), 0)
         os.dup2(2, 1)
         sys.stdout = sys.stderr
+        import_from_project, project, script = pickle.load(calls)
+        import_module = partial(_import, import_from_project, script)
+        find = cache(partial(Function.find, import_module=import_module, project=project))
         while length := calls.read(LENGTH.size):
             reply = _answer(length + calls.read(*LENGTH.unpack(length)), find, import_module)
             sys.stderr.flush()
             replies.write(reply)
             replies.flush()
+
+
+def _import(import_from_project: Importer, script: Script, name: str) -> ModuleType:
+    return script.load() if name == "__main__" else import_from_project(name)
 
 
 def _answer(request: bytes, find: Callable[[str], Function], import_module: Importer) -> bytes:

@@ -10,14 +10,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import loopkit
 from loopkit import ActionError, Template, as_text
-from loopkit._builtin.processes.process import Process
-from loopkit._builtin.processes.supervisor import Supervisor
 from loopkit._builtin.shell.command import Command, as_argument, check_path, prepare, title
 from loopkit._builtin.shell.hazards import refuse_code_in_arithmetic
 from loopkit._builtin.shell.output import LIMIT_MB, Stream
 from loopkit._builtin.shell.strict import how_to_relax, unset_variable
 
 if TYPE_CHECKING:
+    from loopkit._builtin.processes.process import Process
     from loopkit._builtin.shell.findings import Findings
 
 _RESERVED = ("vars", "steps", "iteration", "run")
@@ -64,6 +63,8 @@ async def shell_run(
     The data has `exit_code`, and `stdout` and `stderr` without their last newline. A stream that
     is not UTF-8 is in `stdout_bytes` or `stderr_bytes` instead.
     """
+    from loopkit._builtin.processes.supervisor import Supervisor
+
     prepared, env = prepare(command, ok_codes or ()), env or {}
     _mind_variables(ctx, prepared, env)
     if found := prepared.found:
@@ -74,13 +75,13 @@ async def shell_run(
     data = None if stdin is None else _as_input(stdin)
     supervisor = await ctx.resource(Supervisor)
 
-    def start() -> Process:
+    def start() -> "Process":
         if prepared.shortcut:
             with suppress(OSError):  # The shell may know better, or else it says what is wrong.
                 return start_program(prepared.shortcut, added)
         return start_program(prepared.arguments, added | prepared.carried)
 
-    def start_program(arguments: list[str], added: dict[str, str]) -> Process:
+    def start_program(arguments: list[str], added: dict[str, str]) -> "Process":
         return supervisor.start(
             arguments,
             cwd=folder,
@@ -110,7 +111,11 @@ async def shell_run(
 
 
 def _result(
-    process: Process, stdout: Stream, stderr: Stream, ok_codes: list[int], script: "Findings | None"
+    process: "Process",
+    stdout: Stream,
+    stderr: Stream,
+    ok_codes: list[int],
+    script: "Findings | None",
 ) -> dict[str, Any]:
     """Return the data of a command that has ended, or raise its failure."""
     code = process.exit_code
@@ -176,7 +181,7 @@ def _start_error(error: OSError | ValueError, program: str, folder: Path) -> Act
     return ActionError(message, retry=False)
 
 
-async def _finish(process: Process, stdin: bytes | None) -> None:
+async def _finish(process: "Process", stdin: bytes | None) -> None:
     def flooded() -> bool:
         return max(len(process.stdout), len(process.stderr)) > process.limit
 

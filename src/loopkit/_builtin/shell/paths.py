@@ -8,7 +8,7 @@ from loopkit._builtin.shell.hazards import VALUE
 
 # A path may also start after an option's name, a host or a variable's name.
 _EMPTY_SEGMENT = re.compile(
-    r"(?:^|^-\w|^[^/]*[=:@])\0+/|/\0+(?:/|:/|\Z)|://.*/\0+[?#]|://\0+[:?#]", re.DOTALL
+    r"(?:^|^-\w|^[^/]*[=:@])\0+/|/\0+(?:/|:/|\Z)|^[^/]*://(?:.*/\0+[?#]|\0+[:?#])", re.DOTALL
 )
 _SUBSTITUTION = re.compile(r"(?:^|^-e|[;\s{=/\d$])s/.*/.*/", re.DOTALL)
 _SUBSTITUTES = re.compile(r"\b(?:g?sed|perl|rename)\b")
