@@ -223,6 +223,7 @@ async def test_a_point_is_not_guessed_in_a_column_with_decimal_commas(database, 
         "insert into T select 2, {{ 2.5 }} as n where true",
         'update t set id = case when id = 1 then 2 end, "N" = {{ 2.5 }} where id = {{ 1 }}',
         'insert into t values (1, 1) on conflict (id) do update set "N" = {{ 2.5 }}',
+        'update t set "N" = coalesce({{ 2.5 }}, "N")',
         "drop table t; create table t (a int); insert into t values ({{ 2.5 }})",
     ],
 )
@@ -275,6 +276,7 @@ def test_where_parameters_are_stored(syntax, text, targets):
         ("select localtimestamp > {{ v }}", "2025-03-04 10:00Z", Refused("offset")),
         ("select {{ v }}::date", "25/03/2025", date(2025, 3, 25)),
         ("select cast({{ v }} as date)", "2025-03-04T23:00-09:00", date(2025, 3, 4)),
+        ("select {{ v }}::date", "030425", Refused("not a date")),
         ("select {{ v }}", "03/04/2025", "03/04/2025"),
         ("select {{ v }}::numeric", "12,50", Decimal("12.50")),
         ("select {{ v }} from missing", "03/04/2025", Refused('"missing" does not exist')),
@@ -286,6 +288,18 @@ async def test_postgres_guesses_at_no_parameter(postgres, query, value, expected
         assert expected in result.error
     else:
         assert list(result.output[0].values()) == [expected]
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ("n = {{ 1.005 }}::numeric", "scale, 2"),
+        ("at = {{ '2025-03-04 10:00+09' }}::timestamp", "has an offset"),
+    ],
+)
+async def test_a_cast_that_only_gives_a_type_hides_no_loss(postgres, change, cause):
+    postgres.look("create table t (n numeric(5, 2), at timestamptz)")
+    assert cause in (await postgres.step("sql.execute", query=f"update t set {change}")).error
 
 
 async def test_a_float_in_a_sum_costs_a_numeric_no_digits(postgres):

@@ -22,9 +22,9 @@ from loopkit._builtin.sql.values import Adapter, Column, refusal
 _CANCEL_SECONDS = 2
 # The scanner counts on the first, and psycopg on the others.
 _SETTINGS = "set standard_conforming_strings = on; set datestyle = iso; set extra_float_digits = 3"
-# Text that the server could misread as a date, a time or an amount of money.
-_OPEN_TO_GUESSES = re.compile(r"(?!\d{4}-\d\d-\d\d\Z).*?\d(?:[:,]\d|\W{1,3}\w{1,9}\W{1,3}\d)", re.S)
-_CAST_TO_DATE = re.compile(r"(?i)\$(\d+)\s+(?:::|as)\s*date\b(?!\[)")
+# Text that the server could misread as a date, a time or a number. An ISO date is not such text.
+_DOUBTFUL = re.compile(r"(?s)\d{6}\Z|(?!\d{4}-\d\d-\d\d\Z).*?\d(?:[:,]|\W{1,3}\w{1,9}\W{1,3})\d")
+_CAST = re.compile(r"(?i)\$(\d+)\s+(?:::|as\b)\s*(\w+)")
 _ADVICE = {
     r"could not determine data type of parameter": "Give the value a type: {{ value }}::text.",
     r'syntax error at or near "\$\d|there is no parameter \$\d|bind message supplies': (
@@ -108,17 +108,20 @@ class PostgresSession(Session):
         return postgres_types.adapter(oid, modifier, lambda it: self.send(_TYPE, (it,)).one())
 
     def _bind(self, statement: Statement) -> list[Any]:
+        """Also judge text that is not stored, by the type that the server would read it as."""
         values = super()._bind(statement)
+        if not values:
+            return values
         stored = self._columns_for(statement)
-        others = [index for index in range(len(values)) if index not in stored]
+        casts = {int(number) - 1: kind.lower() for number, kind in _CAST.findall(statement.text)}
+        others = [index for index in range(len(values)) if index in casts or index not in stored]
         if statement.verb in ROW_CHANGING_VERBS:
             for index in others:
                 values[index] = postgres_types.as_literal(values[index])
         if doubtful := [index for index in others if _is_doubtful(values[index])]:
             types = self._parameter_types(statement.text, values)
-            cut_to_days = {int(number) - 1 for number in _CAST_TO_DATE.findall(statement.text)}
             for index in doubtful:
-                is_cut = index in cut_to_days and isinstance(values[index], str)
+                is_cut = casts.get(index) == "date" and isinstance(values[index], str)
                 adapt = postgres_types.day_of if is_cut else self._adapter(types[index])
                 try:
                     values[index] = adapt(values[index])
@@ -180,4 +183,4 @@ def _set_up(driver: psycopg.Connection[Any], *_: object) -> None:
 def _is_doubtful(value: Any) -> bool:
     if isinstance(value, list):
         return any(map(_is_doubtful, value))
-    return isinstance(value, str) and bool(_OPEN_TO_GUESSES.match(value))
+    return isinstance(value, str) and bool(_DOUBTFUL.match(value))

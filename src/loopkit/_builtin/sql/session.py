@@ -186,10 +186,11 @@ class Session(ABC):
     def _execute(self, statement: Statement) -> int:
         if statement.verb in ROW_CHANGING_VERBS:
             return self._change_rows(statement)
+        # Any other statement may alter a table, or the search path.
+        self._tables.clear()
         if statement.verb in SELECTING_VERBS:
             self._run_to_end(statement)
         else:
-            self._tables.clear()
             self._command(statement)
         return 0
 

@@ -14,6 +14,8 @@ _END_OF_LIST = frozenset({
     "from", "where", "returning", "when", "on", "group", "having", "order", "limit", "union",
     "intersect", "except",
 })  # fmt: skip
+# These only give a value its type, where `::int` or `::date` asks to lose a part of it.
+_TYPING_CASTS = frozenset({"numeric", "decimal", "float", "float8", "timestamp", "timestamptz"})
 
 
 class Target(NamedTuple):
@@ -80,10 +82,23 @@ def _targets(items: list[_Item]) -> Iterator[Target]:
     if not table or not all(table):
         return
     for column, expression in _assignments(items[end:]):
-        while len(expression) == 1 and isinstance(expression[0], list):
-            expression = expression[0]
-        if len(expression) == 1 and isinstance(expression[0], int):
-            yield Target(expression[0], table, column)
+        for parameter in _passed_on(expression):
+            yield Target(parameter, table, column)
+
+
+def _passed_on(expression: list[_Item]) -> Iterator[int]:
+    """Yield each parameter whose value may be that of the whole expression."""
+    pending = [expression]
+    while pending:
+        match pending.pop():
+            case [int(parameter)]:
+                yield parameter
+            case [int(parameter), ":", ":", str(kind)] if kind in _TYPING_CASTS:
+                yield parameter
+            case [list(inner)] if "," not in inner:
+                pending.append(inner)
+            case ["coalesce" | "ifnull", list(arguments)]:
+                pending += _listed(arguments)
 
 
 def _assignments(items: list[_Item]) -> Iterator[tuple[str | int, list[_Item]]]:

@@ -16,6 +16,7 @@ Adapter = Callable[[Any], Any]
 _Value = TypeVar("_Value")
 
 _LONGEST_SHOWN = 80
+_WRITE_A_DATE = "Write it as YYYY-MM-DD, or YYYY-MM-DD HH:MM:SS"
 _FRACTION_OF_SECOND = re.compile(r":\d\d[.,](\d+)|T\d{6}[.,](\d+)")
 # Python would take the sign of an offset, or a digit of a Unix time, for the T before a time.
 _NO_TIME_OF_DAY = re.compile(r"\s*(\d{4}-\d\d-\d\d\+|\d{4}-\d\d-\d\d-\d\d(:?\d\d)?\s*\Z|\d{9})")
@@ -30,15 +31,15 @@ class Column(NamedTuple):
 
 def refusal(value: Any, cause: ValueError, column: Column | None = None) -> ActionError:
     """Make the error for a value that an adapter refused."""
-    place = f"for the column '{column.name}'," if column else "the value"
-    return ActionError(f"{place} {shown(value)} {str(cause).rstrip('.')}.", retry=False)
+    place = f"for the column '{column.name}'" if column else "in the query"
+    return ActionError(f"{place}, {shown(value)} {str(cause).rstrip('.')}.", retry=False)
 
 
 def shown(value: Any) -> str:
     # A cut could leave half of a secret, which masking would not know.
     text = as_text(value)
     if len(text) > _LONGEST_SHOWN:
-        return f"of {len(text):,} characters"
+        return f"a value of {len(text):,} characters"
     return f"'{text}'" if isinstance(value, str) else text
 
 
@@ -49,9 +50,14 @@ def or_null(adapt: Adapter) -> Adapter:
 
 def to_datetime(cell: Any) -> datetime:
     if isinstance(cell, str | int) and _NO_TIME_OF_DAY.match(str(cell)):
-        raise ValueError("is not a date. Write it as 2025-03-04, or 2025-03-04 08:30:00")
+        raise ValueError(f"is not a date. {_WRITE_A_DATE}")
     # Python drops the digits after the sixth without a word.
-    return convert(within_precision(cell, 6), datetime)
+    within_precision(cell, 6)
+    try:
+        return convert(cell, datetime)
+    except ValueError as error:
+        # Its own remedy is a format, which only a variable can have.
+        raise ValueError(f"{str(error).partition('. ')[0]}. {_WRITE_A_DATE}") from None
 
 
 def within_precision(value: _Value, precision: int) -> _Value:
