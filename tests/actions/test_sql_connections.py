@@ -318,6 +318,8 @@ output: "{{ steps.q.data | length }}"
     [
         "{{ v }}",
         "sqlite:///{{ v }}",
+        "sqlite:///data/{{ v }}/a.db",
+        "data/{{ v }}/a.db",
         "postgresql://127.0.0.1:PORT/{{ v }}",
         "postgresql://127.0.0.1:PORT/{{ v }}{{ v }}?sslmode=disable",
         "postgresql://{{ v }}:word@127.0.0.1:PORT/x",
