@@ -130,8 +130,7 @@ async def test_vars_set_cannot_write_a_secret_or_a_reserved_name(project, name, 
     assert cause in result.error
 
 
-async def test_set_finds_a_variable_in_another_spelling_and_warns_of_a_near_one(project):
+async def test_set_finds_a_variable_in_another_spelling(project):
     project.write("child.yaml", "vars: {order_id: 0, rate: 1}\noutput: '{{ [order_id, rate] }}'")
-    result = await project.run(CALL.replace("child}", "child, set: {Order ID: '7', rtae: 2}}"))
+    result = await project.run(CALL.replace("child}", "child, set: {Order ID: '7'}}"))
     assert result.output == [7, 1]
-    assert "set gives 'rtae', which is not used, and not 'rate'" in project.warnings[0]

@@ -3,16 +3,21 @@
 import json
 import os
 import random
+from contextlib import suppress
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import loopkit
+from loopkit._kernel.run import Options, Run
+from loopkit._kernel.tally import Tally
 from loopkit._language.assignments import split_assignments
 from loopkit._language.planner import PIPELINE_KEYS, STEP_KEYS
 from loopkit._language.spelling import TYPES
 from loopkit._language.variables import VARIABLE_KEYS
+from loopkit._runtime.engine import Engine
+from loopkit._runtime.request import Request
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "300"))
 
@@ -29,6 +34,7 @@ EXPRESSIONS = [
     "0.001", "[1] | map('abs')", "[0] | map('date')", "v | trusted", "v | identifier", "'a'.upper",
     "run.today", "run.started", "'nan' | float", "10 ** 400", "'\\ud800'", "'\\x00'", "{(1, 2): 3}",
     "'a'.encode()", "(-1) ** 0.5", "namespace()", "{'a': 1}.keys()", "{none: 1}", "[[v]]", "self",
+    "steps.a.data.x", "[steps.a.data]", "v * 2", "v < 1", "v in [1]", "v | int", "v | zip([1])",
 ]  # fmt: skip
 SCALARS = [
     None, True, False, 0, 1, 2, -1, 0.001, "", "a", "b", "v", "child", "auto", "50%", "9999/s",
@@ -89,17 +95,19 @@ class Documents(random.Random):
             step["loop"] = self.value("loop")
         return step | self.mapping(STEP_KEYS, self.choice([0, 1, 2]))
 
-    def pipeline(self):
+    def pipeline(self, is_dry):
         declared = self.choice([1, "x", None, self.mapping(VARIABLE_KEYS, 2)])
         pipeline = {"vars": {"v": declared}, "steps": [{"name": "a"}, self.step(0)]}
+        if is_dry:  # A dry run leaves this step out, and so does not know its data.
+            pipeline["steps"][0] |= {"action": "sleep", "params": {"seconds": 0}}
         if self.random() < 0.1:
             pipeline["loops"] = {"l": {"description": "d", "query": "select 1"}}
             pipeline["loops"]["l"] |= self.mapping([*STEP_KEYS, "database"], 1)
             pipeline["steps"].append({"in_loop": "l"})
         return pipeline | self.mapping(PIPELINE_KEYS, self.choice([0, 0, 1]))
 
-    def text(self):
-        text = json.dumps(self.pipeline(), indent=self.choice([None, 1]))
+    def text(self, is_dry):
+        text = json.dumps(self.pipeline(is_dry), indent=self.choice([None, 1]))
         if self.random() < 0.1:
             cut = self.randrange(len(text))
             marks = [*FRAGMENTS, "&a ", "*a", "? ", ": ", "- ", "!", "\t", "\n---\n", "%", "\x85"]
@@ -110,27 +118,47 @@ class Documents(random.Random):
         return "".join(self.choices(FRAGMENTS, k=self.randint(1, 8)))
 
 
+@pytest.fixture(autouse=True)
+def crashes(monkeypatch):
+    """Each exception that loopkit did not expect, which it turns into a run's failure."""
+    found, crash = [], Run.crash
+    monkeypatch.setattr(Run, "crash", lambda run, error: (found.append(error), crash(run, error)))
+    yield found
+    assert found == []
+
+
 async def outcome(runtime, pipeline, **variables):
     """Give the result, or None for a refusal."""
     try:
-        result = await runtime.run(pipeline, vars=variables)
+        return await runtime.run(pipeline, vars=variables)
     except loopkit.PipelineError:
         return None
-    assert "a fault in loopkit" not in (result.error or "")
-    return result
 
 
-async def test_any_document_is_refused_or_runs_to_a_result(project, clock):
+async def test_a_fault_in_loopkit_would_be_noticed(project, monkeypatch, crashes):
+    monkeypatch.setattr(Tally, "succeeded", None)
+    result = await project.run("steps: [{loop: [1, 2], parallel: 2}]")
+    assert (result.status, type(crashes.pop())) == ("failure", TypeError)
+    assert "Traceback" in project.cli("logs").stdout
+
+
+@pytest.mark.parametrize("is_dry", [False, True])
+async def test_any_document_is_refused_or_runs_to_a_result(project, clock, crashes, is_dry):
     project.write("child.yaml", "vars: {v: 0}\noutput: '{{ vars }}'")
-    ran = 0
-    async with loopkit.Runtime(project.path) as runtime:
-        for seed in range(ROUNDS):
-            file = project.write("p.yaml", Documents(seed).text())
-            try:
-                ran += await outcome(runtime, file) is not None
-            except Exception as error:
-                error.add_note(f"seed {seed}: {file.read_text()}")
-                raise
+    engine, ran = Engine(project.path, (), None, None), 0
+    for seed in range(ROUNDS):
+        file = project.write("p.yaml", Documents(seed).text(is_dry))
+        try:
+            request = Request(project.path, file, options=Options(is_dry=is_dry))
+            with suppress(loopkit.PipelineError):
+                await engine.finish(engine.start(request))
+                ran += 1
+            if crashes:
+                raise crashes.pop()
+        except Exception as error:
+            error.add_note(f"seed {seed}: {file.read_text()}")
+            raise
+    await engine.close()
     assert ran > ROUNDS / 10
 
 

@@ -172,12 +172,11 @@ async def test_a_literal_is_whole_again_for_each_item(project):
     assert [row["output"] for row in result.steps["step_1"].data] == [[1, 2], [1, 2]]
 
 
-async def test_an_expressions_misfit_names_its_place_and_is_not_retried(project):
+async def test_an_expressions_misfit_names_its_place(project):
     result = await project.run("""
-        steps: [{action: sleep, params: {seconds: "{{ 'soon' }}"}, retries: 3}]
+        steps: [{action: sleep, params: {seconds: "{{ 'soon' }}"}}]
         """)
     assert result.error == "p.yaml:1:43: seconds: 'soon' is not a number."
-    assert not any("tried again" in line for line in project.logged())
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ A folder in `formats/` is never changed: it holds what a release wrote.
 """
 
 import json
+import runpy
 import shutil
 import sqlite3
 from contextlib import closing
@@ -38,14 +39,31 @@ async def test_a_stored_run_opens_whole_and_resumes(project, version):
     assert (project.printed, project.warnings) == (["end south 2"], [])
 
 
-def test_a_new_journal_has_the_tables_of_the_stored_one(project):
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_new_journal_has_the_tables_of_a_stored_one_that_is_resumed(project, version):
     def tables(file):
         with closing(sqlite3.connect(file)) as journal:
             return sorted(journal.execute("select sql from sqlite_master where sql is not null"))
 
-    old = restore(project)
+    old = restore(project, version)
+    if version < FORMAT:
+        project.cli("resume", env={"API_TOKEN": "hunter2"})
     loopkit.run({"output": 1}, state_dir=project.state, run_id="new")
     assert tables(project.state / "runs/new/journal.db") == tables(old)
+
+
+async def test_each_type_of_format_2_comes_back(project):
+    restore(project, 2)
+    async with project.runtime() as runtime:
+        stored = (await runtime.result("old")).steps["kinds"].data
+    assert repr(stored) == repr(runpy.run_path("kinds.py")["values"]())
+
+
+async def test_a_missing_date_that_format_1_stored_is_null(project):
+    with closing(sqlite3.connect(restore(project, 1))) as journal, journal:
+        journal.execute("""update run set output = '{"$":"datetime","text":"NaT"}'""")
+    async with project.runtime() as runtime:
+        assert (await runtime.result("old")).output is None
 
 
 def newer(file):

@@ -40,7 +40,9 @@ async def test_a_changed_secret_is_announced_once_and_takes_its_place(project, p
     await project.run(USES)
     probe.take()
     monkeypatch.delenv("API_TOKEN")
-    with pytest.raises(loopkit.PipelineError, match="Set API_TOKEN, or give --set token="):
+    with pytest.raises(
+        loopkit.PipelineError, match="Set API_TOKEN, or add --set token to be asked"
+    ):
         await project.resume()
     for _ in range(2):
         await project.resume(vars={"token": "second"})
