@@ -58,17 +58,14 @@ async def test_a_timeout_holds_after_a_task_group_has_failed(project, clock):
 
 
 @pytest.mark.parametrize("parallel", [1, 2])
-async def test_an_item_that_cancels_its_own_task_cannot_pass_for_a_success(project, parallel):
+async def test_an_item_that_cancels_its_own_task_cannot_pass_for_a_success(
+    project, clock, parallel
+):
     async def work(n):
         if n == 1:
             asyncio.get_running_loop().call_soon(asyncio.current_task().cancel)
 
-    async def slowly():
-        for n in range(4):
-            await asyncio.sleep(0)
-            yield n
-
-    _, error = await statuses(work, slowly(), parallel=parallel, rate="1000/s")
+    _, error = await statuses(work, range(9), parallel=parallel, rate="1/s")
     assert "cancelled a task of loopkit's own" in error
 
 

@@ -4,6 +4,7 @@ import pytest
 
 CHILD = "vars: {who: '', currency: EUR}\nsteps: [{params: {output: '{{ who }} {{ currency }}'}}]"
 ROWS = "rows: [{who: ann, curency: JPY}, {who: bob, curency: GBP}]"
+RUN = "{action: pipeline.run, params: {pipeline: child}}"
 
 
 @pytest.mark.parametrize(
@@ -22,6 +23,7 @@ ROWS = "rows: [{who: ann, curency: JPY}, {who: bob, curency: GBP}]"
             params: {{{ROWS}}}
             steps: [{{params: {{output: "{{{{ currency }}}}"}}}}]
         """,
+        f"steps: [{{action: loop.rows, params: {{{ROWS}}}, steps: [{RUN}]}}]",
         "steps: [{action: pipeline.run, params: {pipeline: child, set: {curency: JPY}}}]",
         "steps: [{action: pipeline.run, params: {pipeline: guarded, set: curency=JPY}}]",
     ],
@@ -49,6 +51,13 @@ async def test_a_column_that_is_meant_passes(project, child, more, given, curren
     step = f"{{action: loop.rows, params: {{{ROWS}, pipeline: child{more}}}}}"
     await project.run(f"vars: {{currency: EUR}}\nsteps: [{step}]", **given)
     assert project.printed == [f"ann {currency}", f"bob {currency}"]
+
+
+async def test_a_column_finds_the_variable_of_a_child_in_the_body(project):
+    project.write("child.yaml", CHILD)
+    rows = "[{WHO: ann, Currency: JPY}]"
+    await project.run(f"steps: [{{action: loop.rows, params: {{rows: {rows}}}, steps: [{RUN}]}}]")
+    assert project.printed == ["ann JPY"]
 
 
 @pytest.mark.parametrize("use", ["comment", "comment | default('')", "row.comment"])

@@ -1,7 +1,7 @@
 """Text from data that meets a number is read as one, or fails."""
 
 import json
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 
 import pytest
@@ -129,6 +129,12 @@ def test_json_keeps_all_digits_and_half_a_character():
     text = loopkit.as_text([Decimal("0.12345678901234567890123"), "cut \ud83d", "é"])
     assert text == '[0.12345678901234567890123, "cut \\ud83d", "é"]'
     assert json.loads(text, parse_float=loopkit.exact_number)[0] == Decimal(text[1:26])
+
+
+@pytest.mark.parametrize("text", ["2025-03-04+09:00", "1701011200123"])
+def test_no_other_character_is_taken_for_the_t_before_a_time(text):
+    with pytest.raises(ValueError, match="is not a date"):
+        loopkit.convert(text, datetime)
 
 
 def test_a_plugin_reads_text_as_a_typed_variable_does():

@@ -162,6 +162,12 @@ async def test_an_encoded_or_cut_secret_is_masked(project, form):
     assert "***" in result.error and len(result.error) < len("refused ***.") + 10
 
 
+async def test_each_line_of_a_secret_is_masked(project):
+    pipeline = "vars: {key: {secret: true}}\nsteps: [{params: {output: 'a {{ key[-9:] }}'}}]"
+    await project.run(pipeline, key="top line\nab/cd/ef\n")
+    assert project.printed == ["a ***"]
+
+
 async def test_data_with_reread_is_not_left_in_the_runs_folder(project):
     project.write("child.yaml", "output: \"{{ 'nee' ~ 'dle' }}\"")
     result = await project.run("""

@@ -101,6 +101,8 @@ def _child_scope(
     columns = names = None
     if item and not is_isolated:
         columns = variables.feed(values, item, pipeline, guarded, scope.run)
+    if columns is None and inherits and scope.item:
+        columns = variables.feed_inherited(values, scope.item, pipeline, guarded, scope.run)
     setting = scope.setting
     if child.set:
         names = variables.feed_set(values, given := child.set(scope), pipeline, scope.run)
@@ -112,7 +114,8 @@ def _child_scope(
         variables.refuse_near_misses(columns, "column", values, chosen | given, pipeline, caller)
     if names and names.near_misses:
         variables.refuse_near_misses(names, "name in set", values, chosen, pipeline, caller)
-    if item and columns and columns.is_unused and not given and scope.run.is_first(columns):
+    is_unused = columns and columns.is_unused and not given
+    if is_unused and item and item.columns and scope.run.is_first(columns):
         _warn_of_unused_columns(item, values, pipeline, scope)
     path = scope.path if item else row.path
     instance = Instance(pipeline, path, caller, caller.depth + 1, guarded, {})

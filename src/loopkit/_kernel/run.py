@@ -129,7 +129,7 @@ class Run:
         """End the whole run, whatever `on_error` and `run_on` say."""
         if self.ending is None:
             self.ending = status, error
-            if self._root and self._root is not asyncio.current_task():
+            if self._root and self._root is not asyncio.current_task(self._root.get_loop()):
                 self._root.cancel()
 
     def crash(self, error: Exception) -> None:

@@ -255,7 +255,8 @@ class Scope:
         """Log a debug line, which may quote a step's data. So with `reread`, it is not stored."""
         scope = self.fork()
         scope.setting = self.setting._replace(is_kept=self.setting.is_kept and not step.reread)
-        scope.log("debug", message)
+        about = f"{self.item.title}{self.item.label(self)}: " if self.item else ""
+        scope.log("debug", about + message)
 
     def log_traceback(self, text: str) -> None:
         """Only the log gets this, since it is for the author of an action."""

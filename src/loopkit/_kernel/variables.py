@@ -85,6 +85,19 @@ def feed(
     return plan
 
 
+def feed_inherited(
+    values: dict[str, Any], item: Item | None, child: Pipeline, guarded: frozenset[str], run: Run
+) -> Feed | None:
+    """Let the columns of the row around a child find its variables in other spellings too."""
+    while item and item.columns is None:
+        item = item.loop.outer
+    if item is None or item.columns is None:
+        return None
+    plan = run.feed(tuple(filter(values.__contains__, item.columns)), child, guarded)
+    values.update({name: values[column] for name, column, _ in plan.sources if name not in values})
+    return plan
+
+
 def feed_set(
     values: dict[str, Any], given: dict[str, Any], child: Pipeline, run: Run
 ) -> Feed | None:

@@ -37,6 +37,8 @@ _CLOCK = re.compile(
     r"[ T](\d{1,2})(:\d\d(?::\d\d(?:[.,]\d+)?)?) ?([ap]m)? ?(z|utc|gmt|[+-]\d\d(?::?\d\d)?)?$",
     re.IGNORECASE,
 )
+# Python would take any character for the T before a time, such as the sign of an offset.
+_ISO_DATE = re.compile(r"\d{4}-?(\d\d-?\d\d|W\d\d(-?\d)?)([Tt _]|\Z|-\d\d:\d\d:)")
 _DATE_PART = r"(\d{1,4}|[a-z]{3,9})(?:st|nd|rd|th)?"
 _DATE = re.compile(r"[-/., ]+".join([_DATE_PART] * 3) + r"[.,]?", re.ASCII)
 _NOT_A_DATE = "is not a date. Write it as 2025-03-04, or give a format"
@@ -135,8 +137,9 @@ def to_datetime(value: Any, format: str | None = None) -> datetime:
     if format:
         with suppress(ValueError, re.error):
             return datetime.strptime(text, format)
-    with suppress(ValueError):
-        return datetime.fromisoformat(text)
+    if _ISO_DATE.match(text):
+        with suppress(ValueError):
+            return datetime.fromisoformat(text)
     if format:
         raise ValueError(f"does not fit the format {format}")
     text = _WEEKDAY.sub("", " ".join(text[:100].split()))

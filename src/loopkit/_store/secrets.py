@@ -21,6 +21,8 @@ MASK = "***"
 _WORD_START = r"(?<![\w:])(?<!\bitem )(?<!exit code )"
 
 PASSWORD_OF = "the password of "
+_SHORTEST_LINE = 8
+_MOST_SEARCHES = 300
 
 
 class Secrets:
@@ -40,6 +42,7 @@ class Secrets:
         self._stored: dict[str, SecretRow] = {}
         self._changed: list[str] = []
         self._pieces: set[str] = set()
+        self._lines: tuple[str, ...] = ()
 
     def hash(self, text: str) -> str:
         return hashlib.sha256(f"{self._salt}{text!a}".encode()).hexdigest()[:32]
@@ -115,6 +118,9 @@ class Secrets:
         # A new dict, since other threads may be reading the old one.
         self.forms = forms | self.forms | {text: (row.id, 0)}
         self._pieces.update(piece for word in WORD.findall(text) for piece in pieces(word))
+        if "\n" in text.strip():
+            lines = (line.strip() for line in text.splitlines())
+            self._lines += tuple(line for line in lines if len(line) >= _SHORTEST_LINE)
         if self._save:
             self._save(row)
 
@@ -149,15 +155,23 @@ class Secrets:
         if self.forms:
             if parts := self.split(text):
                 text = "".join(part if isinstance(part, str) else MASK for part in parts)
-            if self._pieces:
-                text = WORD.sub(self._without_pieces, text)
+            text = self._without_remnants(text)
         if "://" in text:
             text = URL_IN_TEXT.sub(lambda url: without_passwords(url[0]), text)
         # SQLite refuses half of a character, such as a file name in another encoding may hold.
         return text if text.isascii() else text.encode(errors="backslashreplace").decode()
 
+    def _without_remnants(self, text: str) -> str:
+        """Mask what is left of a secret that was cut: its lines, and the pieces of its words."""
+        for line in self._lines:
+            text = text.replace(line, MASK)
+        # A search for each of a few pieces is far quicker than a look at each word.
+        is_few = len(self._pieces) <= _MOST_SEARCHES
+        if is_few and not any(piece in text for piece in tuple(self._pieces)):
+            return text
+        return WORD.sub(self._without_pieces, text)
+
     def _without_pieces(self, found: re.Match[str]) -> str:
-        """Mask what is left of a secret that was cut."""
         word = found[0]
         starts = (start for start, piece in enumerate(pieces(word)) if piece in self._pieces)
         return _masked(word, ((start, start + PIECE_LENGTH) for start in starts))

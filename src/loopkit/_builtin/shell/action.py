@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import loopkit
 from loopkit import ActionError, Template, as_text
-from loopkit._builtin.shell.command import Command, as_argument, check_path, prepare, title
+from loopkit._builtin.shell.command import Command, as_argument, prepare, title
 from loopkit._builtin.shell.hazards import refuse_code_in_arithmetic
 from loopkit._builtin.shell.output import LIMIT_MB, Stream
 from loopkit._builtin.shell.strict import how_to_relax, unset_variable
@@ -70,7 +70,7 @@ async def shell_run(
     if found := prepared.found:
         values = map(as_argument, [*prepared.carried.values(), *env.values(), stdin])
         refuse_code_in_arithmetic(found.evaluated, found.filled | env.keys(), values)
-    folder = ctx.project if cwd is None else ctx.path(check_path(cwd))
+    folder = ctx.project if cwd is None else ctx.path(cwd)
     added = _environment(env, folder)
     data = None if stdin is None else _as_input(stdin)
     supervisor = await ctx.resource(Supervisor)

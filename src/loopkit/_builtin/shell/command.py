@@ -77,12 +77,6 @@ def prepare(command: Template | list[Template], ok_codes: Iterable[int] = ()) ->
     return Command(arguments, carried, shortcut, plan.braced, plan.unbraced, plan.found)
 
 
-def check_path(path: Template) -> Template:
-    """Return the path, or raise `ActionError` if an empty value is a whole segment of it."""
-    _refuse_empty_segments([path], [_values(path)], _Plan([], []))
-    return path
-
-
 def as_argument(value: Any) -> str:
     """Return a value's text. Bytes reach the program unchanged."""
     return os.fsdecode(value) if isinstance(value, bytes) else as_text(value)

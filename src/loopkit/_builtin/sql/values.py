@@ -18,8 +18,6 @@ _Value = TypeVar("_Value")
 _LONGEST_SHOWN = 80
 _WRITE_A_DATE = "Write it as YYYY-MM-DD, or YYYY-MM-DD HH:MM:SS"
 _FRACTION_OF_SECOND = re.compile(r":\d\d[.,](\d+)|T\d{6}[.,](\d+)")
-# Python would take the sign of an offset, or a digit of a Unix time, for the T before a time.
-_NO_TIME_OF_DAY = re.compile(r"\s*(\d{4}-\d\d-\d\d\+|\d{4}-\d\d-\d\d-\d\d(:?\d\d)?\s*\Z|\d{9})")
 
 
 class Column(NamedTuple):
@@ -49,8 +47,6 @@ def or_null(adapt: Adapter) -> Adapter:
 
 
 def to_datetime(cell: Any) -> datetime:
-    if isinstance(cell, str | int) and _NO_TIME_OF_DAY.match(str(cell)):
-        raise ValueError(f"is not a date. {_WRITE_A_DATE}")
     # Python drops the digits after the sixth without a word.
     within_precision(cell, 6)
     try:
