@@ -52,6 +52,7 @@ def test_a_title_that_holds_the_separator_is_skipped_with_a_warning(read, warned
         ("name\n\nAna\nBo\n", [{"name": "Ana"}, {"name": "Bo"}], 1),
         ("Code\n\n007\n008\n", [{"Code": "007"}, {"Code": "008"}], 1),
         ("a,b\n\nw,x\ny,z\n", [{"a": "w", "b": "x"}, {"a": "y", "b": "z"}], 1),
+        ('All codes\n""\ncode\n007\n', [{"code": "007"}], 3),
         ("state,2020\nOhio,350\n", [{"state": "Ohio", "2020": "350"}], 1),
         ("Shops\nid;town\n7;Nice\n", [{"id": "7", "town": "Nice"}], 2),
     ],

@@ -59,6 +59,7 @@ def table(names, *rows):
         (table("ab", ["x", "1"], ["y", "2"], ["Total", "3"]), 'a,b\nx,1\ny,2\n"Total","3"\n'),
         (table("ab", ["x", "1"], ["a", "b"]), 'a,b\nx,1\n"a","b"\n'),
         (table(["7", "2.5"], ["8", "3.5"]), '"7","2.5"\n8,3.5\n'),
+        (table(["Order ID"], [""], ["new"], ["7"]), '"Order ID"\n""\nnew\n7\n'),
         (table(["", "a"], ["0", "x"]), '"","a"\n0,x\n'),
         (table(["state", "2020", "2021"], ["Ohio", "1", "2"]), "state,2020,2021\nOhio,1,2\n"),
     ],
@@ -123,6 +124,7 @@ async def test_escaping_covers_the_header_warns_once_and_can_be_turned_off(
           - action: csv.write
             loop: [1, 2]
             pause: 0
+            overwrite: true
             params: {{filename: t.csv, rows: [{{"=a": "=b"}}], escape_formulas: {escape}}}
     """)
     assert (project.path / "t.csv").read_text() == text

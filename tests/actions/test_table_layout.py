@@ -182,6 +182,7 @@ def test_notes_below_the_table_are_left_out_and_said_to_be(read, warned, below):
         (TABLE + "\nProvisional,,\n", 3, 5),
         (HEADER + ",count,people\n" + BODY, 3, 2),
         (TABLE + "Note: provisional,,\n", 3, 4),
+        ("Weights\nkg\n1\n2\n", 3, 2),
         (TABLE + "Total,9,99\n", 3, 4),
         ("town,n\nLyon,110\nGent,220\nOulu,330\nWorld,660\n", 4, 5),
     ],

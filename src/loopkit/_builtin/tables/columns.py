@@ -113,5 +113,7 @@ def _may_be_units(body: list[HeadRow]) -> bool:
         for n, cell in enumerate(first.cells)
         if cell != "" and is_value(column_kind(below, n))
     ]
-    has_nothing_else = len(over_values) == len(first.filled) < len(below[0])
-    return has_nothing_else or over_values.count("text") > 1
+    if len(over_values) < len(first.filled):
+        return over_values.count("text") > 1
+    # A whole row of `NA` is no sign of units, but dashes beside empty cells are.
+    return "text" in over_values or len(first.filled) < len(below[0])

@@ -61,15 +61,17 @@ def write_csv(
 
     def spell(value: Any) -> str:
         nonlocal escaped
-        text = as_text(value)
-        if escape_formulas and _is_formula(text) and not isinstance(value, int | float | Decimal):
+        text = value if type(value) is str else as_text(value)
+        if text[:1].isalnum() or not escape_formulas:
+            return text
+        if _is_formula(text) and not isinstance(value, int | float | Decimal):
             text, escaped = f"'{text}", escaped + 1
         return text
 
     if not columns:
         return Written(0, 0)
     names = list(map(spell, columns))
-    texts = ([spell(row.get(name)) for name in columns] for row in rows)
+    texts = (list(map(spell, map(row.get, columns))) for row in rows)
     first = list(islice(texts, header.HEAD_ROWS))
     as_read = [list(map(unescaped, cells)) for cells in first] if escaped else first
     if header.is_found(names, as_read):

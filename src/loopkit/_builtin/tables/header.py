@@ -108,9 +108,10 @@ def find_header(head: list[HeadRow]) -> tuple[int, Verdict]:
 
 def is_found(names: list[str], rows: list[list[str]]) -> bool:
     """Say whether these names, right above these rows, would surely be taken as the header."""
-    if all(map(_PLAIN_NAME.fullmatch, names)) and all(map(set(names).isdisjoint, rows)):
+    is_plain = all(map(_PLAIN_NAME.fullmatch, names)) and all(map(any, rows))
+    if is_plain and all(map(set(names).isdisjoint, rows)):
         return True  # The usual case, answered quickly for a run that writes many small files.
-    head = head_of(enumerate([names, *filter(any, rows)]))
+    head = head_of(row for row in enumerate([names, *rows]) if any(row[1]))
     return "" not in names and find_header(head) == (0, Verdict.NAMES)
 
 
@@ -159,8 +160,13 @@ def _last_block(rows: list[HeadRow]) -> list[HeadRow]:
 
 def _header_of_one_column(head: list[HeadRow]) -> tuple[int, bool]:
     """Decide by the words alone, since a title and a header have the same shape here."""
-    if len(head) == 1 or not head[1].after_blank:
+    if len(head) == 1:
         return 0, True
+    if not head[1].after_blank:
+        # Some programs spell the blank row under a title as `""`, like an empty value.
+        has_gap = head[1].line > head[0].line + 1 and "\n" not in head[0].label
+        is_title = has_gap and " " in head[0].label and _has_names(head[1], head[2:])
+        return int(is_title), not is_title
     first, second = head[0].label, head[1].label
     if all(row.after_blank for row in head[1:]):
         return 0, len(head) > 2 and " " not in first
