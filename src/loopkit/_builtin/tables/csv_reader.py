@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 from typing import NamedTuple
 
 from loopkit import Table
@@ -34,13 +34,16 @@ def read_csv(
     all_rows: bool = False,
 ) -> Table:
     """Check the whole file, and return a table that streams it again on each pass."""
-    if declared := _SEPARATOR_LINE.fullmatch(next(file.lines(), "")):
+    opened = file.lines()
+    first = list(islice(opened, 1))
+    if declared := _SEPARATOR_LINE.fullmatch("".join(first)):
         delimiter, skip_rows = delimiter or declared[2], max(skip_rows, 1)
 
     def lines() -> Iterator[str]:
         return islice(file.lines(), skip_rows, None)
 
-    sample = _sample(lines())
+    sample = _sample(islice(chain(first, opened), skip_rows, None))
+    del opened  # This closes the file.
     separator = delimiter or _choose_separator(file.name, sample, skip_rows, columns)
     dialect = Dialect(
         separator,
