@@ -15,6 +15,12 @@ def test_a_csv_file_takes_the_readers_options(project):
     assert project.cli("run", "p.yaml", "--each", "t.txt", *options).stdout == "Zürich 4\n"
 
 
+@pytest.mark.parametrize(("options", "last"), [([], "Graz 3"), (["--all-rows"], "Total 5")])
+def test_a_total_is_a_row_only_if_asked_for(project, options, last):
+    project.write("t.csv", "town,n\nGent,2\nGraz,3\nTotal,5\n")
+    assert project.cli("run", "p.yaml", "--each", "t.csv", *options).stdout.endswith(f"{last}\n")
+
+
 @pytest.mark.parametrize("sheet", ["Shops", "2"])
 def test_a_workbook_takes_a_sheet(project, sheet):
     book = openpyxl.Workbook()

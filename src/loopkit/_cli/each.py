@@ -17,8 +17,8 @@ from loopkit._runtime.request import relative_if_inside
 _FORMATS = {".xlsx": "xlsx", ".xlsm": "xlsx", ".xls": "xlsx", ".ods": "xlsx"}
 _FORMATS |= dict.fromkeys((".jsonl", ".ndjson", ".json"), "json")
 _READER_PARAMS = {
-    "csv": ("encoding", "delimiter", "columns", "skip_rows"),
-    "xlsx": ("sheet", "columns", "skip_rows"),
+    "csv": ("encoding", "delimiter", "columns", "skip_rows", "all_rows"),
+    "xlsx": ("sheet", "columns", "skip_rows", "all_rows"),
     "json": ("encoding",),
 }
 _LOOP_KEYS = ("parallel", "retries", "on_error", "key")
@@ -42,6 +42,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "--delimiter": {"metavar": "CHAR", "help": "what separates the cells, or tab."},
     "--columns": {"metavar": "A,B", "help": "the names, for a table without a header."},
     "--skip-rows": {"type": click.IntRange(0), "metavar": "N", "help": "rows to ignore on top."},
+    "--all-rows": {"is_flag": True, "default": None, "help": "keep totals and notes as rows."},
     "--sheet": {"metavar": "NAME", "help": "the sheet, by its name or position."},
 }
 

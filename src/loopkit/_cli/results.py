@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from loopkit._builtin.tables.csv_writer import columns_of, unescaped, write_csv
+from loopkit._builtin.tables.csv_writer import columns_of, write_csv
 from loopkit._cli import text
 from loopkit._language.errors import PipelineError, suggest
 from loopkit._language.values import as_text
@@ -53,7 +53,7 @@ def _print_table(items: Iterable[dict[Any, Any]], examples: list[dict[Any, Any]]
         columns, is_exact = dict[str, Any](), True
         for item in items:
             cells = {as_text(column): as_text(cell) for column, cell in item.items()}
-            is_exact = is_exact and _is_read_back(item, cells)
+            is_exact = is_exact and item == cells
             columns.update(cells)
             spool.write(f"{json.dumps(cells)}\n")
         spool.seek(0)
@@ -61,18 +61,13 @@ def _print_table(items: Iterable[dict[Any, Any]], examples: list[dict[Any, Any]]
         _print_csv(map(json.loads, spool), header, "--each takes it off again.")
     if not is_exact:
         text.warn(
-            "--each reads a CSV file as trimmed text, without blank rows, and these items hold "
-            "more than that. To keep them as they are, use --format jsonl."
+            "--each reads a CSV file as text, and these items hold more than that. To keep them "
+            "as they are, use --format jsonl."
         )
 
 
 def _as_row(item: Any) -> dict[Any, Any]:
     return item if isinstance(item, dict) else {"item": item}
-
-
-def _is_read_back(item: dict[Any, Any], cells: dict[str, str]) -> bool:
-    read = {name: unescaped(cell.strip()) for name, cell in cells.items()}
-    return any(cells.values()) and item == read
 
 
 def _print_json(rows: Iterable[Any]) -> None:
