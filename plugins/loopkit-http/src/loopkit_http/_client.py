@@ -2,6 +2,7 @@
 
 import os
 from contextlib import AbstractAsyncContextManager
+from functools import lru_cache
 from typing import Any
 
 import aiohttp
@@ -40,7 +41,7 @@ class Client:
         """Return the step's data, or raise `ActionError`."""
         proxy = None
         try:
-            url = URL(f"{URL(request.url.origin)}{request.url.target}", encoded=True)
+            url = URL(_encode_origin(request.url.origin) + request.url.target, encoded=True)
             hop = Hop(request.method, url, request.headers, request.body)
             # aiohttp's own redirects would take a header such as X-Api-Key along to any host.
             for _ in range(_MOST_REDIRECTS + 1):
@@ -86,6 +87,11 @@ class Client:
             proxy=proxy.url if proxy else None,
             proxy_headers=proxy_headers,
         )
+
+
+@lru_cache(maxsize=64)
+def _encode_origin(origin: str) -> str:
+    return str(URL(origin))
 
 
 def _failure(request: Request, proxy: Proxy | None, error: Exception) -> ActionError:

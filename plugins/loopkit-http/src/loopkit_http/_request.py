@@ -1,6 +1,5 @@
 """Turns a step's params into a request that is safe to send, and words its failures."""
 
-import math
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -41,12 +40,10 @@ class Request:
         self.idle_timeout = idle_timeout
         self.url = Url(url, query)
         self.body, content_type = _content(json, body)
-        named = [("Content-Type", content_type or None)]
+        named = [("Content-Type", content_type)] if content_type else []
         if self.url.login:
             named.append(("Authorization", f"Basic {self.url.login.basic}"))
-        # A later header replaces one of that name in any letter case, and keeps its own spelling.
-        last = {pair[0].lower(): pair for pair in (*named, *headers.items()) if pair[1] is not None}
-        self.headers = {name: as_text(value) for name, value in last.values()}
+        self.headers = _merge([*named, *headers.items()]) if named or headers else {}
         self._ok_status = ok_status if isinstance(ok_status, list) else [ok_status]
 
     def accepts(self, status: int) -> bool:
@@ -65,10 +62,7 @@ def problems(params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         yield "method", f"'{method}' is not an HTTP method. Give one word, such as POST."
     if isinstance(encoding := params.get("encoding"), str) and not is_encoding(encoding):
         yield "encoding", f"'{encoding}' is not an encoding. Give one such as utf-8 or cp1252."
-    if (
-        isinstance(seconds := params.get("idle_timeout"), int | float)
-        and not 0 < seconds < math.inf
-    ):
+    if (seconds := params.get("idle_timeout", ...)) is not ... and not seconds > 0:
         yield "idle_timeout", "idle_timeout must be a number of seconds above 0."
     headers = params.get("headers")
     for name, value in headers.items() if isinstance(headers, dict) else ():
@@ -77,6 +71,12 @@ def problems(params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
         elif isinstance(value, str | bytes) and _CONTROL.search(as_text(value)):
             cause = "holds a line break or a control character. If that is at its end, add | trim."
             yield "headers", f"the header {name} {cause}"
+
+
+def _merge(headers: list[tuple[str, Any]]) -> dict[str, str]:
+    """A later header replaces one of that name in any letter case, and keeps its own spelling."""
+    last = {name.lower(): (name, value) for name, value in headers if value is not None}
+    return {name: as_text(value) for name, value in last.values()}
 
 
 def _content(json: Any, body: str | bytes | dict[str, Any] | None) -> tuple[bytes | None, str]:

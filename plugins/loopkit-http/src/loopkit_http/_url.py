@@ -123,9 +123,14 @@ def _split(skeleton: str) -> tuple[str, str, str, str, list[str], str]:
 
 def _authority(host: str, port: str, values: Iterator[str]) -> str:
     whole = (next(values) if host == _SLOT else _fill(host, values)) + _fill(port, values)
-    if not _HOST.fullmatch(whole):
+    if not _is_host(whole):
         raise ValueError("has no valid host and port. A value cannot put anything else there.")
     return whole
+
+
+@lru_cache(maxsize=64)
+def _is_host(text: str) -> bool:
+    return bool(_HOST.fullmatch(text))
 
 
 def _segment(skeleton: str, values: Iterator[str]) -> str:
