@@ -13,6 +13,22 @@ steps:
   - action: shell.run
     params: {command: "touch held; until [ -e go ]; do sleep 0.05; done"}
 """
+LEDGER = """
+import contextlib, pathlib, loopkit
+
+@contextlib.asynccontextmanager
+async def transaction():
+    try:
+        yield
+    except Exception as error:
+        pathlib.Path("ending").write_text(type(error).__name__)
+        raise
+
+@loopkit.action("post")
+async def post(ctx, token):
+    await ctx.resource(transaction)
+    print("posted with", token, flush=True)
+"""
 TLS_ALERT = b"\x15"
 
 
@@ -39,6 +55,19 @@ def caller(project, wait_until):
     caller = project.start("run", "p.yaml", "--json")
     wait_until((project.path / "held").exists)
     return caller
+
+
+def test_a_workers_resource_learns_of_the_failure_and_its_prints_are_masked(project):
+    project.write("loopkit.toml", 'plugins = ["ledger.py"]')
+    project.write("ledger.py", LEDGER)
+    project.loop(
+        "vars: {token: {secret: true, default: hunter2}}\n"
+        "steps: [{action: post, params: {token__ref: token}}, {action: fail}]",
+        end=1,
+    )
+    _, said = project.start("run", "p.yaml").communicate()
+    assert (project.path / "ending").read_text() == "RunFailed"
+    assert "posted with ***" in said
 
 
 def test_it_ends_with_the_run(project, caller):

@@ -17,9 +17,11 @@ from loopkit._kernel.pool import Pool
 from loopkit._kernel.replay import forget_iteration
 from loopkit._kernel.run import CANCELLED_BY_CODE
 from loopkit._kernel.scope import Item, LoopResult, LoopRun, Scope
+from loopkit._kernel.stream import MOST_WAITING
 from loopkit._kernel.tally import Tally
 from loopkit._kernel.tasks import in_context
 from loopkit._language.actions import Iteration, Source
+from loopkit._language.conditions import Condition
 from loopkit._language.errors import ActionError, Fault, Mismatch
 from loopkit._language.expressions import Evaluate
 from loopkit._language.plan import Body, Child, Loop, Step
@@ -87,6 +89,7 @@ class Execution:
     async def _prepare(self, source: Source) -> None:
         step, loop, scope = self._step, self._loop, self._scope
         self._source, self._progress.total = source, source.total
+        self._is_async = isinstance(self._items, OnThread | InTask)
         self._item_keys = {
             key: expr
             for key, expr in step.policy.items()
@@ -128,26 +131,30 @@ class Execution:
         """Be one worker: draw an item, wait until it may start, run it, and go on to the next."""
         pool, task, pause = self._pool, asyncio.current_task(), 0.0
         assert task is not None
-        while not self._is_ended:
-            if self._scope.is_cancelled():  # An action has swallowed it.
-                raise asyncio.CancelledError
-            pool.idle.add(task)
-            if pool.is_taken:
-                await pool.wait_for_turn()
-            pool.is_taken, item = True, None
-            try:
-                item = await self._draw()
-            except (ActionError, Unknowable) as error:
-                self._stop(error)
-            finally:
-                pool.end_turn(item is not None)
-            if item and pause:
-                await self._pause(pause)
-            if item and self.policy.rate:
-                await self._run.pacers[self._step].wait(self.policy.rate)
-            pool.idle.discard(task)
-            if item and not self._is_stopped:
-                pause = await self._iterate(*item)
+        try:
+            while not self._is_ended:
+                # An action may have swallowed the cancellation.
+                if task.cancelling() and self._scope.is_cancelled():
+                    raise asyncio.CancelledError
+                pool.idle.add(task)
+                if pool.is_taken:
+                    await pool.wait_for_turn()
+                pool.is_taken, item = True, None
+                try:
+                    item = await self._draw()
+                except (ActionError, Unknowable) as error:
+                    self._stop(error)
+                finally:
+                    pool.end_turn(item is not None)
+                if item and pause:
+                    await self._pause(pause)
+                if item and self.policy.rate:
+                    await self._run.pacers[self._step].wait(self.policy.rate)
+                pool.idle.discard(task)
+                if item and not self._is_stopped:
+                    pause = await self._iterate(*item)
+        except Exception as error:
+            self._run.crash(error)
         # The worker that is next in the queue must also learn that the loop has ended.
         pool.end_turn(False)
 
@@ -159,11 +166,12 @@ class Execution:
 
     async def _draw(self) -> tuple[Item, Scope] | None:
         """Give the next item that must run. The ones before it get their rows."""
-        items, loop = self._items, self._loop
+        items: Any = self._items
+        loop = self._loop
         while not self._is_ended:
-            if self._stream and self._stream.is_full:
+            if self._stream and len(self._stream.rows) >= MOST_WAITING:
                 await self._stream.wait_for_room()
-            if isinstance(items, OnThread | InTask):
+            if self._is_async:
                 entry, error = await items.draw()
             else:
                 entry, error = next_in(self._source_context, items)
@@ -177,9 +185,13 @@ class Execution:
                 fault = await self._read_key(loop.key, item, scope)
                 verdict = verdict or fault
             old = await self._earlier.take(item.row, item.value) if self._earlier else None
-            is_done = old and await self._adopt(item, scope, old)
-            if not is_done and await self._admit(item, scope, verdict):
-                return item, scope
+            if not (old and await self._adopt(item, scope, old)):
+                if loop.stop_when and await self._stops(loop.stop_when, item, scope, verdict):
+                    break
+                if loop.where and not verdict and not scope.resumes:
+                    verdict = await self._ask_where(loop.where, scope)
+                if self._admit(item, scope, verdict):
+                    return item, scope
             if self._run.is_out_of_breath():
                 await asyncio.sleep(0)
         return None
@@ -202,7 +214,7 @@ class Execution:
         paths = self._secret_paths
         try:
             plan = variables.feed(values, item, instance.pipeline, instance.guarded, run)
-            if isinstance(work, Child):
+            if type(work) is Child:
                 if work.name is None:
                     name = child or (work.pipeline and work.pipeline(scope))
                     paths = run.secret_cells.in_item(self._step, instance.pipeline, name)
@@ -253,24 +265,29 @@ class Execution:
         scope.resumes = old.attempts > 0
         return False
 
-    async def _admit(self, item: Item, scope: Scope, verdict: Any) -> bool:
-        """Ask `stop_when`, the guard and `where`. True means that the item must run."""
-        loop, row, guard = self._loop, item.row, self.policy.max_iterations
-        is_faulty = isinstance(verdict, Fault)
+    async def _stops(self, stop_when: Condition, item: Item, scope: Scope, verdict: Any) -> bool:
+        is_asked = not item.row.number and not isinstance(verdict, Fault)
+        if is_asked and await rehearsal.ask(stop_when, scope):
+            self._is_ended, self._unadmitted = True, 1
+            return True
+        return False
+
+    async def _ask_where(self, where: Condition, scope: Scope) -> bool | Fault:
+        """Return whether the item is skipped, or its fault."""
+        try:
+            return not await rehearsal.ask(where, scope)
+        except Fault as error:
+            return error
+
+    def _admit(self, item: Item, scope: Scope, verdict: Any) -> bool:
+        """Number an item, and ask the guard. True means that the item must run."""
+        row, guard = item.row, self.policy.max_iterations
         if not row.number:
-            if loop.stop_when and not is_faulty and await rehearsal.ask(loop.stop_when, scope):
-                self._is_ended, self._unadmitted = True, 1
-                return False
             row.number = self._number = self._number + 1
         if guard is not None and self._position > guard and self._source.total is None:
             raise sources.past_guard("has gone on past", guard)
         scope.path = f"{self._path}.{row.number}"
-        if loop.where and not verdict and not scope.resumes:
-            try:
-                verdict = not await rehearsal.ask(loop.where, scope)
-            except Fault as error:
-                verdict, is_faulty = error, True
-        if is_faulty:
+        if verdict and isinstance(verdict, Fault):
             self._progress.started += 1
             self._tally.failed(item, scope, verdict)
         elif verdict:

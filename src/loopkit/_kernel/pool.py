@@ -33,12 +33,9 @@ class Pool:
 
     def _hire(self) -> None:
         assert self._group is not None
-        self._group.create_task(self._serve())
+        self._group.create_task(self._work())
         self._room -= 1
         self._run.tasks += 1
-
-    async def _serve(self) -> None:
-        await self._run.guard(self._work())
 
     async def wait_for_turn(self) -> None:
         # Not an asyncio.Lock, which is fair: once workers queue for that, it serves one a turn.

@@ -11,7 +11,7 @@ from datetime import date
 from functools import lru_cache
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any, NoReturn, TypeVar
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import attrs
 
@@ -30,8 +30,6 @@ from loopkit._store.journal import Journal
 if TYPE_CHECKING:
     from loopkit._kernel.importer import Importer
     from loopkit._kernel.stream import Stream
-
-_Result = TypeVar("_Result")
 
 _LONGEST_HOLD = 0.002
 
@@ -139,14 +137,6 @@ class Run:
         else:
             self.internal_error = self.internal_error or error
             self.stop("failure", f"{describe(error)}. The log shows where this came from.")
-
-    async def guard(self, work: Coroutine[Any, Any, _Result]) -> _Result:
-        """Do work that handles all failures of steps itself. Any other exception ends the run."""
-        try:
-            return await work
-        except Exception as error:
-            self.crash(error)
-            raise asyncio.CancelledError from None
 
     def abort(self, error: str) -> NoReturn:
         self.stop("failure", error)

@@ -50,7 +50,12 @@ async def _run_together(steps: tuple[Step, ...], scope: Scope, after: bool) -> F
 
 
 async def _run_guarded(step: Step, scope: Scope, after: bool) -> Failure | None:
-    return await scope.run.guard(run_step(step, scope, after))
+    try:
+        return await run_step(step, scope, after)
+    except Exception as error:
+        # The task group would cancel the others, and they could not know that it is loopkit's.
+        scope.run.crash(error)
+        raise asyncio.CancelledError from None
 
 
 async def run_step(step: Step, scope: Scope, is_after_failure: bool) -> Failure | None:

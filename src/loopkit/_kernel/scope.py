@@ -166,8 +166,10 @@ class Scope:
 
         A task's own count cannot tell: before Python 3.13, a `TaskGroup` that fails raises it.
         """
-        stops = self.setting.stops
-        return self.run.ending is not None or (stops != () and any(stop() for stop in stops))
+        for has_stopped in self.setting.stops:
+            if has_stopped():
+                return True
+        return self.run.ending is not None
 
     def lookup(self, name: str) -> Any:
         value = self.values.get(name, MISSING)

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-_MOST_WAITING = 256
+MOST_WAITING = 256
 
 
 class Stream:
@@ -26,15 +26,11 @@ class Stream:
     def take(self) -> dict[str, Any]:
         """Give the oldest row, once it is in the journal."""
         self.commit()
-        if len(self.rows) == _MOST_WAITING:
+        if len(self.rows) == MOST_WAITING:
             self.has_room.set()
         return self.rows.popleft()
 
-    @property
-    def is_full(self) -> bool:
-        return len(self.rows) >= _MOST_WAITING
-
     async def wait_for_room(self) -> None:
-        while self.is_full:
+        while len(self.rows) >= MOST_WAITING:
             self.has_room.clear()
             await self.has_room.wait()

@@ -33,6 +33,7 @@ _HIDDEN = '{"$": "hidden", "hash": "'
 _JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
 _TEXT = frozenset({str})
 _CHUNK_BYTES = 64 * 1024
+_from_seconds = datetime.fromtimestamp  # Looking this up takes a quarter as long as the call.
 
 # `json.dumps` makes one of these for each call, which takes longer than to encode a row.
 _encode = json.encoder.c_make_encoder(  # type: ignore[attr-defined]
@@ -253,7 +254,7 @@ def _without_zone(entry: dict[str, Any]) -> dict[str, Any]:
 
 
 def moment(seconds: float) -> datetime | None:
-    return datetime.fromtimestamp(seconds, UTC) if seconds else None
+    return _from_seconds(seconds, UTC) if seconds else None
 
 
 def result_row(run_id: str, row: IterationRow, item: Any, output: Any) -> dict[str, Any]:
@@ -265,6 +266,6 @@ def result_row(run_id: str, row: IterationRow, item: Any, output: Any) -> dict[s
         "output": output,
         "error": row.error or None,
         "run_id": run_id + row.path if row.child else None,
-        "started": moment(row.started),
-        "ended": moment(row.ended),
+        "started": _from_seconds(row.started, UTC) if row.started else None,
+        "ended": _from_seconds(row.ended, UTC) if row.ended else None,
     }

@@ -17,7 +17,7 @@ from dask.task_spec import Task
 from dask.utils import parse_timedelta
 from distributed import Client, KilledWorker, Security, get_worker
 
-from loopkit import ActionError
+from loopkit import ActionError, RunFailed
 from loopkit_dask import _cluster, _isolation
 
 cloudpickle.register_pickle_by_value(_cluster)
@@ -47,7 +47,13 @@ async def connect(
             await client.register_plugin(_cluster.Runner(bundle), name=name)
         except RuntimeError as error:
             raise ActionError(str(error), retry=False) from None
-        yield _Sender(client, name, address).send
+        try:
+            yield _Sender(client, name, address).send
+        except RunFailed as failure:
+            with suppress(Exception):  # The failure may be that the cluster has gone.
+                told = client.run(_cluster.note_failure, name, str(failure), on_error="ignore")
+                await asyncio.wait_for(told, _SECONDS_TO_LEAVE)
+            raise
 
 
 @contextmanager

@@ -30,6 +30,7 @@ class Runner(WorkerPlugin):
         self._exits = AsyncExitStack()
         self._processes = asyncio.Semaphore(_MOST_ISOLATED)
         self._is_closed = False
+        self.failure: Exception | None = None
         self._problem = await self._open()
         if self._problem:
             self._problem = f"the Dask worker {worker.address} cannot be used: {self._problem}"
@@ -87,7 +88,15 @@ class Runner(WorkerPlugin):
         for task in self._running.values():
             task.cancel()
         await asyncio.gather(*self._running.values(), return_exceptions=True)
-        await self._exits.aclose()
+        await self._exits.__aexit__(
+            type(self.failure) if self.failure else None, self.failure, None
+        )
+
+
+def note_failure(name: str, cause: str, dask_worker: Worker) -> None:
+    """Let the resources of a run's children learn that it has failed."""
+    runner: Any = dask_worker.plugins[name]
+    runner.failure = RuntimeError(cause)
 
 
 class Janitor(SchedulerPlugin):
