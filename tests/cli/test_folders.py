@@ -42,6 +42,23 @@ def test_a_run_belongs_to_its_project_and_resumes_from_where_the_user_stands(pro
     assert project.cli(*command, cwd=home).returncode == 0
 
 
+@pytest.mark.parametrize(("owner", "printed"), [("job", ""), ("other", "billed\n")])
+def test_a_named_run_that_is_stored_where_the_user_stands_is_found(project, owner, printed):
+    for folder in ("job", "other"):
+        project.write(f"{folder}/loopkit.toml", "")
+        project.write(f"{folder}/p.yaml", "steps: [{params: {output: billed}}]")
+    loopkit.run(f"{owner}/p.yaml", state_dir=project.state, run_id="june")
+    assert project.cli("run", "job/p.yaml", "--run-id", "june").stdout == printed
+
+
+async def test_prune_counts_each_function_and_each_mapping(project):
+    async with project.runtime() as runtime:
+        for body in (str, abs, str, {"output": 1}, {"output": 2}):
+            async with runtime.map(body, [1]) as rows:
+                assert [row["status"] async for row in rows] == ["success"]
+    assert "Deleted 1 run, and kept 4" in project.cli("prune", "--keep", "1").stderr
+
+
 @pytest.mark.parametrize(
     ("options", "left"), [([], {"a2", "b1", "lax", "bad"}), (["--all"], {"bad", "b1"})]
 )

@@ -41,6 +41,13 @@ def test_the_name_of_a_record_is_masked(project):
     assert ("to***/a-***.txt" in page, "hunter2" in page) == (True, False)
 
 
+def test_a_percent_encoded_secret_in_the_name_of_a_record_is_masked(project):
+    write = "{action: file.write, params: {record: 'a-{{ token | urlencode }}.txt', text: x}}"
+    project.write("p.yaml", f"{VARS}steps: [{write}]")
+    project.cli("run", "p.yaml", env={"API_TOKEN": "hunter2+="})
+    assert project.cli("records").stdout == "a-***.txt\n"
+
+
 @pytest.mark.parametrize(
     "value",
     [

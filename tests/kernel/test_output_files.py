@@ -1,5 +1,6 @@
 """No write loses another item's data, or puts a file where it was not meant."""
 
+import json
 import os
 import stat
 
@@ -30,7 +31,7 @@ async def test_the_second_item_to_write_a_path_fails_also_on_resume(project, par
     project.write("rows.json", TWINS)
     result = await project.run(writer(f"{param}: 'out/{{{{ item.name }}}}.txt'"))
     for outcome in (result, await project.resume()):
-        assert "is also written by item 1 of 'write'" in outcome.error
+        assert "is also the file of item 1 of 'write'" in outcome.error
     assert [file.read_text() for file in project.path.rglob("a.txt")] == ["first"]
 
 
@@ -72,6 +73,15 @@ async def test_an_item_may_write_again_and_so_may_what_takes_its_place(project, 
     assert (project.path / "a.txt").read_text() == "mended"
 
 
+async def test_a_new_row_in_the_place_of_a_finished_one_does_not_take_its_file(project):
+    first, second = json.loads(TWINS)
+    project.write("rows.json", json.dumps([first, {"name": "b"}]))
+    await project.run(writer())
+    project.write("rows.json", json.dumps([second, first]))
+    assert "is also the file of" in (await project.resume()).error
+    assert (project.path / "out/a.txt").read_text() == "first"
+
+
 async def test_a_renamed_loop_does_not_clash_with_its_old_self(project, probe):
     project.write("rows.json", '[{"name": "a", "text": "first"}]')
     pipeline = writer() + "      - {action: probe}"
@@ -93,11 +103,11 @@ async def test_items_may_share_a_pipe_which_stays_one(project):
 
 
 def test_stdout_is_written_into_where_it_is_a_file(project):
-    step = "{action: file.write, params: {filename: /dev/stdout, text: a}}"
-    project.write("p.yaml", f"steps: [{step}]")
-    with (project.path / "out").open("w+") as stdout:
+    project.write("rows.json", TWINS)
+    project.write("p.yaml", writer("filename: /dev/stdout"))
+    with (log := project.write("log", "earlier ")).open("a") as stdout:
         project.cli("run", "p.yaml", stdout=stdout)
-        assert stdout.read() == "a"
+    assert log.read_text() == "earlier firstsecond"
 
 
 def test_a_temporary_file_has_the_mode_of_its_target(project):

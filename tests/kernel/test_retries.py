@@ -56,6 +56,11 @@ async def test_the_log_has_both_ends_of_what_fail_when_refused(project, answers,
     assert "xend" in project.cli("logs").stdout
 
 
+async def test_the_log_has_the_rows_of_a_table_that_fail_when_refused(project):
+    await project.run("steps: [{action: sql.query, params: {query: select 7 n}, fail_when: true}]")
+    assert project.logged("debug")[0].endswith('[{"n": 7}]')
+
+
 async def test_a_retry_names_its_item_and_counts_in_the_progress(project, probe, clock):
     run = asyncio.create_task(
         project.run("""

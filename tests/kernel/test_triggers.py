@@ -24,6 +24,13 @@ async def test_a_failed_child_fails_the_run_unless_it_is_seen_to(project, pipeli
     assert (result.status, result.steps["t"].counts["failed"]) == (status, 2)
 
 
+async def test_a_handler_in_a_loops_body_hears_of_a_failed_child(project):
+    project.write("child.yaml", "steps: [{action: fail}]")
+    body = f"[{TRIGGER}}}, {READS}, run_on: failure}}]"
+    result = await project.run(f"steps: [{{loop: [1], steps: {body}}}]")
+    assert (result.status, project.printed) == ("failure", ["failure"])
+
+
 @pytest.mark.parametrize("rows", ["", ", rows: [{status: success}, {state: failure}]"])
 async def test_only_if_refuses_rows_without_a_status(project, probe, rows):
     project.write("child.yaml", "steps: [{action: probe}]")

@@ -2,6 +2,8 @@
 
 import pytest
 
+import loopkit
+
 CHILD = "vars: {who: '', currency: EUR}\nsteps: [{params: {output: '{{ who }} {{ currency }}'}}]"
 ROWS = "rows: [{who: ann, curency: JPY}, {who: bob, curency: GBP}]"
 RUN = "{action: pipeline.run, params: {pipeline: child}}"
@@ -51,6 +53,12 @@ async def test_a_column_that_is_meant_passes(project, child, more, given, curren
     step = f"{{action: loop.rows, params: {{{ROWS}, pipeline: child{more}}}}}"
     await project.run(f"vars: {{currency: EUR}}\nsteps: [{step}]", **given)
     assert project.printed == [f"ann {currency}", f"bob {currency}"]
+
+
+async def test_two_swapped_letters_are_a_near_miss_in_a_short_name_too(project):
+    project.write("child.yaml", "vars: {env: staging}\noutput: 1")
+    result = await project.run(f"steps: [{RUN.replace('child', 'child, set: evn=prod')}]")
+    assert "'env' would keep its default" in result.error
 
 
 async def test_a_column_finds_the_variable_of_a_child_in_the_body(project):
@@ -131,12 +139,14 @@ RUN_CHILD = "{action: pipeline.run, params: {pipeline: p}}"
         (f"{{loop: [1], steps: [{ADD}}}], output: '{{{{ total }}}}'}}", False),
         (f"{{loop: [1], steps: [{ADD}}}], until: total > 3}}", False),
         (f"{{loop: [1], steps: [{ADD}}}, {{params: {{output: '${{vars}}'}}}}]}}", False),
-        (f"{{loop: [1], steps: [{ADD}}}, {{action: probe}}]}}", False),
+        (f"{{loop: [1], steps: [{ADD}}}, {{action: reads_vars}}]}}", False),
+        (f"{{loop: [1], steps: [{ADD}}}, {{action: probe}}]}}", True),
         (f"{{loop: [1], steps: [{ADD}}}, {RUN_CHILD}]}}", False),
         (f"{ADD}}}", False),
     ],
 )
 def test_a_write_that_ends_unread_with_its_item_is_refused(project, probe, step, is_lost):
+    project.plugins.append(loopkit.action("reads_vars")(lambda ctx: ctx.vars["total"]))
     steps = f"steps: [{step}, {{params: {{output: '{{{{ total }}}}'}}}}]"
     problems = project.problems(f"vars: {{total: 0}}\n{steps}")
     assert "shared: true" in problems if is_lost else problems == ""

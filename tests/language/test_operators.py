@@ -50,6 +50,12 @@ def evaluate(expression):
         ("'-' * 3", "---"),
         ("'0' * twelve", "000000000000"),
         ("2 * ('a' ~ 1) * 2", "a1a1a1a1"),
+        ("[('-' + '=') * 2, 'a' | upper * 2, 2 * 3]", ["-=-=", "AA", 6]),
+        ("[exact, 0.5, price] | sum", Decimal("13.1")),
+        ("rows | sum(attribute='n')", 19),
+        ("[0 > 1 > 1 / 0, [1] | select('lt', 2) | list if 1 < 2 < 3]", [False, [1]]),
+        ("'48.858370100000002' | from_json", 48.8583701),
+        ("'123456789012345.09' | from_json | string", "123456789012345.09"),
         ("[0] * 2", [0, 0]),
         ("'%03d' % 7", "007"),
         ("[twelve == 12, twelve != 12, twelve > 9, 9 < twelve <= 12]", [True, False, True, True]),
@@ -123,6 +129,11 @@ def test_a_rule_never_orders_a_number_by_its_letters(project, name, comparator, 
         assert outcome in result.error
     else:
         assert result.steps["a"].status == ("success" if outcome else "skipped")
+
+
+def test_javascript_gets_a_long_decimal_as_a_number(project):
+    pipeline = {"vars": {"n": None}, "output": "${ n + 1 }"}
+    assert loopkit.run(pipeline, vars={"n": Decimal("0.50000000000000000001")}).output == 1.5
 
 
 def test_json_keeps_all_digits_and_half_a_character():

@@ -109,7 +109,8 @@ async def test_a_data_frame_gives_its_rows(project, body):
 
 
 async def test_a_data_frame_as_a_result_is_a_table(project):
-    _, again = await stored(project, pd.DataFrame({"n": [1, 2]}))
+    first, again = await stored(project, pd.DataFrame({"n": [1, 2]}).convert_dtypes())
+    assert loopkit.as_text(first["output"]) == '[{"n": 1}, {"n": 2}]'
     assert (again["output"], again["output"].columns) == ([{"n": 1}, {"n": 2}], ("n",))
 
 

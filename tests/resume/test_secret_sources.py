@@ -33,6 +33,11 @@ CSV = "{name: t, action: csv.read, params: {filename: tenants.csv}}"
 QUERY = "{name: t, action: sql.query, params: {database: t.db, query: select * from t}}"
 SET = "{token: '{{ item.api_key }}', tenant__ref: item.tenant}"
 RUN = f"action: pipeline.run, params: {{pipeline: child, set: {SET}}}"
+OTHER_SETS = [
+    "'token=${api_key.trim()}'",
+    """{token__ref: "'%s' % row.get('API key')"}""",
+    """{token__ref: "vars['API key']"}""",
+]
 NAMED = "loops: {l: {description: d, database: t.db, query: select * from t}}"
 
 
@@ -47,6 +52,7 @@ def rows(params):
         f"steps: [{QUERY}, {rows('pipeline: child, set: {token__ref: row.api_key}')}]",
         f"steps: [{CSV}, {rows('pipeline__ref: name, set: {token__ref: api_key}')}]",
         f"steps: [{CSV}, {rows('pipeline: middle')}]",
+        *(f"steps: [{CSV}, {rows(f'pipeline: child, set: {it}')}]" for it in OTHER_SETS),
         f"steps: [{QUERY}, {{loop__ref: steps.t.data, {RUN}}}]",
         f"steps: [{CSV}, {{loop__ref: steps.t.data, steps: [{{{RUN}}}]}}]",
         f"{NAMED}\nsteps: [{{in_loop: l, {RUN}}}]",
@@ -150,6 +156,7 @@ async def test_a_url_that_text_only_mentions_makes_no_secret(project):
         *(base64.b64encode(f"{user}:{TOKEN}".encode()).decode() for user in ("a", "ab", "abc")),
         base64.b64encode(f"{TOKEN}:".encode()).decode(),
         TOKEN[:15],
+        TOKEN[8:21],
         TOKEN[-20:],
     ],
 )
@@ -160,6 +167,13 @@ async def test_an_encoded_or_cut_secret_is_masked(project, form):
     steps = f"[{read}, {step.replace('said', 'steps.r.data')}]"
     result = await project.run(f"vars: {{t: {{secret: true}}}}\nsteps: {steps}", t=TOKEN)
     assert "***" in result.error and len(result.error) < len("refused ***.") + 10
+
+
+async def test_each_of_many_secrets_is_masked(project):
+    keys = [f"key-{n}-{'x' * (n % 7)}" for n in range(500)]
+    step = "{params: {output: 'a {{ keys | join }} z'}}"
+    await project.run(f"vars: {{keys: {{secret: true}}}}\nsteps: [{step}]", keys=keys)
+    assert project.printed == [f"a {'***' * 500} z"]
 
 
 async def test_each_line_of_a_secret_is_masked(project):

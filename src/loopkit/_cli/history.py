@@ -189,7 +189,7 @@ def _held(folder: Path) -> Iterator[StoredRun | None]:
 
 
 def _pipeline_of(run: StoredRun) -> object:
-    """Files of one name in two folders are two pipelines."""
+    """A pipeline is known by its file, or else by its function or its whole mapping."""
     request = json.loads(run.head.request) or {}
-    source = request.get("inner") or request.get("source") or ""
-    return run.head.pipeline, request.get("root"), source if source.startswith('"') else None
+    source = request.get("inner") or request.get("source") or request.get("body")
+    return run.head.pipeline, request.get("root"), source

@@ -1,6 +1,8 @@
 """The commands that check, run and resume pipelines."""
 
+import json
 from collections.abc import Callable
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,8 +20,8 @@ from loopkit._language.errors import PipelineError
 from loopkit._language.library import Library
 from loopkit._runtime.engine import Engine
 from loopkit._runtime.request import Request
-from loopkit._store.history import find_run
-from loopkit._store.state import default_state
+from loopkit._store.history import StoredRun, find_run
+from loopkit._store.state import default_state, run_folder
 
 
 def _common_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -81,7 +83,17 @@ def run(
             request = attrs.evolve(request, source=steps, inner=source)
         return with_values(request, values, find_envs)
 
-    execute(request, state_dir or default_state(Path(file)), **options)
+    execute(request, state_dir or _state_of(Path(file), run_id), **options)
+
+
+def _state_of(file: Path, run_id: str | None) -> Path:
+    """A named run stays where it is, which may be the state folder of where it was started."""
+    state, here = default_state(file), default_state()
+    if run_id and state != here and not run_folder(state, run_id).exists():
+        with suppress(PipelineError), closing(StoredRun(run_folder(here, run_id))) as stored:
+            if here.parent / json.loads(stored.head.request)["root"] == state.parent:
+                return here
+    return state
 
 
 @click.command()

@@ -2,9 +2,11 @@
 
 import asyncio
 import random
+from collections import deque
 from collections.abc import Coroutine
 from functools import partial
 from inspect import isawaitable
+from itertools import islice
 from typing import Any
 
 from loopkit._kernel import children, context, rehearsal, scheduler
@@ -177,10 +179,12 @@ async def _judge(fail_when: Condition, value: Any, step: Step, scope: Scope) -> 
         if is_refused if type(is_refused) is bool else await is_refused:
             raise ActionError(f"fail_when is true of the output: {brief(value)}")
     except ActionError:
-        text = scope.clean(repr(value) if isinstance(value, Table) else as_text(value))
-        if (left_out := len(text) - 2 * _EVIDENCE_KEPT) > 0:
-            start, end = text[:_EVIDENCE_KEPT], text[-_EVIDENCE_KEPT:]
-            text = f"{start}\n[{left_out:,} characters left out]\n{end}"
+        if isinstance(value, Table):  # Only its ends can be kept, and it may not fit in memory.
+            rows = iter(value)
+            value = [*islice(rows, _EVIDENCE_KEPT // 8), *deque(rows, _EVIDENCE_KEPT // 8)]
+        text = scope.clean(as_text(value))
+        if len(text) > 2 * _EVIDENCE_KEPT:
+            text = f"{text[:_EVIDENCE_KEPT]}\n[the middle is left out]\n{text[-_EVIDENCE_KEPT:]}"
         scope.log_evidence(f"the output of '{step.name}' that fail_when refused: {text}", step)
         raise
 

@@ -74,7 +74,7 @@ class Context:
     @property
     def is_result_used(self) -> bool:
         """Whether an `output`, or a later step that is no failure handler, reads this step."""
-        return self._scope.instance.pipeline.body.uses(self._step.name)
+        return self._step.name in self._scope.instance.pipeline.used_steps
 
     @property
     def dry_run(self) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from importlib.metadata import entry_points
-from inspect import getattr_static, getmodule, getsource, iscoroutinefunction
+from inspect import getattr_static, iscoroutinefunction
 from pathlib import PurePath
 from typing import Any
 
@@ -12,7 +12,7 @@ import pluggy
 from loopkit._kernel.events import Event, Listener
 from loopkit._kernel.failures import describe
 from loopkit._kernel.importer import Importer
-from loopkit._language.actions import Action, action_of
+from loopkit._language.actions import Action, action_of, may_mention
 from loopkit._language.errors import nearest
 from loopkit._language.project import SETTINGS_FILE, Project, shown_path
 from loopkit._language.toolbox import Toolbox
@@ -102,21 +102,13 @@ def _stray_settings(toolbox: Toolbox, names: list[str], plugins: list[Any]) -> I
     known |= {name.partition(".")[0] for name in toolbox.actions} | {*toolbox.backends}
     code = [*plugins, *(action.function for action in toolbox.actions.values())]
     for name in sorted(toolbox.project.plugin.keys() - known):
-        if not any(_mentions(module, name) for module in set(map(getmodule, code))):
+        if not any(may_mention(it, f'"{name}"', f"'{name}'") for it in code):
             close = nearest(name, known, cutoff=0.75)
             hint = f"Did you mean [plugin.{close}]? If not, add" if close else "Add"
             yield (
                 f"{shown_path(toolbox.project.root / SETTINGS_FILE)}: [plugin.{name}] is for no "
                 f"plugin that is installed or listed. {hint} that plugin, or remove its settings."
             )
-
-
-def _mentions(module: Any, name: str) -> bool:
-    try:
-        source = getsource(module)
-    except (OSError, TypeError):  # Code without a source, as in a notebook, may ask for any name.
-        return True
-    return f'"{name}"' in source or f"'{name}'" in source
 
 
 def _deaf(function: Callable[..., object]) -> Listener:

@@ -1,5 +1,6 @@
 """How a plugin declares its actions, and what a loop action gives to the executor."""
 
+import inspect
 from collections.abc import AsyncIterable, Callable, Collection, Iterable, Mapping
 from typing import Any, TypeVar
 
@@ -85,6 +86,21 @@ class Action:
     defaults: Mapping[str, Any] = attrs.field(factory=dict)
     body_param: str | None = None
     reshape: Callable[[Any, Table, int], Table] | None = None
+
+    @property
+    def may_read_variables(self) -> bool:
+        """Whether it may read `ctx.vars`. loopkit's own actions take what they need as params."""
+        is_own = getattr(self.function, "__module__", "").startswith("loopkit.")
+        return not is_own and may_mention(self.function, ".vars")
+
+
+def may_mention(code: object, *texts: str) -> bool:
+    """Say whether the module of a function or a plugin holds any of these texts."""
+    try:
+        source = inspect.getsource(inspect.getmodule(code))  # type: ignore[arg-type]
+    except (OSError, TypeError):  # It has no source to look at, as in a notebook.
+        return True
+    return any(text in source for text in texts)
 
 
 def action_of(candidate: object) -> Action | None:

@@ -201,7 +201,9 @@ class Compiler:
                 skeleton=_template(list(_skeleton(tree))),
                 names=frozenset(_variables_read(tree, pieces)),
                 keys=frozenset(_keys_read(tree)),
-                paths=tuple(path for out in tree.find_all(nodes.Output) for path in _paths(out)),
+                paths=tuple(
+                    path for out in tree.find_all(nodes.Output) for path in _paths(out) if path
+                ),
                 steps=frozenset(steps),
                 secrets=frozenset(_secrets_read(tree)),
                 render=self._sandbox.renderer(tree),
@@ -296,25 +298,34 @@ def _key_of(node: nodes.Node) -> str | None:
     match node:
         case nodes.Getattr(attr=key) | nodes.Getitem(arg=nodes.Const(value=str(key))):
             return key
+        case nodes.Call(node=nodes.Getattr(attr="get"), args=[nodes.Const(value=str(key)), *_]):
+            return key
     return None
 
 
 def _keys_read(tree: nodes.Template) -> Iterator[str]:
-    return filter(None, map(_key_of, tree.find_all((nodes.Getattr, nodes.Getitem))))
+    return filter(None, map(_key_of, tree.find_all((nodes.Getattr, nodes.Getitem, nodes.Call))))
 
 
 def _paths(node: nodes.Node | None) -> Iterator[KeyPath]:
     parts: list[nodes.Expr | None] = []
     match node:
         case nodes.Name(name=name):
-            yield (name,)
-        case nodes.Getattr() | nodes.Getitem() if key := _key_of(node):
-            yield from ((*path, key) for path in _paths(node.node))
+            yield () if name == "vars" else (name,)
+        case nodes.Getattr() | nodes.Getitem() | nodes.Call() if key := _key_of(node):
+            holder = node.node.node if isinstance(node, nodes.Call) else node.node  # type: ignore[attr-defined]
+            yield from ((*path, key) for path in _paths(holder))
+        case nodes.Filter(name="_javascript", args=[nodes.Const(value=code)]):
+            yield from map(tuple, javascript.paths_in(code))
         case nodes.Output() | nodes.Concat():
             parts = [*node.nodes]
+        case nodes.List() | nodes.Tuple():
+            parts = [*node.items]
+        case nodes.Filter(name="format") | nodes.Call(node=nodes.Getattr(attr="format")):
+            parts = [*node.args]
         case nodes.Filter(node=inner) | nodes.Call(node=nodes.Getattr(node=inner)):
             parts = [inner]
-        case nodes.Add() | nodes.Or():
+        case nodes.Add() | nodes.Mod() | nodes.Or():
             parts = [node.left, node.right]
         case nodes.CondExpr():
             parts = [node.expr1, node.expr2]

@@ -53,10 +53,10 @@ def is_bare_name(code: str) -> bool:
 
 def names_in(code: str) -> set[str]:
     """Give each word that could be a variable."""
-    return {path[0] for path in _paths_in(code)} - _KEYWORDS
+    return {path[0] for path in paths_in(code)} - _KEYWORDS
 
 
-def _paths_in(code: str) -> list[list[str]]:
+def paths_in(code: str) -> list[list[str]]:
     return [path.replace("?", "").split(".") for path in _PATH.findall(code)]
 
 
@@ -74,8 +74,8 @@ def check(code: str) -> None:
 
 def evaluate(values: Mapping[str, Any], code: str) -> Any:
     """Evaluate the code with `values` as its variables. Raises `ValueError`."""
-    given = _crossing(values, [path for path in _paths_in(code) if path[0] in values])
-    return _returned(json.loads(_run(_PROGRAM % code, json.dumps(given, default=as_text)))[0])
+    given = _crossing(values, [path for path in paths_in(code) if path[0] in values])
+    return _returned(json.loads(_run(_PROGRAM % code, json.dumps(given, default=float)))[0])
 
 
 def _crossing(value: Any, paths: list[list[str]]) -> Any:

@@ -138,7 +138,8 @@ def frame_rows(frame: Any) -> Table | None:
 
     def cell(value: Any, is_float: bool) -> Any:
         if type(value) not in SCALARS:
-            return None if _is_missing(value) else value
+            is_scalar = _is_missing(value) or is_instance(value, "numpy", "generic")
+            return plain(value) if is_scalar else value
         # pandas also marks missing text with NaN.
         return None if value != value and not is_float else value
 

@@ -11,7 +11,7 @@ import attrs
 from loopkit._language.actions import Action
 from loopkit._language.conditions import Condition
 from loopkit._language.errors import Place
-from loopkit._language.expressions import ANY_STEP, Evaluate, KeyPath
+from loopkit._language.expressions import Evaluate, KeyPath
 from loopkit._language.reading import Expr
 from loopkit._language.sandbox import Names
 from loopkit._language.signature import Signature
@@ -72,13 +72,6 @@ class Body:
             yield step
             if isinstance(step.work, Body):
                 yield from step.work.walk()
-
-    def uses(self, name: str) -> bool:
-        """Say whether an output, or a step that is no failure handler, reads a step's result."""
-        steps = [step for step in self if step.run_on != "failure"]
-        return not self.reads.isdisjoint((name, ANY_STEP)) or any(
-            name in step.reads or (step.group and step.group.uses(name)) for step in steps
-        )
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -153,7 +146,8 @@ class Step:
 class Pipeline:
     """`file` is None for one given as a mapping. `names` holds all that its expressions use,
     `keys` all that they look up in mappings, and `environment` the environment variables that it
-    is known to read. `urls` are those that are written out in it.
+    is known to read. `urls` are those that are written out in it. `used_steps` have results that
+    are read, and not only by a failure handler.
 
     No column replaces a `protected` variable, nor a `guarded` one in a child that inherits it.
     """
@@ -168,6 +162,7 @@ class Pipeline:
     names: frozenset[str]
     keys: frozenset[str]
     urls: frozenset[str]
+    used_steps: frozenset[str]
     environment: frozenset[str]
     guarded: frozenset[str] = attrs.field(init=False)
     protected: frozenset[str] = attrs.field(init=False)

@@ -14,6 +14,7 @@ from loopkit._language.actions import Action, StepCheck
 from loopkit._language.conditions import Condition, compile_condition, pointing_to_where
 from loopkit._language.document import Node, Problems, read_mapping
 from loopkit._language.errors import ActionError, Place
+from loopkit._language.expressions import ANY_STEP
 from loopkit._language.naming import Namer, digest_of
 from loopkit._language.params import CHILD_PARAMS, compile_call, compile_child
 from loopkit._language.plan import Body, Call, Child, Loop, Pipeline, Step
@@ -94,6 +95,7 @@ class Planner:
             names=frozenset(reader.names),
             keys=frozenset(reader.keys),
             urls=frozenset(reader.urls),
+            used_steps=frozenset(reader.all_steps if ANY_STEP in body.reads else reader.used_steps),
             environment=environment,
         )
 
@@ -136,6 +138,12 @@ class Planner:
         outer_reads, reader.reads = reader.reads, set()
         outer_types, self._types = self._types, dict(self._types)
         name, token = self._namer.identify(draft, tokens)
+        run_on = reader.constant(
+            keys.get("run_on"), choice("success", "failure", "always"), "run_on"
+        )
+        used_steps = reader.used_steps
+        if run_on == "failure":  # It would never run for a failure that its own read let pass.
+            reader.used_steps = set()
         reader.unread.append({})
         policy = {key: self._policy_key(key, keys[key]) for key in CONVERTERS if key in keys}
         condition = self._condition(keys, "condition")
@@ -168,9 +176,6 @@ class Planner:
         reread = reader.constant(keys.get("reread"), to_bool, "reread")
         if reread is None:
             reread = loop is None and isinstance(work, Call) and work.action.reread
-        run_on = reader.constant(
-            keys.get("run_on"), choice("success", "failure", "always"), "run_on"
-        )
         step = Step(
             name=name,
             token=token,
@@ -190,6 +195,7 @@ class Planner:
             reads=own_reads if is_bare_group else frozenset(reader.reads),
         )
         reader.reads |= outer_reads
+        reader.used_steps = used_steps
         self._types = outer_types
         return step
 
@@ -353,8 +359,7 @@ class Planner:
         signature, place = self._toolbox.signature(action), draft.node.place
         before = len(self._problems)
         call, known = compile_call(self._reader, action, signature, params, place)
-        # Another's action may read any variable through `ctx`. loopkit's own do not.
-        if signature.context and not action.function.__module__.startswith("loopkit."):
+        if signature.context and any(self._reader.unread) and action.may_read_variables:
             self._reader.note_read(None)
         if action.runs_child:
             if "pipeline" not in params:

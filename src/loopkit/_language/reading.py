@@ -47,7 +47,7 @@ class Reader:
     `finished` holds the steps whose results an expression may read at this point, and `all_steps`
     every step of the file. `reads`, `names` and `secrets` collect the steps, the names and the
     arguments of `secret()` that were used, and `keys` those that were looked up in mappings.
-    `urls` collects the literal text that may be a URL.
+    `urls` collects the literal text that may be a URL, and `used_steps` all steps that are read.
 
     `unread` holds, for each step that is open, the variables that it has written and that nothing
     has read since.
@@ -62,6 +62,7 @@ class Reader:
     keys: set[str] = attrs.Factory(set)
     secrets: set[str] = attrs.Factory(set)
     urls: set[str] = attrs.Factory(set)
+    used_steps: set[str] = attrs.Factory(set)
     unread: list[dict[str, Place]] = attrs.Factory(list)
 
     def text(self, source: str, place: Place, javascript: bool = True) -> Text | None:
@@ -75,6 +76,7 @@ class Reader:
         self.note_read(None if "vars" in text.names else text.names)
         self.secrets |= text.secrets
         self.reads |= text.steps
+        self.used_steps |= text.steps
         for name in text.steps - self.finished - {ANY_STEP}:
             if name in self.all_steps:
                 cause = "has no result here. It must finish earlier, and outside any other loop."

@@ -1,11 +1,13 @@
 """Jinja, bent to loopkit's rules: values keep their types, and keys come before attributes."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import reduce
 from typing import Any, NoReturn, Protocol
 
 import jinja2
 from jinja2 import nodes
 from jinja2.compiler import CodeGenerator, Frame, operators
+from jinja2.filters import make_attrgetter
 from jinja2.runtime import Context
 from jinja2.sandbox import MAX_RANGE, ImmutableSandboxedEnvironment
 
@@ -86,18 +88,19 @@ def _is_written(node: nodes.Node) -> bool:
         return _is_written(node.left) or _is_written(node.right)
     if isinstance(node, nodes.CondExpr):
         return _is_written(node.expr1) and (node.expr2 is None or _is_written(node.expr2))
-    return isinstance(node, nodes.Concat) or (
-        isinstance(node, nodes.Const) and isinstance(node.value, str)
+    return isinstance(node, nodes.Concat) or not (
+        isinstance(node, nodes.Name) or any(node.find_all(nodes.Name))
     )
 
 
-def _in_turn(left: Any, *rest: Any) -> Any:
-    """Evaluate `a < b <= c`, given as its operands with the signs between them."""
-    for sign, right in zip(rest[::2], rest[1::2], strict=True):
-        if not COMPARISONS[sign](left, right):
-            return False
-        left = right
-    return True
+def _as_written(value: Any) -> Any:
+    return Literal(value) if isinstance(value, str) else value
+
+
+@jinja2.pass_environment
+def _sum(sandbox: "Sandbox", values: Iterable[Any], attribute: Any = None, start: Any = 0) -> Any:
+    entries = values if attribute is None else map(make_attrgetter(sandbox, attribute), values)
+    return reduce(ARITHMETIC["+"], entries, start)
 
 
 class _Generator(CodeGenerator):
@@ -117,18 +120,25 @@ class _Generator(CodeGenerator):
     def visit_Mul(self, node: nodes.BinExpr, frame: Frame) -> None:  # noqa: N802
         self.write("times(")
         for operand in (node.left, node.right):
-            self.write("Literal(" if _is_written(operand) else "(")
+            self.write("as_written(" if _is_written(operand) else "(")
             self.visit(operand, frame)
             self.write("), ")
         self.write(")")
 
     def visit_Compare(self, node: nodes.Compare, frame: Frame) -> None:  # noqa: N802
-        is_chain = len(node.ops) > 1
-        self.write("in_turn(" if is_chain else f"comparisons[{operators[node.ops[0].op]!r}](")
-        self.visit(node.expr, frame)
+        """Write `a < b <= c` as `(less(a, t := b) and less_or_equal(t, u := c))`."""
+        left = None
+        self.write("(")
         for operand in node.ops:
-            self.write(f", {operators[operand.op]!r}, " if is_chain else ", ")
+            self.write(f"{' and ' if left else ''}comparisons[{operators[operand.op]!r}](")
+            if left:
+                self.write(left)
+            else:
+                self.visit(node.expr, frame)
+            left = self.temporary_identifier()
+            self.write(f", {left} := ")
             self.visit(operand.expr, frame)
+            self.write(")")
         self.write(")")
 
     def visit_CondExpr(self, node: nodes.CondExpr, frame: Frame) -> None:  # noqa: N802
@@ -143,7 +153,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def __init__(self, filters: Mapping[str, Callable[..., Any]]) -> None:
         # Without the optimiser, a check evaluates nothing.
         super().__init__(undefined=_Undefined, keep_trailing_newline=True, optimized=False)
-        self.filters.update(filters, _method=super().getattr)
+        self.filters.update({"sum": _sum, **filters}, _method=super().getattr)
         self.globals["range"] = _range
         self.binop_table.update(ARITHMETIC)
         self.tests.update({name: COMPARISONS[sign] for name, sign in _TEST_ALIASES.items()})
@@ -173,7 +183,11 @@ class Sandbox(ImmutableSandboxedEnvironment):
     def renderer(self, tree: nodes.Template) -> Callable[[Names], Iterator[Any]]:
         """Compile a parsed template to a function that yields `Literal`s and values."""
         namespace: dict[str, Any] = {"environment": self, "Literal": Literal, "as_text": as_text}
-        namespace |= {"times": ARITHMETIC["*"], "comparisons": COMPARISONS, "in_turn": _in_turn}
+        namespace |= {
+            "times": ARITHMETIC["*"],
+            "comparisons": COMPARISONS,
+            "as_written": _as_written,
+        }
         for call in list(tree.find_all(nodes.Call)):
             # `row.items` is a column, and `row.items()` is the method.
             if isinstance(callee := call.node, nodes.Getattr):

@@ -66,7 +66,9 @@ def cells_at(paths: Iterable[KeyPath], row: Any) -> Iterator[tuple[str, Any]]:
     """Yield the name and the value of each cell of a row that a path leads to."""
     for path in paths:
         value = row
-        for key in path:
+        for depth, key in enumerate(path):
+            if depth and isinstance(value, str):  # The rest names a method, as `trim` does.
+                break
             cells = value | value.aliases() if isinstance(value, PositionalRow) else value
             names = cells if isinstance(cells, Mapping) else ()
             value = next((cells[name] for name in names if loose(name) == loose(key)), None)

@@ -99,7 +99,10 @@ def exact_number(text: str) -> float | Decimal:
         return number
     with suppress(ArithmeticError):
         if abs((exact := Decimal(text)).adjusted()) <= _MOST_DIGITS:
-            return number if Decimal(repr(number)) == exact else exact
+            # C, and the tools built on it, write a float with 17 digits, as in 0.10000000000000001.
+            # With few decimal places, so many digits are an amount's own.
+            is_a_floats = abs(number) < 1e8 and Decimal(f"{number:.17g}") == exact
+            return number if is_a_floats or Decimal(repr(number)) == exact else exact
     raise ValueError(f"a number passes the limit of {_MOST_DIGITS:,} digits")
 
 

@@ -120,6 +120,13 @@ class Feed:
         }
 
 
+def _near_miss(name: str, others: Collection[str]) -> str | None:
+    # In a short name, two swapped letters are too large a share for `nearest`.
+    swaps = (name[:at] + name[at + 1] + name[at] + name[at + 2 :] for at in range(len(name) - 1))
+    swapped = next((swap for swap in swaps if swap in others and len(swap) > 2), None)
+    return swapped or nearest(name, others, cutoff=0.75)
+
+
 def plan_feed(
     columns: Collection[str],
     declared: Mapping[str, Variable],
@@ -154,7 +161,7 @@ def plan_feed(
             (name, unused[close])
             for name in declared
             if name not in sources and name not in protected
-            if (close := nearest(loose(name), unused, cutoff=0.75))
+            if (close := _near_miss(loose(name), unused))
         ),
         is_unused=bool(columns) and taken.isdisjoint(spellings),
     )

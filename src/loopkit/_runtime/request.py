@@ -21,13 +21,14 @@ class Request:
 
     A `source` may be a wrapper that runs `inner` once for each row. The run then bears the name of
     `inner`, and `vars` are those that it declares. Those in `secret_names` are secrets, whether or
-    not they are declared so.
+    not they are declared so. `body` tells the function or the mapping of a `map` from others.
     """
 
     root: Path | None
     source: Source | None
     inner: Source | None = None
     name: str = "pipeline"
+    body: str | None = None
     vars: Mapping[str, Any] = attrs.field(factory=dict)
     secret_names: frozenset[str] = frozenset()
     var_set: str | None = None
@@ -65,6 +66,7 @@ def pack_request(request: Request, inputs: Inputs, codec: Codec, state: Path) ->
         "root": relative_if_inside(root, state.resolve().parent),
         "source": packed(request.source),
         "inner": packed(request.inner) if request.inner else None,
+        "body": request.body,
         "max_parallel": request.options.max_parallel,
         "vars": codec.pack(inputs.given),
         "named": sorted(inputs.named),

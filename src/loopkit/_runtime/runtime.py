@@ -16,6 +16,7 @@ from loopkit._kernel.run import Options
 from loopkit._kernel.stream import Stream
 from loopkit._kernel.threads import to_thread
 from loopkit._language.errors import PipelineError, RunFailed
+from loopkit._language.naming import digest_of
 from loopkit._language.plain import is_instance
 from loopkit._runtime import wrappers
 from loopkit._runtime.engine import Engine, OnEvent
@@ -153,11 +154,13 @@ class Runtime:
             request = self._request(
                 wrappers.over_function(body, items, keys), vars, run_id, options
             )
-            request = attrs.evolve(request, name="map")
+            request = attrs.evolve(request, name="map", body=wrappers.name_of(body))
         else:
             request = self._request(body, vars, run_id, options)
             wrapper = wrappers.over_pipeline(items, keys)
-            request = attrs.evolve(request, source=wrapper, inner=request.source)
+            request = attrs.evolve(
+                request, source=wrapper, inner=request.source, body=digest_of(body)
+            )
         launch = engine.start(request, on_event)
         task = engine.task(launch)
         task.add_done_callback(lambda _: launch.has_started.set())

@@ -40,6 +40,12 @@ def over_function(function: Callable[..., Any], items: Items, keys: Mapping[str,
     return _pipeline(step, keys)
 
 
+def name_of(function: Any) -> str:
+    function = function.func if isinstance(function, partial) else function
+    named = function if hasattr(function, "__qualname__") else type(function)
+    return f"{getattr(named, '__module__', '')}:{named.__qualname__}"
+
+
 def _takes_context(function: Callable[..., Any]) -> bool:
     try:
         return "ctx" in list(parameters_of(function))[1:]

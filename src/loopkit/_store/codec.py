@@ -68,9 +68,9 @@ class Codec:
             text = "".join(_encode(self._tagged(value), 0))
             if not may_hold_password(text):
                 return text
-            forms = self.secrets.forms
+            known = len(self.secrets.forms)
             self.secrets.add_passwords(plain(value))
-            return text if self.secrets.forms is forms else self.pack(value)
+            return text if len(self.secrets.forms) == known else self.pack(value)
         except (RecursionError, ValueError) as error:
             raise Fault(f"this value is too deep or too long to keep: {error}") from None
 

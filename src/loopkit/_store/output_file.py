@@ -1,7 +1,9 @@
 """Files that are written whole, and by one item of a run."""
 
 import os
-from collections.abc import AsyncIterable
+import re
+from collections.abc import AsyncIterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from itertools import zip_longest
 from pathlib import Path
 from types import TracebackType
@@ -14,15 +16,15 @@ from loopkit._store.rows import GONE, FileRow
 
 ONE_TARGET = "give exactly one of record and filename, to say where the file goes."
 
-# These lead to whatever the process has open, which may be a plain file that others write to.
-_OPEN_FILES = ("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/")
+# Opening one of these anew would empty the file that it leads to, as after `>> log`.
+_DESCRIPTOR = re.compile(r"/dev/std(out|err)|(?:/dev|/proc/self)/fd/(\d+)")
 
 
 class OutputFile:
     """A file that is written whole or not at all. `name` is its path as a pipeline would write it.
 
     `with output as temporary:` gives a path to write to, which takes the place of `path` if the
-    block succeeds. For a pipe or a device, it gives `path` itself.
+    block succeeds. A pipe or a device is written into instead.
     """
 
     def __init__(self, path: Path, name: str) -> None:
@@ -37,39 +39,26 @@ class OutputFile:
             step.refuse(ONE_TARGET)
 
     def __enter__(self) -> Path:
-        self._temporary: Path | None = None
         try:
-            exists = self.path.exists()
-            if exists and is_stream(self.path):
-                return self.path
-            # A link stays a link, as it does for a plain write.
-            self._target = self.path.resolve()
-            self._temporary = self._target.with_name(f".loopkit-{os.urandom(6).hex()}.tmp")
-            self._mode = self._target.stat().st_mode & 0o777 if exists else None
-            if self._mode is None:
-                self._target.parent.mkdir(parents=True, exist_ok=True)
-            else:
-                self._temporary.touch(0o600)
-                self._temporary.chmod(self._mode | 0o200)
+            self._writing = _way_to_write(self.path)
+            return self._writing.__enter__()
         except OSError as error:
             raise self._failure(error) from None
-        return self._temporary
 
     def __exit__(
-        self, kind: object, error: BaseException | None, traceback: TracebackType | None
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
     ) -> None:
-        if self._temporary:
-            try:
-                if error is None:
-                    if self._mode is not None:
-                        self._temporary.chmod(self._mode)
-                    self._temporary.replace(self._target)
-                    return
-            except OSError as failure:
-                error = failure
-            self._temporary.unlink(missing_ok=True)
+        try:
+            self._writing.__exit__(kind, error, traceback)
+        except OSError as failure:
+            error = failure
         if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
             raise self._failure(error) from None
+        if kind is None and error:
+            raise error
 
     async def write_stream(self, chunks: AsyncIterable[bytes]) -> None:
         """Write the whole file from a stream, without holding up the event loop."""
@@ -87,7 +76,44 @@ class OutputFile:
 def is_stream(path: Path) -> bool:
     """Say whether a path is a pipe or a device, which is written into and not replaced."""
     is_special = os.path.exists(path) and not (path.is_file() or path.is_dir())  # noqa: PTH110
-    return is_special or str(path).startswith(_OPEN_FILES)
+    return is_special or _DESCRIPTOR.fullmatch(str(path)) is not None
+
+
+def _way_to_write(path: Path) -> AbstractContextManager[Path]:
+    if named := _DESCRIPTOR.fullmatch(str(path)):
+        return _copied_to(int(named[2] or {"out": 1, "err": 2}[named[1]]))
+    # A link stays a link, as it does for a plain write.
+    return nullcontext(path) if is_stream(path) else _replacing(path.resolve())
+
+
+@contextmanager
+def _replacing(target: Path) -> Iterator[Path]:
+    temporary = target.with_name(f".loopkit-{os.urandom(6).hex()}.tmp")
+    mode = target.stat().st_mode & 0o777 if target.exists() else None
+    if mode is None:
+        target.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        if mode is not None:
+            temporary.touch(0o600)
+            temporary.chmod(mode | 0o200)
+        yield temporary
+        if mode is not None:
+            temporary.chmod(mode)
+        temporary.replace(target)
+    except BaseException:
+        temporary.unlink(missing_ok=True)
+        raise
+
+
+@contextmanager
+def _copied_to(descriptor: int) -> Iterator[Path]:
+    import shutil
+    import tempfile
+
+    with tempfile.NamedTemporaryFile() as temporary:
+        yield Path(temporary.name)
+        with open(descriptor, "wb", closefd=False) as stream:
+            shutil.copyfileobj(temporary, stream)
 
 
 def claim(database: Database, file: FileRow) -> None:
@@ -96,7 +122,7 @@ def claim(database: Database, file: FileRow) -> None:
         for earlier in database.rows(FileRow, "hash = ?", file.hash):
             if rival := _rival(database, earlier.owner, file.owner):
                 raise Fault(
-                    f"{file.name} is also written by {rival}, whose data would be lost. Give each "
+                    f"{file.name} is also the file of {rival}, whose data would be lost. Give each "
                     "item a file of its own, or the step overwrite: true to keep the last."
                 )
         database.write({FileRow: [file]})
@@ -111,10 +137,11 @@ def _rival(database: Database, owner: str, asker: str) -> str | None:
         row = reading.iteration_at(database, theirs)
         if theirs == ours or row is None or not row.number:
             continue
-        # A resume knows that an item is gone only at the loop's end. One that was mended has
-        # become a new item in the same place.
+        # A resume knows that an item is gone only at the loop's end. One that failed and was
+        # mended has become a new item in the same place.
         own = reading.iteration_at(database, ours)
-        if row.position == GONE or (own and (own.loop, own.position) == (row.loop, row.position)):
+        has_its_place = own and (own.loop, own.position) == (row.loop, row.position)
+        if row.position == GONE or (has_its_place and row.status != "success"):
             return None
         name = name or f"item {row.position} of '{reading.step_name(database, row.loop)}'"
     return name or "another item"

@@ -13,8 +13,8 @@ from jinja2.utils import htmlsafe_json_dumps
 _SHORTEST_BASE64 = 8
 PIECE_LENGTH = 12
 
-WORD = re.compile(rf"""[^\s.:/,@"'\\]{{{PIECE_LENGTH},}}""")
-"""A stretch of a token or a key. The usual words of a URL or a JSON file are too short for it."""
+WORD = re.compile(rf"""[^\s,"'\\]{{{PIECE_LENGTH},}}""")
+"""What may be a token or a key, or a stretch of one."""
 
 _SCHEME = (
     r"(?:postgres(?:ql)?|mysql|mariadb|mssql|sqlserver|oracle|cockroachdb|redshift|snowflake"
@@ -61,6 +61,13 @@ FORMS: tuple[Callable[[str], str], ...] = (
 
 def pieces(word: str) -> Iterator[str]:
     return (word[start : start + PIECE_LENGTH] for start in range(len(word) - PIECE_LENGTH + 1))
+
+
+def secret_pieces(secret: str) -> Iterator[str]:
+    """Yield what shows that text has part of a secret. A URL's scheme and host do not."""
+    for word in WORD.findall(secret):
+        for part in re.split(r"[/:@.?&]", word) if "://" in word else [word]:
+            yield from pieces(part)
 
 
 def may_hold_password(text: str) -> bool:

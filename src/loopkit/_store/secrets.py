@@ -8,12 +8,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from functools import lru_cache
 from pathlib import PurePath
 from typing import Any
+from urllib.parse import unquote, unquote_plus
 
 from loopkit._language.errors import Fault, without_passwords
 from loopkit._language.table import Table
 from loopkit._language.values import Unavailable, as_text
 from loopkit._store.rows import SecretRow
-from loopkit._store.secret_forms import FORMS, PIECE_LENGTH, URL_IN_TEXT, WORD, passwords, pieces
+from loopkit._store.secret_forms import (
+    FORMS,
+    PIECE_LENGTH,
+    URL_IN_TEXT,
+    WORD,
+    passwords,
+    pieces,
+    secret_pieces,
+)
 
 MASK = "***"
 
@@ -41,6 +50,7 @@ class Secrets:
         self._rows: dict[str, SecretRow] = {}
         self._stored: dict[str, SecretRow] = {}
         self._changed: list[str] = []
+        self._lengths: set[int] = set()
         self._pieces: set[str] = set()
         self._lines: tuple[str, ...] = ()
 
@@ -114,10 +124,11 @@ class Secrets:
     def learn(self, row: SecretRow, text: str) -> None:
         self.names.add(row.name)
         self._rows[row.id], self._values[row.id] = row, text
-        forms = {form(text): (row.id, n) for n, form in reversed(list(enumerate(FORMS)))}
-        # A new dict, since other threads may be reading the old one.
-        self.forms = forms | self.forms | {text: (row.id, 0)}
-        self._pieces.update(piece for word in WORD.findall(text) for piece in pieces(word))
+        self.forms[text] = row.id, 0
+        for number, form in enumerate(FORMS):
+            self.forms.setdefault(spelt := form(text), (row.id, number))
+            self._lengths.add(len(spelt))
+        self._pieces.update(secret_pieces(text))
         if "\n" in text.strip():
             lines = (line.strip() for line in text.splitlines())
             self._lines += tuple(line for line in lines if len(line) >= _SHORTEST_LINE)
@@ -126,9 +137,16 @@ class Secrets:
 
     def split(self, text: str) -> list[Any] | None:
         """Cut text into its plain parts and placeholders, if it holds a secret."""
-        found = [form for form in self.forms if form in text]
+        # Copies, since another thread may add to these. A secret for each row makes many forms.
+        if len(self.forms) <= min(_MOST_SEARCHES, 8 * len(text)):
+            found = {form for form in tuple(self.forms) if form in text}
+        else:
+            spans = ((at, at + n) for n in tuple(self._lengths) for at in range(len(text) - n + 1))
+            found = {part for start, end in spans if (part := text[start:end]) in self.forms}
         if not found:
             return None
+        if text in found:
+            return [self.forms[text]]
         pattern = "|".join(map(re.escape, sorted(found, key=len, reverse=True)))
         parts = enumerate(re.split(f"({pattern})", text))
         return [self.forms[part] if index % 2 else part for index, part in parts if part]
@@ -217,7 +235,11 @@ def name_masker(secrets: Secrets, rows: Iterable[SecretRow]) -> Callable[[str], 
         spans = ((start, end) for start in ends for end in ends[start + 1 :])
         return _masked(name, (it for it in spans if secrets.hash(name[it[0] : it[1]]) in hashes))
 
-    return lambda path: "/".join(map(mask, path.split("/"))) if hashes else path
+    def mask_in_any_form(name: str) -> str:
+        decoded = [unquote(name), unquote_plus(name)]
+        return next((mask(form) for form in (name, *decoded) if mask(form) != form), name)
+
+    return lambda path: "/".join(map(mask_in_any_form, path.split("/"))) if hashes else path
 
 
 def leaves(value: Any) -> Iterator[str]:
