@@ -96,12 +96,13 @@ def _child_scope(
     inherits = not is_isolated and not (child.clear_vars and child.clear_vars(scope))
     guarded = caller.guarded | caller.pipeline.guarded if inherits else _NONE
     values = _inherited(scope, pipeline) if inherits else {}
-    chosen, given = child.var_set(scope) if child.var_set else _NOTHING, _NOTHING
-    values.update(chosen)
+    chosen = given = _NOTHING
+    if child.var_set:
+        values.update(chosen := child.var_set(scope))
     columns = names = None
     if item and not is_isolated:
         columns = variables.feed(values, item, pipeline, guarded, scope.run)
-    if columns is None and inherits and scope.item:
+    if columns is None and inherits and scope.item and (not item or item.loop.outer):
         columns = variables.feed_inherited(values, scope.item, pipeline, guarded, scope.run)
     setting = scope.setting
     if child.set:
@@ -118,7 +119,7 @@ def _child_scope(
     if is_unused and item and item.columns and scope.run.is_first(columns):
         _warn_of_unused_columns(item, values, pipeline, scope)
     path = scope.path if item else row.path
-    instance = Instance(pipeline, path, caller, caller.depth + 1, guarded, {})
+    instance = Instance(pipeline, path, caller, caller.depth + 1, guarded, {}, {})
     own = Scope(
         scope.run, instance, path, values, {}, scope.item, setting, scope.attempt, scope.nesting
     )

@@ -16,10 +16,12 @@ from loopkit._language.plan import Body, Step
 from loopkit._language.policy import Policy
 from loopkit._language.sandbox import UNKNOWN, Unknowable
 from loopkit._language.table import Table
+from loopkit._language.values import SCALARS
 from loopkit._store.history import COUNTS
 from loopkit._store.rows import AFRESH, AGAIN, CONTINUE, KEEP, StepRow
 
 _NO_POLICY = Policy()
+_NO_ROWS = SCALARS | {dict}  # These spare most results the slow test for a table.
 
 
 async def run_body(body: Body, scope: Scope) -> Any:
@@ -97,11 +99,11 @@ async def run_step(step: Step, scope: Scope, is_after_failure: bool) -> Failure 
                 policy = rehearsal.policy(_NO_POLICY, step.policy, own)
             if policy.rate:
                 await scope.run.pacers[step].wait(policy.rate)
-            result["data"] = await attempts.run(step, own, policy, row)
-            if isinstance(result["data"], Table | list):
-                await learn_secret_cells(step, result["data"], scope)
-            if result["data"] is not None and not step.reread:
-                row.data = await attempts.pack(result["data"], scope)
+            result["data"] = data = await attempts.run(step, own, policy, row)
+            if type(data) not in _NO_ROWS and isinstance(data, Table | list):
+                await learn_secret_cells(step, data, scope)
+            if data is not None and not step.reread:
+                row.data = await attempts.pack(data, scope)
     except (ActionError, Unknowable) as raised:
         if isinstance(raised, ActionError) and not rehearsal.is_guess(step, scope):
             error = Failure.of(raised, step)

@@ -42,7 +42,7 @@ def _is_numeric(value: Any) -> bool:
 
 def _arithmetic(apply: Operator) -> Operator:
     def calculate(left: Any, right: Any) -> Any:
-        is_ready = type(left) is type(right) is int
+        is_ready = type(left) is type(right) and type(left) in _NUMBERS
         if not is_ready and _is_numeric(left) and _is_numeric(right):
             left, right = _as_numbers(left, right)
         return apply(left, right)
@@ -54,7 +54,8 @@ _sum = _arithmetic(operator.add)
 
 
 def _add(left: Any, right: Any) -> Any:
-    return left + right if isinstance(left, str) and isinstance(right, str) else _sum(left, right)
+    is_alike = type(left) is type(right) or (isinstance(left, str) and isinstance(right, str))
+    return left + right if is_alike else _sum(left, right)
 
 
 def _multiply(left: Any, right: Any) -> Any:
@@ -73,6 +74,8 @@ _product = _arithmetic(_multiply)
 
 def _times(left: Any, right: Any) -> Any:
     """Only a list, or text that the author wrote, is repeated."""
+    if type(left) is type(right) is int:
+        return _multiply(left, right)
     for repeated, times in ((left, right), (right, left)):
         if isinstance(repeated, Literal | list):
             return _multiply(repeated, quoting(to_number, times) if type(times) is str else times)
