@@ -166,6 +166,14 @@ def test_a_no_break_space_is_named(project, text):
     assert "(U+00A0)" in project.problems(text)
 
 
+@pytest.mark.parametrize(
+    ("settings", "cause"), [("max_depth =\xa03", "(U+00A0)"), ("```toml\n```", "Markdown fence")]
+)
+def test_what_came_along_with_pasted_settings_is_named(project, settings, cause):
+    project.write("loopkit.toml", settings)
+    assert cause in project.problems("output: 1")
+
+
 def test_a_no_break_space_in_a_value_stays(project):
     assert project.problems("steps:\n  - params:\n      output: Prix\xa0:\xa010") == ""
 

@@ -131,6 +131,13 @@ def test_a_rule_never_orders_a_number_by_its_letters(project, name, comparator, 
         assert result.steps["a"].status == ("success" if outcome else "skipped")
 
 
+@pytest.mark.parametrize(("price", "error"), [("12.50", None), ("12,50", "could be 1200 or 1.2")])
+def test_a_point_beside_a_decimal_comma_may_mark_thousands(project, price, error):
+    step = {"action": "loop.rows", "params": {"rows": [{"n": "1.200", "p": price}]}, "steps": []}
+    result = loopkit.run({"vars": {"n": 0}, "steps": [step]})
+    assert error in result.error if error else result.status == "success"
+
+
 def test_javascript_gets_a_long_decimal_as_a_number(project):
     pipeline = {"vars": {"n": None}, "output": "${ n + 1 }"}
     assert loopkit.run(pipeline, vars={"n": Decimal("0.50000000000000000001")}).output == 1.5

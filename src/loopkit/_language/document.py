@@ -89,15 +89,21 @@ def _excerpt(lines: list[str], place: Place) -> str:
         return ""
     line = without_passwords(lines[place.line - 1])
     start = max(0, place.column - _SHOWN_WIDTH // 2) if place.column > _SHOWN_WIDTH else 0
-    shown = f"\n{place.line:5} | {line[start : start + _SHOWN_WIDTH].rstrip()}"
-    return f" {_odd_space(line, 'This line')}{shown}" if _ODD_SPACE.search(line) else shown
+    return f"{paste_hint(line)}\n{place.line:5} | {line[start : start + _SHOWN_WIDTH].rstrip()}"
+
+
+def paste_hint(line: str) -> str:
+    """Name what came along when a faulty line was pasted. It starts with a space, or is empty."""
+    if line.startswith("```"):
+        return " This line is a Markdown fence: delete it, and the other one."
+    return f" {_odd_space(line, 'This line')}" if _ODD_SPACE.search(line) else ""
 
 
 def _odd_space(text: str, where: str) -> str:
     codes = " and ".join(sorted({f"U+{ord(space):04X}" for space in _ODD_SPACE.findall(text)}))
     return (
-        f"{where} holds a no-break or other special space ({codes}), which YAML takes for a "
-        "letter. Type a plain space in its place."
+        f"{where} holds a no-break or other special space ({codes}), which does not count as "
+        "one. Type a plain space in its place."
     )
 
 

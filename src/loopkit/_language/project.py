@@ -9,6 +9,7 @@ from typing import Any
 
 import attrs
 
+from loopkit._language.document import paste_hint
 from loopkit._language.errors import PipelineError, suggest
 from loopkit._language.values import brief
 from loopkit._language.variables import RESERVED
@@ -89,7 +90,8 @@ def load_project(root: Path) -> Project:
     except (OSError, ValueError, RecursionError) as error:
         cause, *at = re.split(r" \(at line (\d+), column (\d+)\)$", str(error))
         place = ":".join([shown_path(file), *at[:2]])
-        raise PipelineError(f"{place}: this is not readable TOML: {cause}.") from None
+        hint = paste_hint(text.split("\n")[int(at[0]) - 1]) if at else ""
+        raise PipelineError(f"{place}: this is not readable TOML: {cause}.{hint}") from None
     problems = []
     for key, value in settings.items():
         start = re.search(rf"^[\[ \t]*{re.escape(key)}\b", text, re.MULTILINE)

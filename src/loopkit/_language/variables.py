@@ -1,5 +1,6 @@
 """Declared variables: their defaults and types, and the columns that feed them."""
 
+import re
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
 from typing import Any
@@ -16,6 +17,9 @@ RESERVED = frozenset({"vars", "steps", "iteration", "run"})
 VARIABLE_KEYS = (
     "default", "type", "format", "required", "env", "secret", "shared", "description",
 )  # fmt: skip
+
+_ONE_POINT = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
+_DECIMAL_COMMA = re.compile(r"[+-]?(\d+,\d\d?|\d{1,3}(\.\d{3})+,\d+)")
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -114,10 +118,24 @@ class Feed:
     is_unused: bool
 
     def values(self, row: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            name: variable.fit(row[column]) if variable else row[column]
-            for name, column, variable in self.sources
-        }
+        values = {}
+        for name, column, variable in self.sources:
+            values[name] = variable.fit(row[column]) if variable else row[column]
+            if variable and type(values[name]) is float:
+                _refuse_thousands_point(variable, row[column], row)
+        return values
+
+
+def _refuse_thousands_point(variable: Variable, cell: Any, row: Mapping[str, Any]) -> None:
+    """Beside a cell such as `12,50`, `1.200` is more likely a thousand than one and a bit."""
+    if isinstance(cell, str) and cell[-4:-3] == "." and _ONE_POINT.fullmatch(cell):
+        for other in row.values():
+            if isinstance(other, str) and _DECIMAL_COMMA.fullmatch(other):
+                raise Fault(
+                    f"{variable.place}: the variable '{variable.name}': '{cell}' could be "
+                    f"{cell.replace('.', '')} or {float(cell):g}, as its row also has '{other}'. "
+                    "Save the table without thousands separators."
+                )
 
 
 def _near_miss(name: str, others: Collection[str]) -> str | None:
