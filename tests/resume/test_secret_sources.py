@@ -132,6 +132,29 @@ async def test_a_database_password_is_never_stored_and_resumes(
     assert (probe.take(), b"hunter2" in stored(project)) == ([URL] * 2, False)
 
 
+IN_URL = "{action: probe, params: {value: 'postgresql://{{ tenant }}:{{ api_key }}@db/shop'}}"
+
+
+@pytest.mark.parametrize(
+    "pipeline",
+    [
+        f"vars: {{tenant: acme, api_key: {{env: KEY}}}}\nsteps: [{IN_URL}]",
+        f"steps: [{QUERY}, {rows('')[:-1]}, steps: [{IN_URL}]}}]",
+        f"steps: [{CSV}, {rows('pipeline: child')}]",
+    ],
+)
+async def test_what_goes_into_a_url_as_its_password_is_never_stored(
+    project, probe, tenants, monkeypatch, pipeline
+):
+    monkeypatch.setenv("KEY", "hunter2-a")
+    project.write("child.yaml", f"steps: [{IN_URL}]")
+    probe.failing = {"postgresql://acme:hunter2-a@db/shop"}
+    assert "acme:***@db" in (await project.run(pipeline)).error
+    probe.failing = set()
+    assert (await project.resume()).error is None
+    assert (probe.calls[0] == probe.calls[1], b"hunter2" in stored(project)) == (True, False)
+
+
 async def test_a_resume_asks_for_a_password_and_takes_a_new_one(project, probe):
     probe.failing = {URL}
     await project.run("vars: {db: ''}\nsteps: [{action: probe, params: {value__ref: db}}]", db=URL)

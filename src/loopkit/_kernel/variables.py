@@ -7,7 +7,7 @@ from loopkit._kernel.run import Run
 from loopkit._kernel.scope import Instance, Item, Scope
 from loopkit._kernel.threads import to_thread
 from loopkit._language.errors import Fault, Mismatch
-from loopkit._language.expressions import KeyPath
+from loopkit._language.origins import KeyPath
 from loopkit._language.plain import plain
 from loopkit._language.plan import Pipeline, Step
 from loopkit._language.sandbox import MISSING
@@ -22,10 +22,10 @@ def declare(scope: Scope, pinned: dict[str, Any]) -> None:
     `pinned` holds each value that came from the environment or an expression, so that a resume
     can have the same. New ones are added to it.
     """
-    values, run = scope.values, scope.run
+    values, run, passwords = scope.values, scope.run, scope.instance.pipeline.passwords
     for name, variable in scope.instance.pipeline.variables.items():
         given = values[name] if name in values else _fallback(variable, scope, pinned)
-        if variable.secret:
+        if variable.secret or (passwords and (name,) in passwords):
             run.secrets.add(given, name, variable.env or "")
         elif type(given) is str and "://" in given:
             run.secrets.add_passwords(given, name, variable.env or "")

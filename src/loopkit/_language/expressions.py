@@ -9,10 +9,11 @@ import jinja2
 from jinja2 import nodes
 from jinja2.visitor import NodeTransformer
 
-from loopkit._language import javascript
+from loopkit._language import javascript, origins
 from loopkit._language.errors import ActionError, Fault, Place, suggest
 from loopkit._language.filters import Marked
 from loopkit._language.operators import Literal
+from loopkit._language.origins import KeyPath
 from loopkit._language.sandbox import (
     MISSING,
     Names,
@@ -26,9 +27,6 @@ from loopkit._language.template import Template
 from loopkit._language.values import SCALARS, as_text
 
 Evaluate = Callable[[Names], Any]
-
-KeyPath = tuple[str, ...]
-"""A name, and the keys that lead from it to a value: `row.key` is `("row", "key")`."""
 
 ANY_STEP = "*"
 """Among the steps that an expression reads, this stands for a name that only a run can tell."""
@@ -53,7 +51,7 @@ class Text:
     """One compiled string, and what can be known of it without a run.
 
     `keys` are those that it looks up in any mapping. `paths` lead to the values that go into its
-    result, as they are or through filters.
+    result, and `passwords` to those that are the password of a database's URL.
     """
 
     render: Callable[[Names], Iterator[Any]]
@@ -62,6 +60,7 @@ class Text:
     names: frozenset[str]
     keys: frozenset[str]
     paths: tuple[KeyPath, ...]
+    passwords: frozenset[KeyPath]
     steps: frozenset[str]
     secrets: frozenset[str]
 
@@ -200,10 +199,9 @@ class Compiler:
                 sole=_sole_expression(tree),
                 skeleton=_template(list(_skeleton(tree))),
                 names=frozenset(_variables_read(tree, pieces)),
-                keys=frozenset(_keys_read(tree)),
-                paths=tuple(
-                    path for out in tree.find_all(nodes.Output) for path in _paths(out) if path
-                ),
+                keys=frozenset(origins.keys_in(tree)),
+                paths=tuple(origins.paths_in(tree)),
+                passwords=frozenset(origins.passwords_in(tree)),
                 steps=frozenset(steps),
                 secrets=frozenset(_secrets_read(tree)),
                 render=self._sandbox.renderer(tree),
@@ -292,44 +290,6 @@ def _variables_read(tree: nodes.Template, pieces: dict[str, Piece]) -> set[str]:
     names = {name.name for name in tree.find_all(nodes.Name) if id(name) not in called}
     scripts = [code for code, is_script in pieces.values() if is_script and not code.isidentifier()]
     return names - javascript.GLOBALS if scripts else names
-
-
-def _key_of(node: nodes.Node) -> str | None:
-    match node:
-        case nodes.Getattr(attr=key) | nodes.Getitem(arg=nodes.Const(value=str(key))):
-            return key
-        case nodes.Call(node=nodes.Getattr(attr="get"), args=[nodes.Const(value=str(key)), *_]):
-            return key
-    return None
-
-
-def _keys_read(tree: nodes.Template) -> Iterator[str]:
-    return filter(None, map(_key_of, tree.find_all((nodes.Getattr, nodes.Getitem, nodes.Call))))
-
-
-def _paths(node: nodes.Node | None) -> Iterator[KeyPath]:
-    parts: list[nodes.Expr | None] = []
-    match node:
-        case nodes.Name(name=name):
-            yield () if name == "vars" else (name,)
-        case nodes.Getattr() | nodes.Getitem() | nodes.Call() if key := _key_of(node):
-            holder = node.node.node if isinstance(node, nodes.Call) else node.node  # type: ignore[attr-defined]
-            yield from ((*path, key) for path in _paths(holder))
-        case nodes.Filter(name="_javascript", args=[nodes.Const(value=code)]):
-            yield from map(tuple, javascript.paths_in(code))
-        case nodes.Output() | nodes.Concat():
-            parts = [*node.nodes]
-        case nodes.List() | nodes.Tuple():
-            parts = [*node.items]
-        case nodes.Filter(name="format") | nodes.Call(node=nodes.Getattr(attr="format")):
-            parts = [*node.args]
-        case nodes.Filter(node=inner) | nodes.Call(node=nodes.Getattr(node=inner)):
-            parts = [inner]
-        case nodes.Add() | nodes.Mod() | nodes.Or():
-            parts = [node.left, node.right]
-        case nodes.CondExpr():
-            parts = [node.expr1, node.expr2]
-    yield from (path for part in parts for path in _paths(part))
 
 
 def _secrets_read(tree: nodes.Template) -> Iterator[str]:

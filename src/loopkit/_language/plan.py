@@ -11,7 +11,8 @@ import attrs
 from loopkit._language.actions import Action
 from loopkit._language.conditions import Condition
 from loopkit._language.errors import Place
-from loopkit._language.expressions import Evaluate, KeyPath
+from loopkit._language.expressions import Evaluate
+from loopkit._language.origins import KeyPath
 from loopkit._language.reading import Expr
 from loopkit._language.sandbox import Names
 from loopkit._language.signature import Signature
@@ -146,8 +147,9 @@ class Step:
 class Pipeline:
     """`file` is None for one given as a mapping. `names` holds all that its expressions use,
     `keys` all that they look up in mappings, and `environment` the environment variables that it
-    is known to read. `urls` are those that are written out in it. `used_steps` have results that
-    are read, and not only by a failure handler.
+    is known to read. `urls` are those that are written out in it, and `passwords` lead to the
+    values that it puts in a database's URL as that. `used_steps` have results that are read,
+    and not only by a failure handler.
 
     No column replaces a `protected` variable, nor a `guarded` one in a child that inherits it.
     """
@@ -162,6 +164,7 @@ class Pipeline:
     names: frozenset[str]
     keys: frozenset[str]
     urls: frozenset[str]
+    passwords: frozenset[KeyPath]
     used_steps: frozenset[str]
     environment: frozenset[str]
     guarded: frozenset[str] = attrs.field(init=False)

@@ -95,6 +95,7 @@ class Planner:
             names=frozenset(reader.names),
             keys=frozenset(reader.keys),
             urls=frozenset(reader.urls),
+            passwords=frozenset(reader.passwords),
             used_steps=frozenset(reader.all_steps if ANY_STEP in body.reads else reader.used_steps),
             environment=environment,
         )

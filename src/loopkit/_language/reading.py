@@ -7,7 +7,8 @@ import attrs
 
 from loopkit._language.document import Node, Problems
 from loopkit._language.errors import Fault, Place, nearest, suggest
-from loopkit._language.expressions import ANY_STEP, Compiler, Evaluate, KeyPath, Text
+from loopkit._language.expressions import ANY_STEP, Compiler, Evaluate, Text
+from loopkit._language.origins import KeyPath
 from loopkit._language.sandbox import Names
 from loopkit._language.splitting import has_expression
 from loopkit._language.template import Template
@@ -47,7 +48,8 @@ class Reader:
     `finished` holds the steps whose results an expression may read at this point, and `all_steps`
     every step of the file. `reads`, `names` and `secrets` collect the steps, the names and the
     arguments of `secret()` that were used, and `keys` those that were looked up in mappings.
-    `urls` collects the literal text that may be a URL, and `used_steps` all steps that are read.
+    `urls` collects the literal text that may be a URL, `passwords` the values that go into one as
+    its password, and `used_steps` all steps that are read.
 
     `unread` holds, for each step that is open, the variables that it has written and that nothing
     has read since.
@@ -62,6 +64,7 @@ class Reader:
     keys: set[str] = attrs.Factory(set)
     secrets: set[str] = attrs.Factory(set)
     urls: set[str] = attrs.Factory(set)
+    passwords: set[KeyPath] = attrs.Factory(set)
     used_steps: set[str] = attrs.Factory(set)
     unread: list[dict[str, Place]] = attrs.Factory(list)
 
@@ -73,6 +76,7 @@ class Reader:
             return None
         self.names |= text.names
         self.keys |= text.keys
+        self.passwords |= text.passwords
         self.note_read(None if "vars" in text.names else text.names)
         self.secrets |= text.secrets
         self.reads |= text.steps

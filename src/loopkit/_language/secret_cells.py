@@ -1,4 +1,4 @@
-"""Finds the cells that a child's `set` will make secret, so that they are known before storing."""
+"""Finds the cells that will be used as secrets, so that they are known before they are stored."""
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -6,14 +6,14 @@ from functools import cache, lru_cache
 from typing import Any
 
 from loopkit._language.errors import Fault
-from loopkit._language.expressions import KeyPath
 from loopkit._language.library import Library
+from loopkit._language.origins import KeyPath
 from loopkit._language.plan import Body, Call, Child, Pipeline, Step
 from loopkit._language.values import PositionalRow, loose
 
 
 class SecretCells:
-    """Follows values from a row, through each `set`, to a variable that has `secret: true`."""
+    """Follows values from a row, through each `set`, to a secret variable or a URL's password."""
 
     def __init__(self, library: Library) -> None:
         self._library = library
@@ -22,17 +22,19 @@ class SecretCells:
         self.in_rows = cache(self._in_rows)
 
     def in_variables(self, pipeline: Pipeline) -> set[KeyPath]:
-        """Return the paths, from a pipeline's variables, that it hands to its children."""
+        """Return the paths, from a pipeline's variables, to what it or a child makes secret."""
         if pipeline not in self._handed:
             self._handed[pipeline] = set()  # A pipeline may run itself.
-            self._handed[pipeline] = set(self._in_body(pipeline.body, pipeline))
+            self._handed[pipeline] = {*self._in_body(pipeline.body, pipeline), *pipeline.passwords}
         return self._handed[pipeline]
 
     def _in_item(self, step: Step, caller: Pipeline, child: str | None = None) -> set[KeyPath]:
         """Return the paths from a loop's item. `child` is one that only the item could name."""
         assert step.loop is not None
         name = step.loop.item_name.known
-        return {it[1:] if it[0] == name else it for it in self._in_work(step, caller, child)}
+        # It is not known which of a file's loops a password belongs to, so none is a whole item.
+        paths = {*self._in_work(step, caller, child), *(caller.passwords - {(name,)})}
+        return {path[1:] if path[0] == name else path for path in paths}
 
     def _in_rows(self, step: Step, pipeline: Pipeline) -> set[KeyPath]:
         """Return the paths from each row of a step's data, for the loops that run over it."""

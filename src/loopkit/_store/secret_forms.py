@@ -9,6 +9,8 @@ from urllib.parse import quote, quote_plus, unquote, unquote_plus
 
 from jinja2.utils import htmlsafe_json_dumps
 
+from loopkit._language.origins import DATABASE_SCHEME
+
 # Shorter text than these could stand in data by chance.
 _SHORTEST_BASE64 = 8
 PIECE_LENGTH = 12
@@ -16,12 +18,8 @@ PIECE_LENGTH = 12
 WORD = re.compile(rf"""[^\s,"'\\]{{{PIECE_LENGTH},}}""")
 """What may be a token or a key, or a stretch of one."""
 
-_SCHEME = (
-    r"(?:postgres(?:ql)?|mysql|mariadb|mssql|sqlserver|oracle|cockroachdb|redshift|snowflake"
-    r"|clickhouse|trino|mongodb|rediss?)(?:\+\w+)?://"
-)
-_DATABASE_URL = re.compile(rf"\s*(?:jdbc:)?{_SCHEME}(\S+)\s*", re.IGNORECASE)
-URL_IN_TEXT = re.compile(rf"""\b{_SCHEME}[^\s"']+""", re.IGNORECASE)
+_DATABASE_URL = re.compile(rf"\s*(?:jdbc:)?{DATABASE_SCHEME}(\S+)\s*", re.IGNORECASE)
+URL_IN_TEXT = re.compile(rf"""\b{DATABASE_SCHEME}[^\s"']+""", re.IGNORECASE)
 _PASSWORD_OPTION = re.compile(r"[?&]password=([^&]+)")
 _LOGIN = re.compile(r"://[^\s/:]{0,200}:\S{1,500}@")
 
