@@ -5,7 +5,7 @@ import io
 import json
 import tempfile
 import zipfile
-from contextlib import asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager
 from datetime import date
 from decimal import Decimal
 from pathlib import Path
@@ -43,7 +43,9 @@ class Near:
         self.history.append(("opened", dict(config)))
         self.names = set(zipfile.ZipFile(io.BytesIO(bundle)).namelist())
         bundle = with_manifest(self.edit_bundle(bundle), root=str(self._project / "absent"))
-        async with loopkit.Worker(bundle) as worker:
+        async with AsyncExitStack() as exits:
+            exits.callback(self.history.append, "closed")
+            worker = await exits.enter_async_context(loopkit.Worker(bundle))
 
             async def send(job):
                 self.jobs.append(job)
@@ -51,7 +53,6 @@ class Near:
                 return self.answers[-1]
 
             yield send
-        self.history.append("closed")
 
 
 def with_manifest(bundle, **changes):

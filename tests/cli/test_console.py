@@ -68,7 +68,7 @@ def test_the_last_line_is_the_command_that_does_the_failed_items(project, key, f
 def test_the_way_to_resume_names_a_secret_that_must_be_given_again(project):
     project.write("p.yaml", "vars: {token: {secret: true}, n: 1}\nsteps: [{action: fail}]")
     done = project.cli("run", "p.yaml", "--set", "token=hunter2", "--set", "n=2")
-    assert "(add --set token=... for the secret)" in done.stderr and "hunter2" not in done.stderr
+    assert done.stderr.endswith(" --set token\n") and "hunter2" not in done.stderr
 
 
 def test_resuming_a_successful_run_says_that_nothing_was_done(project):

@@ -173,9 +173,11 @@ async def test_items_that_csv_would_change_draw_a_warning(project):
     assert done.stdout == "a,b\n1,\n,[2]\n" and "--format jsonl" in done.stderr
 
 
-async def test_text_that_looks_escaped_already_draws_that_warning(project):
+async def test_text_that_looks_escaped_already_reads_back(project):
     await project.run("""steps: [{name: l, loop: ["'=1+1"]}]""")
-    assert "--format jsonl" in project.cli("show", "--step", "l", "--items").stderr
+    project.write("items.csv", project.cli("show", "--step", "l", "--items").stdout)
+    project.write("again.yaml", "steps: [{params: {output__ref: item}}]")
+    assert project.cli("run", "again.yaml", "--each", "items.csv").stdout == "'=1+1\n"
 
 
 async def test_result_rows_and_items_hold_no_formula(project):

@@ -149,7 +149,7 @@ async def test_huge_values_are_cut_and_the_page_stays_small(project):
           - name: each
             action: loop.range
             params: {start: 1, end: 1500}
-            steps: [{action: vars.set, params: {n: 1}}]
+            steps: [{action: sleep, params: {seconds: 0}}]
             output: "{{ '<' * 2000 }}"
           - {name: wide, loop: ["{{ {'id': 7, 'blob': 'x' * 3000000} }}"], params: {output: ''}}
         output: {rows: ["{{ steps.each.data }}"]}

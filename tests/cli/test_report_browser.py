@@ -234,7 +234,7 @@ def test_a_live_run_and_then_its_remains_are_shown_as_they_are(project, view):
           - loop: [0, 600, 0]
             pause: 0
             steps:
-              - {action: vars.set, params: {n: 1}}
+              - {action: sleep, params: {seconds: 0}}
               - {params: {output: "{{ item }}"}}
               - {action: sleep, params: {seconds: "{{ item }}"}}
         """,

@@ -61,7 +61,7 @@ class StepCheck:
     steps: Collection[str]
     databases: Collection[str]
     _refuse: Callable[[str, str | None], None]
-    _note_write: Callable[[str], None]
+    _writes: Callable[[str], None]
 
     def refuse(self, message: str, param: str | None = None) -> None:
         """Report a problem at `param`, or at the step. The pipeline will not run."""
@@ -69,7 +69,7 @@ class StepCheck:
 
     def writes(self, variable: str) -> None:
         """Say that the step sets a variable, so that a write which would be lost is refused."""
-        self._note_write(variable)
+        self._writes(variable)
 
 
 @attrs.frozen
