@@ -154,6 +154,15 @@ def test_a_write_that_ends_unread_with_its_item_is_refused(project, probe, step,
 
 
 @pytest.mark.parametrize(
+    ("more", "is_lost"),
+    [("}", False), (", stop_when: last > 0}", True), (f"}}, {RUN_CHILD}", True)],
+)
+def test_a_lost_write_is_refused_only_if_something_would_miss_it(project, more, is_lost):
+    step = f"{{action: vars.set, params: {{last__ref: item}}, loop: [1]{more}"
+    assert ("shared: true" in project.problems(f"vars: {{last: 0}}\nsteps: [{step}]")) == is_lost
+
+
+@pytest.mark.parametrize(
     "text",
     [
         "description:\xa0Greet\nsteps:\n  - params: {output: hello}",

@@ -80,6 +80,8 @@ class Planner:
         body = self._body(self._stages(keys.get("steps")), keys.get("output"), Counter())
         for unused in self._loops.keys() - self._used_loops:
             self._step(attrs.evolve(self._loops[unused], loop_name=unused, passes=[]), Counter())
+        for place, message in reader.writes.problems(reader.names):
+            self._problems.add(place, message)
         environment = frozenset(
             reader.secrets | {it.env for it in self._variables.values() if it.env}
         )
@@ -145,7 +147,7 @@ class Planner:
         used_steps = reader.used_steps
         if run_on == "failure":  # It would never run for a failure that its own read let pass.
             reader.used_steps = set()
-        reader.unread.append({})
+        reader.writes.begin_step()
         policy = {key: self._policy_key(key, keys[key]) for key in CONVERTERS if key in keys}
         condition = self._condition(keys, "condition")
         own_reads = frozenset(reader.reads)
@@ -168,7 +170,7 @@ class Planner:
                 self._problems.add(
                     keys[key].key_place if key in keys else draft.node.place, message
                 )
-        self._close_writes(is_loop=loop is not None)
+        reader.writes.end_step(is_loop=loop is not None)
         if "overwrite" in keys and not (isinstance(work, Call) and work.child is None):
             cause = "overwrite is for the step that writes the file. Move it there."
             self._problems.add(keys["overwrite"].key_place, cause)
@@ -200,23 +202,9 @@ class Planner:
         self._types = outer_types
         return step
 
-    def _close_writes(self, is_loop: bool) -> None:
-        """What a step has written can be read after it, unless an iteration's end drops it."""
-        unread = self._reader.unread
-        for name, place in unread.pop().items():
-            if is_loop:
-                self._problems.add(
-                    place,
-                    f"each item writes its own copy of '{name}', and nothing reads that before the "
-                    f"item ends. For one value over all items, declare '{name}' under vars with "
-                    "shared: true.",
-                )
-            elif unread:
-                unread[-1][name] = place
-
     def _note_write(self, name: str, place: Place) -> None:
         if name not in self._variables or not self._variables[name].shared:
-            self._reader.unread[-1][name] = place
+            self._reader.writes.note_write(name, place)
 
     def _verdicts(self, keys: dict[str, Node], work: Any) -> tuple[Any, Any, Any]:
         """Compile `fail_when` and `until`, which follow the body and so may read its steps."""
@@ -360,8 +348,8 @@ class Planner:
         signature, place = self._toolbox.signature(action), draft.node.place
         before = len(self._problems)
         call, known = compile_call(self._reader, action, signature, params, place)
-        if signature.context and any(self._reader.unread) and action.may_read_variables:
-            self._reader.note_read(None)
+        if signature.context and self._reader.writes.are_pending and action.may_read_variables:
+            self._reader.writes.note_read(None)
         if action.runs_child:
             if "pipeline" not in params:
                 self._problems.add(place, f"{action.name} needs the param 'pipeline'.")
@@ -396,7 +384,7 @@ class Planner:
             self._problems.add(node.key_place, "pipeline is empty. Name a child pipeline.")
         elif node and child.name is not None:
             self.children.append((child.name, node.place))
-        self._reader.note_read(None)  # A child inherits the variables.
+        self._reader.writes.note_read(None)  # A child inherits the variables.
         return child
 
 

@@ -1,6 +1,6 @@
 """Turns the nodes of a file into values that a run can evaluate, and notes what they use."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from typing import Any
 
 import attrs
@@ -13,6 +13,7 @@ from loopkit._language.sandbox import Names
 from loopkit._language.splitting import has_expression
 from loopkit._language.template import Template
 from loopkit._language.values import as_text, brief
+from loopkit._language.writes import Writes
 
 REF = "__ref"
 
@@ -50,9 +51,6 @@ class Reader:
     arguments of `secret()` that were used, and `keys` those that were looked up in mappings.
     `urls` collects the literal text that may be a URL, `passwords` the values that go into one as
     its password, and `used_steps` all steps that are read.
-
-    `unread` holds, for each step that is open, the variables that it has written and that nothing
-    has read since.
     """
 
     compiler: Compiler
@@ -66,7 +64,7 @@ class Reader:
     urls: set[str] = attrs.Factory(set)
     passwords: set[KeyPath] = attrs.Factory(set)
     used_steps: set[str] = attrs.Factory(set)
-    unread: list[dict[str, Place]] = attrs.Factory(list)
+    writes: Writes = attrs.Factory(Writes)
 
     def text(self, source: str, place: Place, javascript: bool = True) -> Text | None:
         try:
@@ -77,7 +75,7 @@ class Reader:
         self.names |= text.names
         self.keys |= text.keys
         self.passwords |= text.passwords
-        self.note_read(None if "vars" in text.names else text.names)
+        self.writes.note_read(None if "vars" in text.names else text.names)
         self.secrets |= text.secrets
         self.reads |= text.steps
         self.used_steps |= text.steps
@@ -90,12 +88,6 @@ class Reader:
                 hint = suggest(name, self.all_steps) if len(self.problems) < 50 else ""
                 self.problems.add(place, f"unknown step '{name}'.{hint}")
         return text
-
-    def note_read(self, names: Collection[str] | None) -> None:
-        """Note that some variables are read at this point. None stands for any of them."""
-        for written in self.unread:
-            for name in [*written] if names is None else names:
-                written.pop(name, None)
 
     def value(self, node: Node, *, lazy: bool = False, javascript: bool = True) -> Expr:
         """Compile a scalar, list or mapping, with expressions at any depth."""
