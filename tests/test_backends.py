@@ -342,6 +342,7 @@ async def test_cancelling_the_run_closes_the_worker(project, near, far_folder):
         await asyncio.sleep(0)
     running.cancel()
     await asyncio.wait([running])
+    assert near.jobs and running.cancelled()
     assert near.history[-1] == "closed" and not list(far_folder.iterdir())
 
 

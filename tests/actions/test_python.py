@@ -144,7 +144,7 @@ async def data_of(project, *call, **keys):
         ("work:handed_on", {"n": 4}, 12),
         ("work:views", None, ["a"]),
         ("work:Price.free", None, 0),
-        ("os.path:basename", {"p": "a/b"}, "b"),
+        ("urllib.parse:unquote", {"string": "a%20b"}, "a b"),
     ],
 )
 async def test_the_result_is_the_data(project, where, function, args, expected):
