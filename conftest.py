@@ -4,6 +4,9 @@ import os
 
 import pytest
 
+# The tests' servers are on loopback, which a machine's proxy cannot reach.
+os.environ["no_proxy"] = f"127.0.0.1,localhost,{os.environ.get('no_proxy', '')}".rstrip(",")
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport():

@@ -18,6 +18,7 @@ LOOPKIT = shlex.quote(str(ENVIRONMENTS / "loopkit/bin"))
 PEERS = shlex.quote(str(ENVIRONMENTS / "peers/bin"))
 
 _SETTINGS = {
+    "no_proxy": "127.0.0.1",
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
     "PREFECT_CLOUD_ENABLE_ORCHESTRATION_TELEMETRY": "false",
