@@ -1,6 +1,8 @@
 """The executor against a plain sequential model of it."""
 
+import gc
 import math
+import warnings
 from itertools import pairwise
 
 import pytest
@@ -53,6 +55,12 @@ def model(items, keys):
         if keys["on_error"] == "stop" and is_beyond_allowance(rows, len(items), keys["tolerate"]):
             break
     return rows, is_beyond_allowance(rows, len(items), keys["tolerate"])
+
+
+@pytest.fixture(autouse=True)
+def _without_the_garbage_of_other_tests():
+    with warnings.catch_warnings(action="ignore"):
+        gc.collect()
 
 
 @pytest.mark.filterwarnings("error")

@@ -5,6 +5,7 @@ import contextvars
 import functools
 import sqlite3
 import uuid
+from contextlib import closing
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -196,7 +197,8 @@ async def test_pydantic_constraints_hold(project, params, cause):
 async def test_call_draws_and_judges_a_loops_items_as_a_run_does(project):
     @loopkit.loop_action("ids", defaults={"pause": 600, "max_iterations": 2})
     def ids(query: str):
-        return (row[0] or object() for row in sqlite3.connect(":memory:").execute(query))
+        with closing(sqlite3.connect(":memory:")) as database:
+            yield from (row[0] or object() for row in database.execute(query))
 
     assert await call(ids, query="values (1), (2)") == [1, 2]
     with pytest.raises(loopkit.ActionError, match="not plain data"):

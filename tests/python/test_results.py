@@ -3,8 +3,10 @@
 import copy
 import dataclasses
 import enum
+import gc
 import json
 import pickle
+import sqlite3
 import uuid
 from datetime import datetime, time, timedelta
 from decimal import Decimal
@@ -119,6 +121,17 @@ def test_a_result_with_a_loop_can_be_copied(project, clone):
     result = loopkit.run({"steps": [{"name": "l", "loop": [1, 2], "pause": 0, "steps": []}]})
     assert clone(result) == result
     assert clone(result).steps["l"].data.columns[:2] == ("index", "item")
+
+
+def test_a_private_database_is_closed_once_its_tables_are_let_go(project):
+    step = {"name": "q", "action": "sql.query", "params": {"query": "select 1"}, "reread": True}
+    table = loopkit.run({"steps": [step]}).steps["q"].data
+    connection = table.database._connection
+    assert len(list(table)) == 1
+    del table
+    gc.collect()
+    with pytest.raises(sqlite3.ProgrammingError, match="closed"):
+        connection.execute("select 1")
 
 
 def test_a_table_keeps_its_columns_in_a_run_with_a_secret(project):

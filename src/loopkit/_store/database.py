@@ -3,6 +3,7 @@
 import os
 import sqlite3
 import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from itertools import chain
@@ -37,7 +38,7 @@ class Database:
 
     def open_to_write(self) -> None:
         """Also makes the tables of a new journal, and brings an older one up to this format."""
-        self._connection = connection = _connect(str(self.file or ""))
+        self._connection = connection = _connect(str(self.file)) if self.file else self._private()
         # Small pages make small commits. These settings survive kill -9; a power cut can take
         # back the last commits, but corrupts nothing.
         for setting in ("page_size = 1024", "journal_mode = WAL", "synchronous = NORMAL"):
@@ -101,7 +102,7 @@ class Database:
         """Copy the file into a private database, so that it can be read after it is deleted."""
         if self.file and self.file.exists():
             with self.lock, closing(self._reader(self.file)) as source:
-                source.backup(copy := _connect(""))
+                source.backup(copy := self._private())
                 self._connection, self.file = copy, None
 
     def write(self, rows: Mapping[type, Iterable[Any]]) -> None:
@@ -133,6 +134,12 @@ class Database:
 
     def rows(self, kind: type[_Row], where: str = "true", *values: Any) -> list[_Row]:
         return [kind(*row) for row in self.query(f"{LAYOUTS[kind].select} WHERE {where}", *values)]
+
+    def _private(self) -> sqlite3.Connection:
+        """Tables are read from it for as long as anyone holds this, and then it is closed."""
+        connection = _connect("")
+        weakref.finalize(self, connection.close).atexit = False
+        return connection
 
     def _number(self, pragma: str) -> int:
         return int(self.query(f"PRAGMA {pragma}")[0][0])
