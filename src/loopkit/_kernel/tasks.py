@@ -54,15 +54,25 @@ async def to_the_end(
 def in_context(
     context: Context, work: Coroutine[Any, Any, _Result]
 ) -> Generator[Any, Any, _Result]:
-    """Await work with these context variables, at a twentieth of the cost of a task."""
-    run, advance = context.run, work.send
-    given: Any = None
-    while True:
+    """Await work with these context variables, at a small part of the cost of a task."""
+    # `next` ends without raising `StopIteration`, which would cost more than all the rest.
+    result: list[_Result] = []
+    steps = _keeping(result, work)
+    awaited = context.run(next, steps, None)
+    while not result:
+        thrown = None
         try:
-            awaited = run(advance, given)
-        except StopIteration as stop:
-            return stop.value  # type: ignore[no-any-return]
-        try:
-            advance, given = work.send, (yield awaited)
+            yield awaited
         except BaseException as error:
-            advance, given = work.throw, error
+            thrown = error
+        if thrown is None:
+            awaited = context.run(next, steps, None)
+        else:
+            with suppress(StopIteration):
+                awaited = context.run(steps.throw, thrown)
+    return result[0]
+
+
+@types.coroutine
+def _keeping(result: list[Any], work: Any) -> Generator[Any, Any, None]:
+    result.append((yield from work))
