@@ -92,7 +92,7 @@ def load_plugins(project: Project, importer: Importer, given: Iterable[Any]) -> 
         hook.function if hook.argnames else _deaf(hook.function) for hook in reversed(hears)
     ]
     toolbox = Toolbox(project, actions, clashes, filters, backends)
-    stray = list(_stray_settings(toolbox, names, plugins))
+    stray = list(_stray_settings(toolbox, names, plugins)) if project.plugin else []
     return Registry(toolbox, importer, listeners, warnings, stray)
 
 

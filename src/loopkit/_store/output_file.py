@@ -134,8 +134,8 @@ def _rival(database: Database, owner: str, asker: str) -> str | None:
         return None
     name = None
     for theirs, ours in zip_longest(_iterations(owner), _iterations(asker), fillvalue=""):
-        row = reading.iteration_at(database, theirs)
-        if theirs == ours or row is None or not row.number:
+        row = None if theirs == ours else reading.iteration_at(database, theirs)
+        if row is None or not row.number:
             continue
         # A resume knows that an item is gone only at the loop's end. One that failed and was
         # mended has become a new item in the same place.
