@@ -9,8 +9,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import loopkit
-from loopkit._kernel.threads import Thread
-from loopkit._language.library import Library
+from loopkit._concurrency.threads import Thread
+from loopkit._language.loader import PipelineLoader
 from loopkit._runtime.engine import Engine
 
 settings.register_profile(
@@ -59,7 +59,7 @@ class Project:
         file = self.write("p.yaml", textwrap.dedent(text))
         engine = Engine(self.path, self.plugins, self.state, self.events.append)
         try:
-            Library(engine.registry(engine.root).toolbox, self.state).load(file)
+            PipelineLoader(engine.registry(engine.root).catalog, self.state).load(file)
         except loopkit.PipelineError as error:
             return str(error)
         return ""

@@ -1,7 +1,7 @@
 """Run a pipeline once per row, day, tenant or number, and resume after any crash."""
 
-from loopkit._kernel.context import Context
-from loopkit._kernel.events import (
+from loopkit._concurrency.threads import to_thread
+from loopkit._events import (
     Event,
     IterationFinished,
     Logged,
@@ -12,14 +12,14 @@ from loopkit._kernel.events import (
     StepFinished,
     StepStarted,
 )
-from loopkit._kernel.registry import hookimpl
-from loopkit._kernel.threads import to_thread
+from loopkit._kernel.context import Context
 from loopkit._language.actions import Iteration, Source, StepCheck, action, loop_action
+from loopkit._language.coerce import convert, exact_number
 from loopkit._language.errors import ActionError, PipelineError, RunFailed, suggest
-from loopkit._language.spelling import convert, exact_number
 from loopkit._language.table import Table
 from loopkit._language.template import Template
 from loopkit._language.values import as_text, find_column, is_true
+from loopkit._plugins.registry import hookimpl
 from loopkit._runtime.runtime import Runtime, run
 from loopkit._runtime.worker import Worker
 from loopkit._store.history import RunInfo, RunResult, StepResult

@@ -11,7 +11,7 @@ import attrs
 from loopkit._language.actions import Source, action_of
 from loopkit._language.errors import ActionError
 from loopkit._language.policy import default_policy
-from loopkit._language.reading import literal
+from loopkit._language.reader import literal
 from loopkit._language.rules import to_items
 from loopkit._runtime.runtime import Runtime
 

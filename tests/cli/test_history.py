@@ -12,7 +12,7 @@ import pytest
 
 from loopkit._cli.results import print_items, print_rows
 from loopkit._store.history import open_run
-from loopkit._store.state import Hold
+from loopkit._store.state import RunLock
 
 CHILD = """
     vars: {n: 0}
@@ -345,7 +345,7 @@ def test_prune_leaves_a_live_run(project, gate, live):
 async def test_prune_leaves_a_run_that_is_held_or_unreadable(project):
     held, newer, _ = [project.state / "runs" / (await project.run("output: 1")).id for _ in "abc"]
     change(newer, "PRAGMA user_version = 99")
-    hold = Hold(held)
+    hold = RunLock(held)
     done = project.cli("prune", "--keep", 0, "--all")
     hold.release()
     assert "newer" in done.stderr and {*project.state.glob("runs/*")} == {held, newer}

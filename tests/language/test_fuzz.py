@@ -13,8 +13,8 @@ import loopkit
 from loopkit._kernel.run import Options, Run
 from loopkit._kernel.tally import Tally
 from loopkit._language.assignments import split_assignments
+from loopkit._language.coerce import TYPES
 from loopkit._language.planner import PIPELINE_KEYS, STEP_KEYS
-from loopkit._language.spelling import TYPES
 from loopkit._language.variables import VARIABLE_KEYS
 from loopkit._runtime.engine import Engine
 from loopkit._runtime.request import Request

@@ -15,13 +15,13 @@ import click
 from loopkit._cli import text
 from loopkit._cli.options import installed
 from loopkit._language.actions import Action
+from loopkit._language.catalog import Catalog
 from loopkit._language.converters import members
 from loopkit._language.errors import PipelineError
 from loopkit._language.params import CHILD_PARAMS
 from loopkit._language.signature import REQUIRED, Param, Signature
 from loopkit._language.table import Table
 from loopkit._language.template import Template
-from loopkit._language.toolbox import Toolbox
 from loopkit._language.values import as_text
 
 _TYPE_NAMES: dict[Any, str] = {
@@ -50,23 +50,23 @@ def actions(name: str | None, source: bool) -> None:
     """
     if source and name is None:
         raise click.UsageError("--source needs the NAME of an action.")
-    toolbox = installed(text.warn)
+    catalog = installed(text.warn)
     try:
         if name is None:
-            print(*_listing(toolbox), sep="\n")
+            print(*_listing(catalog), sep="\n")
         elif source:
-            print(_source(toolbox.action(name)), end="")
+            print(_source(catalog.action(name)), end="")
         else:
-            action = toolbox.action(name)
-            print(*_description(action, toolbox.signature(action)), sep="\n")
+            action = catalog.action(name)
+            print(*_description(action, catalog.signature(action)), sep="\n")
     except ValueError as error:
         raise PipelineError(str(error)) from None
 
 
-def _listing(toolbox: Toolbox) -> Iterator[str]:
-    for name, action in sorted(toolbox.actions.items()):
+def _listing(catalog: Catalog) -> Iterator[str]:
+    for name, action in sorted(catalog.actions.items()):
         try:
-            signature = toolbox.signature(toolbox.action(name))
+            signature = catalog.signature(catalog.action(name))
         except ValueError as error:
             text.warn(f"{name} cannot be used: {error}")
             continue
@@ -115,7 +115,7 @@ def _type_name(annotation: Any) -> str:
 
 
 def choices(kind: Any) -> list[Any]:
-    """Give the values of a `Literal` or an enum, and none for another type."""
+    """Return the values of a `Literal` or an enum, and none for another type."""
     is_enum = isinstance(kind, type) and issubclass(kind, Enum)
     options = get_args(kind) if get_origin(kind) is Literal else kind if is_enum else ()
     return [option.value if isinstance(option, Enum) else option for option in options]
@@ -129,7 +129,7 @@ def _default(param: Param) -> str:
 
 
 def _source(action: Action) -> str:
-    """Give the action's module. A project's file is in no package, so imports become absolute."""
+    """Return the action's module. A project's file is in no package, so imports become absolute."""
     module = inspect.getmodule(inspect.unwrap(action.function))
     try:
         lines = inspect.getsourcelines(module)[0]  # type: ignore[arg-type]

@@ -39,7 +39,7 @@ class Causes:
         self._patterns: dict[str, str] = {}
 
     def add(self, error: str, example: str, item: Callable[[], str]) -> int:
-        """Gives how often this cause has come, as far as that is known."""
+        """Return how often this cause has come, as far as that is known."""
         self.total += 1
         message = _message(error)
         pattern = self._pattern(message, item)

@@ -10,7 +10,7 @@ from loopkit._cli import text
 from loopkit._cli.causes import Causes
 from loopkit._cli.loops import Loops, Reading
 from loopkit._cli.progress import Bars, Lines
-from loopkit._kernel.events import Event, Logged, LoopStarted
+from loopkit._events import Event, Logged, LoopStarted
 from loopkit._store.history import RunResult
 
 _FAILURES_SHOWN = 20

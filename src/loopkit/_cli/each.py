@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from loopkit._language.errors import ActionError, suggest
-from loopkit._language.library import PINNED
+from loopkit._language.loader import WRAPPED
 from loopkit._language.table import Table
 from loopkit._language.values import find_column
 from loopkit._runtime.engine import Engine
@@ -87,7 +87,7 @@ def wrapper(table: Path, options: dict[str, Any], root: Path, engine: Engine) ->
     if "key" in keys:
         _check_key(keys["key"], engine.peek(root, read))
         keys["key"] = f"row[{_quoted(keys['key'])}]"
-    rows = {"rows__ref": "steps.table.data", "pipeline": PINNED}
+    rows = {"rows__ref": "steps.table.data", "pipeline": WRAPPED}
     return {"steps": [read, {"name": "each", "action": "loop.rows", "params": rows, **keys}]}
 
 

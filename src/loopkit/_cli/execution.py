@@ -110,7 +110,7 @@ def _say_how_to_resume(
 
 
 async def _run(engine: Engine, request: Request) -> tuple[RunResult, bool, list[int]]:
-    """Also gives whether there was anything to do, and the signals that came."""
+    """Also returns whether there was anything to do, and the signals that came."""
     launch, signals = engine.start(request), list[int]()
     loop = asyncio.get_running_loop()
 

@@ -24,7 +24,7 @@ _USUAL_SIZE = os.terminal_size((80, 24))
 
 
 def draw(readings: list[Reading], failures: Causes, terminal: TextIO) -> str:
-    """Give lines that fit the terminal, and take up no more than half of its height."""
+    """Return lines that fit the terminal, and take up no more than half of its height."""
     size = os.get_terminal_size(terminal.fileno())
     # A line that reaches the last column wraps on some terminals.
     width, height = (size.columns or _USUAL_SIZE.columns) - 1, size.lines or _USUAL_SIZE.lines

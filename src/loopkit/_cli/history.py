@@ -18,10 +18,10 @@ from loopkit._cli import text
 from loopkit._cli.options import run_argument, state_option
 from loopkit._language.errors import PipelineError
 from loopkit._language.project import shown_path
-from loopkit._store import reading
+from loopkit._store import queries
 from loopkit._store.history import StoredRun, list_runs, open_run
 from loopkit._store.rows import LogRow
-from loopkit._store.state import Hold, default_state, is_held, new_run_id
+from loopkit._store.state import RunLock, default_state, is_held, new_run_id
 
 _SECONDS_BETWEEN_LOOKS = 0.1
 _HALF_WRITTEN = ".loopkit-*.tmp"
@@ -71,7 +71,7 @@ def logs(run_id: str | None, follow: bool, state_dir: Path | None) -> None:
         while True:
             # Asked first, so that the last read comes after the last write.
             goes_on = follow and is_held(run.folder) and _is_under_way(run, path)
-            for after, row in reading.log_of(run.database, path, after):  # noqa: B007, B020
+            for after, row in queries.log_of(run.database, path, after):  # noqa: B007, B020
                 print(_entry(row, "" if row.frame == path else f"[{run.id}{row.frame}] "))
             if not goes_on:
                 return
@@ -80,7 +80,7 @@ def logs(run_id: str | None, follow: bool, state_dir: Path | None) -> None:
 
 
 def _is_under_way(run: StoredRun, path: str) -> bool:
-    row = reading.iteration_at(run.database, path)
+    row = queries.iteration_at(run.database, path)
     return not path or (row is not None and row.status == "running")
 
 
@@ -179,11 +179,11 @@ def prune(keep: int, any_status: bool, state_dir: Path | None) -> None:
 
 @contextmanager
 def _held(folder: Path) -> Iterator[StoredRun | None]:
-    """Open a run and keep others from resuming it. Gives None if it is running, or has gone."""
+    """Open a run and keep others from resuming it. Returns None if it is running, or has gone."""
     with ExitStack() as exits:
         run = None
         with suppress(PipelineError, FileNotFoundError):
-            exits.callback(Hold(folder).release)
+            exits.callback(RunLock(folder).release)
             run = exits.enter_context(closing(StoredRun(folder)))
         yield run
 

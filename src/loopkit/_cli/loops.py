@@ -5,7 +5,7 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from loopkit._kernel.events import LoopStarted, Progress
+from loopkit._events import LoopStarted, Progress
 
 _FINISHED_KEPT = 10
 _RATE_SECONDS = 20
@@ -113,7 +113,7 @@ class Loops:
             self._top.append(_TopLoop(event, now))
 
     def active(self, now: float) -> list[Reading]:
-        """Give the loops that are running, and then those that have run within them."""
+        """Return the loops that are running, and then those that have run within them."""
         with self._lock:
             top = [loop for loop in self._top if not loop.progress.finished]
             since = min((loop.started for loop in top), default=now)

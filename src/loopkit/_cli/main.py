@@ -12,7 +12,7 @@ import click
 
 from loopkit._cli.text import discard, printable, say
 from loopkit._language.errors import PipelineError, suggest
-from loopkit._language.library import SUFFIXES
+from loopkit._language.loader import SUFFIXES
 
 FAILED = 1
 REFUSED = 2

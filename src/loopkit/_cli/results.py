@@ -82,7 +82,7 @@ def _print_csv(rows: Iterable[dict[str, Any]], columns: Iterable[str], advice: s
 
 
 def _loops(run: StoredRun, path: str, name: str) -> tuple[StepRow, Iterator[StepRow]]:
-    """Give the first run of a loop step, and all of them. Raises `PipelineError` for none."""
+    """Return the first run of a loop step, and all of them. Raises `PipelineError` for none."""
     loops = (step for step in run.steps_named(path, name) if step.counts)
     if first := next(loops, None):
         return first, chain([first], loops)

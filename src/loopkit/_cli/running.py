@@ -17,7 +17,7 @@ from loopkit._cli.execution import execute, stored_secrets
 from loopkit._cli.options import run_argument, state_option
 from loopkit._kernel.run import Options
 from loopkit._language.errors import PipelineError
-from loopkit._language.library import Library
+from loopkit._language.loader import PipelineLoader
 from loopkit._runtime.engine import Engine
 from loopkit._runtime.request import Request
 from loopkit._store.history import StoredRun, find_run
@@ -72,7 +72,7 @@ def run(
         root, source = engine.locate(file)
 
         def find_envs() -> dict[str, str | None]:
-            pipeline = Library(engine.registry(root).toolbox, engine.state).load(source)
+            pipeline = PipelineLoader(engine.registry(root).catalog, engine.state).load(source)
             return {name: variable.env for name, variable in pipeline.variables.items()}
 
         request = Request(
@@ -138,7 +138,7 @@ def check(files: tuple[str, ...]) -> None:
         try:
             root, file = engine.locate(name)
             problems.update(dict.fromkeys(engine.registry(root).stray_settings))
-            Library(engine.registry(root).toolbox, engine.state).load(file)
+            PipelineLoader(engine.registry(root).catalog, engine.state).load(file)
         except PipelineError as error:
             problems.update(dict.fromkeys(error.problems))
     if problems:

@@ -18,17 +18,17 @@ from loopkit._cli import text
 from loopkit._cli.actions import choices
 from loopkit._cli.options import installed
 from loopkit._language.actions import Action
+from loopkit._language.catalog import Catalog
+from loopkit._language.coerce import TYPES
 from loopkit._language.conditions import COMPARATORS
 from loopkit._language.converters import members
 from loopkit._language.params import CHILD_PARAMS
 from loopkit._language.planner import DEFAULT_ACTION, PIPELINE_KEYS, STEP_KEYS
-from loopkit._language.reading import REF
+from loopkit._language.reader import REF
 from loopkit._language.signature import REQUIRED, Param, Signature
-from loopkit._language.spelling import TYPES
 from loopkit._language.staging import NAMED_LOOP_KEYS
 from loopkit._language.table import Table
 from loopkit._language.template import Template
-from loopkit._language.toolbox import Toolbox
 from loopkit._language.values import FALSE_WORDS, as_text, jsonable, to_json
 from loopkit._language.variables import VARIABLE_KEYS
 
@@ -138,11 +138,11 @@ def schema() -> None:
     print(to_json(_pipeline(installed(text.warn)), indent=2))
 
 
-def _pipeline(toolbox: Toolbox) -> Schema:
+def _pipeline(catalog: Catalog) -> Schema:
     actions = {}
-    for name, action in sorted(toolbox.actions.items()):
+    for name, action in sorted(catalog.actions.items()):
         try:
-            actions[name] = _params(action, toolbox.signature(action))
+            actions[name] = _params(action, catalog.signature(action))
         except ValueError as error:
             text.warn(f"{name} cannot be used: {error}")
     named_loop = _object(_properties(key for key in NAMED_LOOP_KEYS if key != "parallel"))

@@ -12,7 +12,7 @@ from loopkit._cli.options import run_argument, state_option
 from loopkit._cli.results import print_items, print_rows
 from loopkit._language.table import Table
 from loopkit._language.values import as_text
-from loopkit._store import reading
+from loopkit._store import queries
 from loopkit._store.history import StoredRun, open_run
 from loopkit._store.rows import IterationRow, StepRow
 from loopkit._store.state import default_state
@@ -126,7 +126,7 @@ def _steps(run: StoredRun, frame: str, depth: int) -> list[_Node]:
         notes, below = [], []
         if counts := run.counts(step):
             notes, below = [text.outcomes(counts)], _iterations(run, step, counts, depth)
-        elif child := reading.iteration_at(run.database, f"{step.path}.0"):
+        elif child := queries.iteration_at(run.database, f"{step.path}.0"):
             notes, below = [_child(run, child)], _steps(run, child.path, depth + 1)
         nodes.append(_node(run, step, text.one_line(step.name), notes, below))
     return nodes

@@ -49,7 +49,7 @@ def has_colour(stream: TextIO) -> bool:
 
 
 def painted(text: str, state: str, stream: TextIO) -> str:
-    """Give text the colour of a status or a log level, if the stream shows colours."""
+    """Return text the colour of a status or a log level, if the stream shows colours."""
     return click.style(text, _COLOURS[state]) if state in _COLOURS and has_colour(stream) else text
 
 
@@ -120,7 +120,7 @@ def outcomes(counts: Mapping[str, int], success: str = "succeeded") -> str:
 
 
 def aligned(rows: Sequence[Sequence[str]]) -> Iterator[str]:
-    """Give rows as lines in which their cells form columns."""
+    """Return rows as lines in which their cells form columns."""
     lengths = [[len(click.unstyle(cell)) for cell in row] for row in rows]
     widths = [max(column) for column in zip(*lengths, strict=True)]
     for row, own in zip(rows, lengths, strict=True):

@@ -9,14 +9,13 @@ from inspect import isawaitable
 from itertools import islice
 from typing import Any
 
+from loopkit._concurrency.threads import Abandoned, Thread, to_thread
 from loopkit._kernel import children, context, rehearsal, scheduler
-from loopkit._kernel.failures import describe, traceback_of
 from loopkit._kernel.limits import Deadline
 from loopkit._kernel.replay import Replay, forget_iteration, forget_step
 from loopkit._kernel.scope import Scope
-from loopkit._kernel.threads import Abandoned, Thread, to_thread
 from loopkit._language.conditions import Condition
-from loopkit._language.errors import ActionError, Fault
+from loopkit._language.errors import ActionError, InputError, describe, traceback_of
 from loopkit._language.plain import plain
 from loopkit._language.plan import Body, Call, Step
 from loopkit._language.policy import Policy
@@ -36,7 +35,7 @@ Row = StepRow | IterationRow
 
 
 def run(step: Step, scope: Scope, policy: Policy, row: Row) -> Coroutine[Any, Any, Any]:
-    """Give the value of the first attempt that succeeds, or raise the last one's failure."""
+    """Return the value of the first attempt that succeeds, or raise the last one's failure."""
     row.attempts = 1
     if policy.retries:
         return _retried(step, scope, policy, row)
@@ -168,7 +167,7 @@ async def perform(step: Step, scope: Scope, row: Row) -> Any:
     except Unknowable:
         return UNKNOWN
     except RecursionError:
-        raise Fault("its result holds itself, or is too deep to keep.") from None
+        raise InputError("its result holds itself, or is too deep to keep.") from None
     return value
 
 
@@ -225,7 +224,7 @@ async def call_action(
 
 
 def as_failure(error: BaseException, scope: Scope) -> BaseException:
-    """Give what to raise for an exception from a plugin's code."""
+    """Return what to raise for an exception from a plugin's code."""
     if isinstance(error, KeyboardInterrupt | GeneratorExit):
         return error
     # An action may turn a cancellation into an error, or meet one that is not its own.
@@ -239,7 +238,7 @@ def as_failure(error: BaseException, scope: Scope) -> BaseException:
 
 
 async def pack(value: Any, scope: Scope) -> str:
-    """Give a result as the journal holds it."""
+    """Return a result as the journal holds it."""
     if value is None or not scope.setting.is_kept:
         return NULL
     try:

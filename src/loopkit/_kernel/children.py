@@ -5,14 +5,14 @@ from collections.abc import Awaitable
 from time import time
 from typing import Any
 
+from loopkit._events import RunFinished, RunStarted
 from loopkit._kernel import attempts, remote, scheduler, variables
-from loopkit._kernel.events import RunFinished, RunStarted
 from loopkit._kernel.replay import Replay, forget_iteration
 from loopkit._kernel.scope import Instance, Item, Scope
 from loopkit._language.errors import ActionError
 from loopkit._language.plan import Child, Pipeline, Step
 from loopkit._language.values import SCALARS
-from loopkit._store import reading
+from loopkit._store import queries
 from loopkit._store.rows import IterationRow
 
 _NONE: frozenset[str] = frozenset()
@@ -28,7 +28,7 @@ def run_child(child: Child, step: Step, scope: Scope) -> Awaitable[Any]:
 
 async def _run_alone(child: Child, step: Step, scope: Scope) -> Any:
     path = f"{scope.path}.{step.token}"
-    old = reading.iteration_at(scope.run.journal.database, f"{path}.0") if scope.resumes else None
+    old = queries.iteration_at(scope.run.journal.database, f"{path}.0") if scope.resumes else None
     row = old or IterationRow(path, 0, 0, started=time())
     row.status, row.error, row.attempts = "running", "", scope.attempt
     try:
@@ -46,7 +46,7 @@ async def _run(child: Child, scope: Scope, row: IterationRow, item: Item | None)
     name = item.pipeline if item else None
     if name is None:
         name = child.pipeline(scope) if child.pipeline else ""
-    pipeline = run.library.child(name, caller.pipeline)
+    pipeline = run.loader.child(name, caller.pipeline)
     if caller.depth >= run.project.max_depth:
         run.abort(
             f"'{pipeline.name}' would pass the limit of {run.project.max_depth} nested pipelines. "

@@ -9,15 +9,15 @@ from pathlib import Path
 from types import MappingProxyType, ModuleType
 from typing import Any, TypeVar
 
+from loopkit._concurrency.tasks import wait_shielded
 from loopkit._kernel import children, variables
 from loopkit._kernel.scope import LoopResult, Scope
-from loopkit._kernel.tasks import to_the_end
-from loopkit._language.errors import Fault, suggest
+from loopkit._language.errors import InputError, suggest
 from loopkit._language.plan import Call, Step
 from loopkit._language.table import Table
 from loopkit._language.template import Template
 from loopkit._language.values import as_text
-from loopkit._store import reading, records
+from loopkit._store import queries, records
 from loopkit._store.codec import canonical
 from loopkit._store.output_file import ONE_TARGET, OutputFile, claim, is_stream
 from loopkit._store.rows import FileRow, IterationRow, StepRow
@@ -85,7 +85,7 @@ class Context:
         return self._scope.run.project.root
 
     def config(self, name: str) -> Mapping[str, Any]:
-        """Give `[plugin.NAME]` from `loopkit.toml`, which is empty if it is not there."""
+        """Return `[plugin.NAME]` from `loopkit.toml`, which is empty if it is not there."""
         return MappingProxyType(self._scope.run.project.plugin.get(name, {}))
 
     @property
@@ -98,7 +98,7 @@ class Context:
         self._scope.run.secrets.add(text)
 
     def mask(self, text: str) -> str:
-        """Give the text with `***` for each secret. Call it before you cut text for a message."""
+        """Return the text with `***` for each secret. Call it before you cut text for a message."""
         return self._scope.clean(text)
 
     @property
@@ -125,11 +125,11 @@ class Context:
         return self._scope.run.importer.module
 
     def path(self, template: Template) -> Path:
-        """Give a path from the project. Refuses a value that leads out of its folder."""
+        """Return a path from the project. Refuses a value that leads out of its folder."""
         return records.resolve(self.project, template)
 
     def output_file(self, record: Template | None, filename: Template | None) -> OutputFile:
-        """Give the file that a writer's params `record` and `filename` name.
+        """Return the file that a writer's params `record` and `filename` name.
 
         Refuses one that another item of the run has asked for, unless the step has `overwrite`.
         """
@@ -142,7 +142,7 @@ class Context:
             if item and len(item.row.path) <= len(scope.instance.path):
                 return output  # The folder is this item's alone.
         else:
-            raise Fault(ONE_TARGET)
+            raise InputError(ONE_TARGET)
         if item and not self._step.overwrite and not is_stream(output.path):
             digest = scope.run.secrets.hash(os.path.realpath(output.path))
             file = FileRow(digest, item.row.path, scope.clean(output.name))
@@ -165,43 +165,59 @@ class Context:
         """This run's records folder, which is made now if it is new."""
         return self._scope.made_records()
 
+    @property
+    def run_folder(self) -> Path:
+        """A folder for files that an action needs again after a resume. It is made if new."""
+        folder = self._scope.run.records.with_name("files")
+        folder.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    @property
+    def always_reruns(self) -> bool:
+        """Whether every resume runs this step again, as it does a top-level one with `rerun`."""
+        body = self._scope.instance.pipeline.body
+        reruns = (it for step in body if step.rerun for it in step.with_members())
+        return not self._scope.path and self._step in reruns
+
     def records_of(self, run_id: str) -> Path:
-        """Give the records folder of this run or a child below it. It may not exist."""
+        """Return the records folder of this run or a child below it. It may not exist."""
         start, database = self._scope.instance.path, self._scope.run.journal.database
         return records.descendant_folder(
             database, self._scope.records(), start, self._below(run_id)
         )
 
     def owner_of(self, record: Path) -> str:
-        """Give the id of the run that a file in this run's records belongs to."""
+        """Return the id of the run that a file in this run's records belongs to."""
         run, relative = self._scope.run, record.relative_to(self._scope.records())
         return run.id + records.owner(run.journal.database, self._scope.instance.path, relative)
 
     def log_of(self, run_id: str) -> list[str]:
-        """Give the lines that a child, and those below it, have logged and printed."""
-        entries = reading.log_of(self._scope.run.journal.database, self._below(run_id))
+        """Return the lines that a child, and those below it, have logged and printed."""
+        entries = queries.log_of(self._scope.run.journal.database, self._below(run_id))
         return [
             line for _, row in entries if row.level != "debug" for line in row.message.split("\n")
         ]
 
     def _below(self, run_id: str) -> str:
         if not f"{run_id}.".startswith(f"{self.run_id}."):
-            raise Fault(f"'{run_id}' is not this run, or a child below it.")
+            raise InputError(f"'{run_id}' is not this run, or a child below it.")
         return run_id.removeprefix(self._scope.run.id)
 
     def iterations(self, step: str) -> Iterator[dict[str, Any]]:
-        """Give the result rows of an earlier loop."""
+        """Return the result rows of an earlier loop."""
         result, codec = self._scope.steps.get(step), self._scope.run.codec
         if not isinstance(result, LoopResult):
             loops = [n for n, it in self._scope.steps.items() if isinstance(it, LoopResult)]
-            raise Fault(f"'{step}' is not a loop that has finished.{suggest(step, loops)}")
+            raise InputError(f"'{step}' is not a loop that has finished.{suggest(step, loops)}")
         return iter(codec.results(result.path, 0) if result.path else ())
 
     async def run_child(self) -> Any:
         """Run the step's `pipeline`, once, and give its output. Needs `runs_child=True`."""
         work = self._step.work
         if not isinstance(work, Call) or work.child is None:
-            raise Fault("ctx.run_child() is for an action that is declared with runs_child=True.")
+            raise InputError(
+                "ctx.run_child() is for an action that is declared with runs_child=True."
+            )
         # In a task of its own, the child knows a cancellation by this action from one of its own.
         scope, outer, is_cancelled = self._scope, self._scope.setting, asyncio.Event()
         scope.setting = outer._replace(stops=(*outer.stops, is_cancelled.is_set))
@@ -212,7 +228,7 @@ class Context:
             task.cancel()
 
         try:
-            return await to_the_end(task, cancel)
+            return await wait_shielded(task, cancel)
         finally:
             scope.setting = outer
 
@@ -255,7 +271,7 @@ class _Databases(Mapping[str, str]):
         if isinstance(entry, str):
             return entry
         if not self._environ.get(entry["env"]):
-            raise Fault(
+            raise InputError(
                 f"the database '{name}' needs its URL in the variable {entry['env']}. Set it."
             )
         return self._environ[entry["env"]]

@@ -8,9 +8,10 @@ from time import time
 from types import CoroutineType
 from typing import Any
 
+from loopkit._concurrency.drawing import END, InTask, OnThread, next_in
+from loopkit._concurrency.tasks import in_context
+from loopkit._events import LoopStarted, Progress
 from loopkit._kernel import attempts, rehearsal, remote, sources, variables
-from loopkit._kernel.drawing import END, InTask, OnThread, next_in
-from loopkit._kernel.events import LoopStarted, Progress
 from loopkit._kernel.failures import Failure
 from loopkit._kernel.matching import EarlierRows
 from loopkit._kernel.pool import Pool
@@ -19,17 +20,16 @@ from loopkit._kernel.run import CANCELLED_BY_CODE
 from loopkit._kernel.scope import Item, LoopResult, LoopRun, Scope
 from loopkit._kernel.stream import MOST_WAITING
 from loopkit._kernel.tally import Tally
-from loopkit._kernel.tasks import in_context
 from loopkit._language.actions import Iteration, Source
 from loopkit._language.conditions import Condition
-from loopkit._language.errors import ActionError, Fault, Mismatch
+from loopkit._language.errors import ActionError, InputError, Mismatch
 from loopkit._language.expressions import Evaluate
 from loopkit._language.plan import Body, Child, Loop, Step
 from loopkit._language.policy import PER_ITEM_KEYS, Policy, default_policy
 from loopkit._language.rules import backend_problems, parallel_problems
 from loopkit._language.sandbox import Unknowable
 from loopkit._language.values import as_text
-from loopkit._store import reading
+from loopkit._store import queries
 from loopkit._store.history import COUNTS
 from loopkit._store.rows import GONE, NULL, IterationRow, StepRow
 
@@ -107,7 +107,7 @@ class Execution:
         if policy.parallel > 1:
             problems += parallel_problems(loop, name, scope.instance.pipeline.variables)
         if problems:
-            raise Fault(problems[0][1])
+            raise InputError(problems[0][1])
         sources.check_guards(loop, source, policy, scope.instance)
         if policy.backend and source.total != 0:
             await remote.connect(policy.backend, scope)
@@ -165,7 +165,7 @@ class Execution:
         await asyncio.sleep(seconds)
 
     async def _draw(self) -> tuple[Item, Scope] | None:
-        """Give the next item that must run. The ones before it get their rows."""
+        """Return the next item that must run. The ones before it get their rows."""
         items: Any = self._items
         loop = self._loop
         while not self._is_ended:
@@ -181,7 +181,7 @@ class Execution:
                 self._is_ended, self._progress.total = True, self._position
                 break
             item, scope, verdict = self._enter(entry)
-            if loop.key and not isinstance(verdict, Fault):
+            if loop.key and not isinstance(verdict, InputError):
                 fault = await self._read_key(loop.key, item, scope)
                 verdict = verdict or fault
             old = await self._earlier.take(item.row, item.value) if self._earlier else None
@@ -197,7 +197,7 @@ class Execution:
         return None
 
     def _enter(self, entry: Any) -> tuple[Item, Scope, Any]:
-        """Make an item's row and scope. Also give its reason to be skipped, or its fault."""
+        """Make an item's row and scope. Also return its reason to be skipped, or its fault."""
         outer, setting, run = self._scope, self._setting, self._run
         self._position += 1
         row = IterationRow(self._path, 0, self._position)
@@ -225,7 +225,7 @@ class Execution:
                 )
         except Mismatch:
             raise
-        except Fault as error:
+        except InputError as error:
             verdict = verdict or error
         if paths:
             variables.learn_cells(paths, (value, columns), run)
@@ -235,18 +235,18 @@ class Execution:
             row.item = run.codec.conceal(row.item)
         return item, scope, verdict
 
-    async def _read_key(self, evaluate: Evaluate, item: Item, scope: Scope) -> Fault | None:
+    async def _read_key(self, evaluate: Evaluate, item: Item, scope: Scope) -> InputError | None:
         codec = self._run.codec
         try:
             key = evaluate(scope)
             packed = codec.pack(await key if isinstance(key, CoroutineType) else key)
-        except Fault as error:
+        except InputError as error:
             return error
         item.row.key = packed if scope.setting.hidden is None else codec.conceal(packed)
         return None
 
     async def _adopt(self, item: Item, scope: Scope, old: IterationRow) -> bool:
-        """Give an item the row that it had. True means that it needs nothing more."""
+        """Return an item the row that it had. True means that it needs nothing more."""
         new, item.row = item.row, old
         if old.position != new.position or old.key != new.key:
             old.position, old.key = new.position, new.key
@@ -266,17 +266,17 @@ class Execution:
         return False
 
     async def _stops(self, stop_when: Condition, item: Item, scope: Scope, verdict: Any) -> bool:
-        is_asked = not item.row.number and not isinstance(verdict, Fault)
+        is_asked = not item.row.number and not isinstance(verdict, InputError)
         if is_asked and await rehearsal.ask(stop_when, scope):
             self._is_ended, self._unadmitted = True, 1
             return True
         return False
 
-    async def _ask_where(self, where: Condition, scope: Scope) -> bool | Fault:
+    async def _ask_where(self, where: Condition, scope: Scope) -> bool | InputError:
         """Return whether the item is skipped, or its fault."""
         try:
             return not await rehearsal.ask(where, scope)
-        except Fault as error:
+        except InputError as error:
             return error
 
     def _admit(self, item: Item, scope: Scope, verdict: Any) -> bool:
@@ -287,7 +287,7 @@ class Execution:
         if guard is not None and self._position > guard and self._source.total is None:
             raise sources.past_guard("has gone on past", guard)
         scope.path = f"{self._path}.{row.number}"
-        if verdict and isinstance(verdict, Fault):
+        if verdict and isinstance(verdict, InputError):
             self._progress.started += 1
             self._tally.failed(item, scope, verdict)
         elif verdict:
@@ -341,7 +341,7 @@ class Execution:
             try:
                 item.row.until = as_text(await rehearsal.ask(self._loop.until, asked))
             except ActionError as error:
-                self._stop(Fault(scope.clean(str(error))))
+                self._stop(InputError(scope.clean(str(error))))
             scope.save(item.row)
         self._is_ended |= item.row.until == "true"
 
@@ -363,7 +363,7 @@ class Execution:
         progress = self._progress
         ended = progress.succeeded + progress.failed + progress.skipped + self._unadmitted
         if not self._is_stopped and (ended < self._position or not self._is_ended):
-            self._stop(Fault(f"not every item has ended. The loop was {CANCELLED_BY_CODE}"))
+            self._stop(InputError(f"not every item has ended. The loop was {CANCELLED_BY_CODE}"))
 
     async def _settle_unmatched(self, earlier: EarlierRows) -> None:
         """Items that are gone leave the table. A success that the loop did not reach stays."""
@@ -391,7 +391,7 @@ class Execution:
         progress.total = rows if progress.total is None else progress.total
         progress.finished = True
         if self._scope.resumes:
-            rows = reading.count_present(self._run.journal.database, self._path)
+            rows = queries.count_present(self._run.journal.database, self._path)
         self._result["counts"] = counts = {name: getattr(progress, name) for name in COUNTS}
         self._result["data"] = table = codec.results(self._path, rows)
         self._row.counts, self._row.data = json.dumps(counts), codec.pack(table)

@@ -28,19 +28,3 @@ class Failure(ActionError):
             return f"{place} {message}: {cause}"
         # The steps of a mapping, of `map` and of `--each` stand on no line.
         return f"{place if self.step.place.line else ''}{message}: {self}"
-
-
-def describe(error: BaseException) -> str:
-    while isinstance(error, BaseExceptionGroup):
-        error = error.exceptions[0]
-    if isinstance(error, ActionError):
-        return str(error)
-    return f"{type(error).__name__}: {error}".removesuffix(": ")
-
-
-def traceback_of(error: BaseException) -> str | None:
-    """Give the traceback for the log, unless the error is a message and no more."""
-    import traceback
-
-    cause = error.__cause__ if isinstance(error, ActionError) else error
-    return None if cause is None else "".join(traceback.format_exception(cause)).rstrip()

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from loopkit._kernel.run import Run
-from loopkit._store import reading
+from loopkit._store import queries
 from loopkit._store.rows import IterationRow
 
 
@@ -28,12 +28,12 @@ class EarlierRows:
         [(number, counter)] = self._database.query(sql, loop)
         self.last_number: int = number or 0
         self.last_counter: int = counter or 0
-        self._rows = reading.by_number(self._database, loop, f"number <= {self.last_number}")
+        self._rows = queries.by_number(self._database, loop, f"number <= {self.last_number}")
         self._next = next(self._rows, None)
         self._index: sqlite3.Connection | None = None
 
     async def take(self, new: IterationRow, value: Any) -> IterationRow | None:
-        """Give the old row of the item that `new` is for. Only one call may be under way."""
+        """Return the old row of the item that `new` is for. Only one call may be under way."""
         old, codec = await self._take(new), self._run.codec
         if codec.secrets.forms and not (old and old.item == new.item):
             # The item may have been stored before a cell of it was known to be a secret.
@@ -80,7 +80,7 @@ class EarlierRows:
         return self._database.rows(IterationRow, "loop = ? AND number = ?", self._loop, number)[0]
 
     def unmatched(self) -> Iterator[IterationRow]:
-        """Give the rows that no item has taken."""
+        """Return the rows that no item has taken."""
         yield from [self._next] if self._next else []
         yield from self._rows
         if self._index:

@@ -11,7 +11,7 @@ from loopkit._language.conditions import Condition
 from loopkit._language.errors import ActionError, without_passwords
 from loopkit._language.plan import Call, Step
 from loopkit._language.policy import Policy
-from loopkit._language.reading import Expr
+from loopkit._language.reader import Expr
 from loopkit._language.sandbox import UNKNOWN, Unknowable
 from loopkit._language.table import Table
 from loopkit._language.template import Template
@@ -48,7 +48,7 @@ def policy(base: Policy, keys: Mapping[str, Expr], scope: Scope) -> Policy:
 
 
 def arguments(call: Call, scope: Scope) -> dict[str, Any]:
-    """Give the arguments of a read-only action. Any other is listed, and raises `Unknowable`."""
+    """Return the arguments of a read-only action. Any other is listed, and raises `Unknowable`."""
     given = call.fixed | dict.fromkeys(call.varying, UNKNOWN)
     for keyword, evaluate in call.varying.items():
         with suppress(Unknowable):
@@ -67,7 +67,7 @@ def say_unknown(step: Step, scope: Scope) -> None:
 
 
 def _list(what: str, scope: Scope) -> None:
-    scope.run.print(without_passwords(scope.run.secrets.mask(f"would run {what}")))
+    scope.run.print(without_passwords(scope.run.secrets.redact_text(f"would run {what}")))
 
 
 def _shown(value: Any) -> str:

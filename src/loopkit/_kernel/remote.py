@@ -14,14 +14,14 @@ from typing import Any
 
 import attrs
 
+from loopkit._concurrency.tasks import wait_shielded
+from loopkit._concurrency.threads import to_thread
+from loopkit._events import Logged
 from loopkit._kernel import attempts, scheduler
-from loopkit._kernel.events import Logged
 from loopkit._kernel.failures import Failure
 from loopkit._kernel.run import Run
 from loopkit._kernel.scope import Scope
-from loopkit._kernel.tasks import to_the_end
-from loopkit._kernel.threads import to_thread
-from loopkit._language.errors import ActionError, Fault, Place
+from loopkit._language.errors import ActionError, InputError, Place
 from loopkit._language.project import SETTINGS_FILE
 from loopkit._language.table import Table
 from loopkit._store.output_file import claim
@@ -39,7 +39,7 @@ _KINDS = {layout.table: kind for kind, layout in LAYOUTS.items()}
 
 async def connect(name: str, scope: Scope) -> Send | None:
     """Open a backend, once for the run. A worker has none, and runs nested children itself."""
-    if scope.run.library.toolbox.backends[name] is None:
+    if scope.run.loader.catalog.backends[name] is None:
         return None
     try:
         return await scope.run.resources.get(_open, (scope.run, name), scope.warn_once)  # type: ignore[no-any-return]
@@ -49,7 +49,7 @@ async def connect(name: str, scope: Scope) -> Send | None:
 
 @asynccontextmanager
 async def _open(run: Run, name: str) -> AsyncIterator[Send]:
-    backend: Backend = run.library.toolbox.backends[name]
+    backend: Backend = run.loader.catalog.backends[name]
     async with backend(run.project.plugin.get(name, {}), await to_thread(_bundle, run)) as send:
         yield send
 
@@ -64,16 +64,16 @@ def _bundle(run: Run) -> bytes:
         "root": str(root),
         "run_id": run.id,
         "max_parallel": run.options.max_parallel,
-        "backends": [*run.library.toolbox.backends],
+        "backends": [*run.loader.catalog.backends],
         "head": attrs.astuple(attrs.evolve(run.journal.head, request="", digests="")),
     }
-    files = {*_project_files(root, run.library.state), *run.library.pipelines}
+    files = {*_project_files(root, run.loader.state), *run.loader.pipelines}
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as bundle:
         bundle.writestr(MANIFEST, json.dumps(manifest))
         for file in (file for file in files if file.is_relative_to(root)):
             if (size := size + file.stat().st_size) > MAX_BUNDLE_BYTES:
-                raise Fault(
+                raise InputError(
                     f"the project's pipelines and Python files pass the limit of "
                     f"{MAX_BUNDLE_BYTES >> 20} MB that a backend can send. Move others out of it."
                 )
@@ -133,14 +133,14 @@ def _job(scope: Scope) -> bytes:
     run, instance, item = scope.run, scope.instance, scope.item
     file, root = instance.pipeline.file, run.project.root
     if file is None or instance.parent is None or not file.is_relative_to(root):
-        raise Fault("a backend needs the child as a file in the project.")
+        raise InputError("a backend needs the child as a file in the project.")
     previous = item.previous if item else None
     rows = []
     while item:
         rows.append(attrs.astuple(item.row))
         item = item.loop.outer
     names = [entry["env"] for entry in run.project.databases.values() if isinstance(entry, dict)]
-    names += [name for known in run.library.pipelines.values() for name in known.environment]
+    names += [name for known in run.loader.pipelines.values() for name in known.environment]
     values = {
         "values": scope.values,
         "shared": instance.shared,
@@ -183,7 +183,9 @@ async def _unzip(reply: bytes, records: Path) -> Any:
         if files := [name for name in answer.namelist() if name != MANIFEST]:
             try:
                 # A thread that was abandoned would write into the next attempt's folder.
-                await to_the_end(asyncio.create_task(to_thread(answer.extractall, records, files)))
+                await wait_shielded(
+                    asyncio.create_task(to_thread(answer.extractall, records, files))
+                )
             except OSError as error:
                 raise ActionError(f"{records} cannot be written: {error.strerror}.") from None
         return json.loads(answer.read(MANIFEST))

@@ -2,11 +2,11 @@
 
 import shutil
 
+from loopkit._concurrency.threads import to_thread
 from loopkit._kernel.scope import Scope
-from loopkit._kernel.threads import to_thread
 from loopkit._language.expressions import ANY_STEP
 from loopkit._language.plan import Body, Call, Step
-from loopkit._store import reading
+from loopkit._store import queries
 from loopkit._store.records import child_folder
 from loopkit._store.rows import AFRESH, AGAIN, CONTINUE, GONE, KEEP, IterationRow, StepRow
 
@@ -19,7 +19,7 @@ class Replay:
 
     def __init__(self, scope: Scope, body: Body) -> None:
         self._journal = scope.run.journal
-        self.rows = {row.token: row for row in reading.steps_of(self._journal.database, scope.path)}
+        self.rows = {row.token: row for row in queries.steps_of(self._journal.database, scope.path)}
         self.fates: dict[str, str] = {}
         self._follow_edits(body, scope)
         if scope.run.options.retries_failed:
@@ -53,7 +53,7 @@ class Replay:
     def _is_another_loop(self, step: Step, row: StepRow) -> bool:
         """The uses of one named loop are told apart by their order, which an edit can shift."""
         assert isinstance(step.work, Body)
-        done = reading.steps_of(self._journal.database, f"{row.path}.1")
+        done = queries.steps_of(self._journal.database, f"{row.path}.1")
         return bool(done) and {it.token for it in step.work}.isdisjoint(it.token for it in done)
 
     def _reopen(self, body: Body) -> None:
@@ -77,7 +77,7 @@ class Replay:
         if row and row.resume == KEEP:
             row.resume = AGAIN
             self._journal.save(row)
-            for inner in reading.steps_of(self._journal.database, f"{row.path}.0"):
+            for inner in queries.steps_of(self._journal.database, f"{row.path}.0"):
                 self._run_again(inner)
 
     def _decide(self, body: Body, of_group: str | None) -> None:

@@ -15,21 +15,20 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import attrs
 
-from loopkit._kernel.events import Audience
-from loopkit._kernel.failures import describe
+from loopkit._concurrency.resources import Resources
+from loopkit._concurrency.tasks import wait_shielded
+from loopkit._events import EventBus
 from loopkit._kernel.limits import Pacer, Slots
-from loopkit._kernel.resources import Resources
-from loopkit._kernel.tasks import to_the_end
-from loopkit._language.errors import Fault
-from loopkit._language.library import Library
+from loopkit._language.errors import InputError, describe
+from loopkit._language.loader import PipelineLoader
 from loopkit._language.plan import Pipeline, Step
 from loopkit._language.secret_cells import SecretCells
 from loopkit._language.variables import Feed, plan_feed
 from loopkit._store.journal import Journal
 
 if TYPE_CHECKING:
-    from loopkit._kernel.importer import Importer
     from loopkit._kernel.stream import Stream
+    from loopkit._plugins.importer import Importer
 
 _LONGEST_HOLD = 0.002
 
@@ -62,15 +61,17 @@ class Options:
 class Commons:
     """The pipelines, limits and resources of a run. On a worker, all of its children share them."""
 
-    def __init__(self, library: Library, importer: Importer, max_parallel: int | None) -> None:
-        self.library = library
+    def __init__(
+        self, loader: PipelineLoader, importer: Importer, max_parallel: int | None
+    ) -> None:
+        self.loader = loader
         self.importer = importer
-        most = max_parallel or library.toolbox.project.max_parallel
+        most = max_parallel or loader.catalog.project.max_parallel
         self.slots = Slots(most) if most else None
         self.pacers: defaultdict[Step, Pacer] = defaultdict(Pacer)
         self.resources = Resources()
         self.feed = lru_cache(maxsize=256)(_feed)
-        self.secret_cells = SecretCells(library)
+        self.secret_cells = SecretCells(loader)
         self.said_once: set[object] = set()
 
 
@@ -86,15 +87,15 @@ class Run:
         commons: Commons,
         journal: Journal,
         records: Path,
-        audience: Audience,
+        audience: EventBus,
         options: Options,
     ) -> None:
         self.id = journal.codec.run_id
-        self.library, self.importer = commons.library, commons.importer
+        self.loader, self.importer = commons.loader, commons.importer
         self.slots, self.pacers, self.resources = commons.slots, commons.pacers, commons.resources
         self.feed, self._said_once = commons.feed, commons.said_once
         self.secret_cells = commons.secret_cells
-        self.project = self.library.toolbox.project
+        self.project = self.loader.catalog.project
         self.journal = journal
         self.codec = journal.codec
         self.secrets = journal.secrets
@@ -111,12 +112,12 @@ class Run:
         self._next_breath = 0.0
 
     async def supervise(self, work: Coroutine[Any, Any, Any]) -> Any:
-        """Do the run's work in a task that `stop` can cancel. Gives None if it was stopped."""
+        """Do the run's work in a task that `stop` can cancel. Returns None if it was stopped."""
         self._root = asyncio.create_task(work)
         if self.ending:
             self._root.cancel()
         try:
-            return await to_the_end(self._root, lambda: self.stop("cancelled"))
+            return await wait_shielded(self._root, lambda: self.stop("cancelled"))
         except asyncio.CancelledError:
             self.stop("failure", f"the run was {CANCELLED_BY_CODE}")
             return None
@@ -158,7 +159,7 @@ class Run:
         """Unpack what an earlier process stored. A missing secret must not undo finished work."""
         try:
             return self.codec.unpack(packed)
-        except Fault as error:
+        except InputError as error:
             self.abort(str(error))
 
     def must_yield(self) -> bool:

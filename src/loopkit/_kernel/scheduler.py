@@ -5,8 +5,8 @@ import json
 from time import time
 from typing import Any
 
+from loopkit._events import StepFinished, StepStarted
 from loopkit._kernel import attempts, executor, rehearsal
-from loopkit._kernel.events import StepFinished, StepStarted
 from loopkit._kernel.failures import Failure
 from loopkit._kernel.replay import REREAD, forget_step
 from loopkit._kernel.scope import LoopResult, Scope
@@ -25,7 +25,7 @@ _NO_ROWS = SCALARS | {dict}  # These spare most results the slow test for a tabl
 
 
 async def run_body(body: Body, scope: Scope) -> Any:
-    """Give the body's output, or raise the first failure of its steps."""
+    """Return the body's output, or raise the first failure of its steps."""
     first: Failure | None = None
     failed_rank = 0
     for stage in body.stages:
@@ -61,7 +61,7 @@ async def _run_guarded(step: Step, scope: Scope, after: bool) -> Failure | None:
 
 
 async def run_step(step: Step, scope: Scope, is_after_failure: bool) -> Failure | None:
-    """Give the step's failure, if it counts."""
+    """Return the step's failure, if it counts."""
     fate, old = AFRESH, None
     if scope.replay:
         fate, old = scope.replay.fates[step.token], scope.replay.rows.get(step.token)

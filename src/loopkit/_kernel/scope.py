@@ -11,17 +11,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 
-from loopkit._kernel.events import Event, Logged, Progress
+from loopkit._events import Event, Logged, Progress
 from loopkit._kernel.limits import Deadline
 from loopkit._kernel.run import Run
 from loopkit._language.actions import Source
-from loopkit._language.errors import ActionError, Fault
+from loopkit._language.errors import ActionError, InputError
 from loopkit._language.plain import plain
 from loopkit._language.plan import Pipeline, Step
 from loopkit._language.sandbox import MISSING
 from loopkit._language.values import PositionalRow, as_text
 from loopkit._language.variables import RESERVED
-from loopkit._store.codec import moment, result_row
+from loopkit._store.codec import from_timestamp, result_row
 from loopkit._store.records import child_folder
 from loopkit._store.rows import IterationRow, LogRow, StepRow
 from loopkit._store.secrets import without
@@ -95,7 +95,7 @@ class Item:
             value = ", ".join(map(as_text, value.values()))
         try:
             text = as_text(scope.run.codec.unpack(self.row.key) if self.row.key else plain(value))
-        except Fault:
+        except InputError:
             text = reprlib.repr(self.value)
         # Cut only after masking, which would not know the ends of a secret.
         text = scope.clean(text)
@@ -154,7 +154,7 @@ class Scope:
     ignored: int = 0
 
     def fork(self, values: dict[str, Any] | None = None) -> Scope:
-        """Give a scope for part of the work. Without `values`, the two have the same variables."""
+        """Return a scope for part of the work."""
         return Scope(
             self.run, self.instance, self.path, self.values if values is None else values,
             self.steps, self.item, self.setting, self.attempt, self.nesting, self.replay,
@@ -188,7 +188,7 @@ class Scope:
 
     def read_secret(self, name: str) -> str:
         if (value := self.run.options.environ.get(name)) is None:
-            raise Fault(f"the environment variable {name} is not set. Set it to the secret.")
+            raise InputError(f"the environment variable {name} is not set. Set it to the secret.")
         self.run.secrets.add(value, name, env=name)
         return value
 
@@ -212,7 +212,7 @@ class Scope:
         return self.run.id + self.instance.parent.path if self.instance.parent else None
 
     def records(self, instance: Instance | None = None) -> Path:
-        """Give the records folder, which may not exist yet."""
+        """Return the records folder, which may not exist yet."""
         at = instance or self.instance
         if at.parent is None:
             return self.run.records
@@ -242,7 +242,7 @@ class Scope:
 
     def clean(self, text: str) -> str:
         """Take out of a message what the history must not hold."""
-        text = self.run.secrets.mask(text)
+        text = self.run.secrets.redact_text(text)
         return without(self.setting.hidden, text) if self.setting.hidden else text
 
     def log(self, level: str, message: str, quiet: bool = False, cause: str | None = None) -> None:
@@ -273,7 +273,7 @@ class Scope:
             self.log("warning", warning)
 
     def print(self, text: str) -> None:
-        text = self.run.secrets.mask(text.removesuffix("\n"))
+        text = self.run.secrets.redact_text(text.removesuffix("\n"))
         self.save(LogRow(self.instance.path, time(), PRINTED, self.clean(text)))
         if not self.setting.is_silent:
             self.run.print(text)
@@ -295,7 +295,7 @@ class _RunNames(Mapping[str, Any]):
             "id": scope.run_id,
             "pipeline": scope.instance.pipeline.name,
             "parent_id": scope.parent_id,
-            "started": moment(scope.run.journal.head.started),
+            "started": from_timestamp(scope.run.journal.head.started),
             "today": scope.run.today,
             "records": None,
         }

@@ -6,15 +6,15 @@ from typing import Any
 
 import attrs
 
+from loopkit._concurrency.drawing import InTask, OnThread
+from loopkit._concurrency.threads import Thread, to_thread
 from loopkit._kernel import attempts, context, variables
-from loopkit._kernel.drawing import InTask, OnThread
 from loopkit._kernel.scope import Instance, LoopResult, Scope
-from loopkit._kernel.threads import Thread, to_thread
 from loopkit._language.actions import Source
-from loopkit._language.errors import Fault
+from loopkit._language.errors import InputError
 from loopkit._language.plan import Call, Loop, Step
 from loopkit._language.policy import Policy
-from loopkit._language.reading import misfit
+from loopkit._language.reader import invalid_value
 from loopkit._language.rules import to_items
 from loopkit._store.rows import StepRow
 
@@ -37,7 +37,7 @@ async def open_source(
     try:
         items = to_items(source.items)
     except ValueError as error:
-        raise misfit("the loop's items", source.items, error) from None
+        raise invalid_value("the loop's items", source.items, error) from None
     try:
         if source.total is None and isinstance(items, Sized):
             source = attrs.evolve(source, total=len(items))
@@ -81,15 +81,15 @@ def check_guards(loop: Loop, source: Source, policy: Policy, instance: Instance)
     instance.operations += (source.total or 0) * loop.operations
     most = instance.pipeline.max_operations
     if loop.operations and most is not None and instance.operations > most:
-        raise Fault(
+        raise InputError(
             f"this loop takes the pipeline to {instance.operations:,} operations (rows times "
             f"steps), and max_operations is {most:,}. Raise it, or set it to null."
         )
 
 
-def past_guard(what: str, guard: int) -> Fault:
+def past_guard(what: str, guard: int) -> InputError:
     cause = f"this loop {what} its max_iterations of {guard:,}."
-    return Fault(f"{cause} If it is meant to be that long, raise the guard or set it to null.")
+    return InputError(f"{cause} If it is meant to be that long, raise the guard or set it to null.")
 
 
 async def reshape(loop: Loop, step: Step, scope: Scope, row: StepRow, result: LoopResult) -> None:

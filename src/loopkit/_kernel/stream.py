@@ -24,7 +24,7 @@ class Stream:
         self.rows.append(row)
 
     def take(self) -> dict[str, Any]:
-        """Give the oldest row, once it is in the journal."""
+        """Return the oldest row, once it is in the journal."""
         self.commit()
         if len(self.rows) == MOST_WAITING:
             self.has_room.set()

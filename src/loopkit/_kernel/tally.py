@@ -3,11 +3,11 @@
 import math
 from fractions import Fraction
 
-from loopkit._kernel.events import IterationFinished, Progress
+from loopkit._events import IterationFinished, Progress
 from loopkit._kernel.failures import Failure
 from loopkit._kernel.scope import Item, Scope
 from loopkit._kernel.stream import Stream
-from loopkit._language.errors import ActionError, Fault
+from loopkit._language.errors import ActionError, InputError
 from loopkit._language.plan import Step
 from loopkit._language.policy import Policy
 from loopkit._store.rows import IterationRow
@@ -58,7 +58,7 @@ class Tally:
         cause = f"items of '{failure.step.name}' failed" if is_inner else str(error)
         scope.log("warning", failure.placed(f"{which}{item.label(scope)} failed"), cause=cause)
         if self._first_failure is None:
-            self._first_failure = Fault(f"{which}: {row.error}")
+            self._first_failure = InputError(f"{which}: {row.error}")
         self._first_failure.retry |= error.retry
         self.tell(item, scope)
 

@@ -3,10 +3,10 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from loopkit._concurrency.threads import to_thread
 from loopkit._kernel.run import Run
 from loopkit._kernel.scope import Instance, Item, Scope
-from loopkit._kernel.threads import to_thread
-from loopkit._language.errors import Fault, Mismatch
+from loopkit._language.errors import InputError, Mismatch
 from loopkit._language.origins import KeyPath
 from loopkit._language.plain import plain
 from loopkit._language.plan import Pipeline, Step
@@ -17,7 +17,7 @@ from loopkit._store.rows import SharedRow
 
 
 def declare(scope: Scope, pinned: dict[str, Any]) -> None:
-    """Give each declared variable its value. `scope.values` holds those that were supplied.
+    """Return each declared variable its value. `scope.values` holds those that were supplied.
 
     `pinned` holds each value that came from the environment or an expression, so that a resume
     can have the same. New ones are added to it.
@@ -34,7 +34,7 @@ def declare(scope: Scope, pinned: dict[str, Any]) -> None:
             ways = [f"the environment variable {variable.env}"] if variable.env else []
             option = f"--set {name}" if variable.secret else f"--set {name}=VALUE"
             ways += ["a column"] * (name not in scope.instance.pipeline.protected)
-            raise Fault(
+            raise InputError(
                 f"{variable.place}: the variable '{name}' is required, and has no value. "
                 f"Give it one with {', '.join([*ways, option])} or its caller's set."
             )
@@ -160,24 +160,24 @@ async def learn_secret_cells(step: Step, rows: Iterable[Any], scope: Scope) -> N
 
 
 def assign(scope: Scope, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Write all of some variables or none. Gives the copied ones; the shared ones are saved."""
+    """Write all of some variables or none. Returns the copied ones; the shared ones are saved."""
     instance, run = scope.instance, scope.run
     copied, shared = dict[str, Any](), dict[str, Any]()
     for name, value in given.items():
         variable = instance.pipeline.variables.get(name)
         if name in RESERVED:
-            raise Fault(f"'{name}' is a reserved name, and cannot be set. Choose another.")
+            raise InputError(f"'{name}' is a reserved name, and cannot be set. Choose another.")
         if (variable and variable.secret) or (
             name in instance.guarded and name in run.secrets.names
         ):
-            raise Fault(f"'{name}' is a secret, and cannot be set. Choose another name.")
+            raise InputError(f"'{name}' is a secret, and cannot be set. Choose another name.")
         if scope.setting.is_kept and not run.options.is_dry:
             value = plain(value)
         is_shared = name in instance.shared and name not in scope.values
         try:
             fitted = variable.fit(value) if variable and variable.type else value
-        except Fault as error:
-            raise Fault(str(error), retry=True) from None
+        except InputError as error:
+            raise InputError(str(error), retry=True) from None
         (shared if is_shared else copied)[name] = fitted
     if shared and scope.setting.is_kept:
         for row in [SharedRow(instance.path, n, run.codec.pack(v)) for n, v in shared.items()]:

@@ -104,7 +104,7 @@ def may_mention(code: object, *texts: str) -> bool:
 
 
 def action_of(candidate: object) -> Action | None:
-    """Give the action that a decorator made of `candidate`, if one did."""
+    """Return the action that a decorator made of `candidate`, if one did."""
     found = getattr(candidate, "__loopkit_action__", None) if callable(candidate) else None
     if not isinstance(found, Action):
         return None

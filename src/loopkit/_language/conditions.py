@@ -9,12 +9,12 @@ from typing import Any
 
 import attrs
 
+from loopkit._language.coerce import quoting, to_bool, to_datetime, to_decimal, to_text
 from loopkit._language.document import Node
-from loopkit._language.errors import Fault
+from loopkit._language.errors import InputError
 from loopkit._language.operators import equal
-from loopkit._language.reading import Expr, Reader, choice
+from loopkit._language.reader import Expr, Reader, choice
 from loopkit._language.sandbox import MISSING, Names
-from loopkit._language.spelling import quoting, to_bool, to_datetime, to_decimal, to_text
 from loopkit._language.splitting import has_expression
 from loopkit._language.values import as_text, is_true
 
@@ -60,10 +60,10 @@ def pointing_to_where(condition: Condition, item_name: Any, node: Node) -> Condi
     def check(names: Names) -> Any:
         try:
             return condition(names)
-        except Fault as error:
+        except InputError as error:
             spellings = f"unknown name '{item_name}'", f" {item_name} is not defined"
             if any(it in str(error) for it in spellings) and names.lookup(item_name) is MISSING:
-                raise Fault(
+                raise InputError(
                     f"{node.place}: unknown name '{item_name}'. A condition is checked once, "
                     "before any item. To choose among items, use where."
                 ) from None
@@ -110,7 +110,7 @@ def _comparison(reader: Reader, node: Node) -> Condition:
             return _compare(compare, left(names), right(names)) is bool(wanted)
         except (ValueError, TypeError, ArithmeticError) as error:
             cause = f"'{name}' cannot be compared with this rule's value: {error}"
-            raise Fault(f"{node.place}: {cause}", retry=True) from None
+            raise InputError(f"{node.place}: {cause}", retry=True) from None
 
     return holds
 

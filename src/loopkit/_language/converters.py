@@ -14,10 +14,10 @@ import attrs
 import cattrs
 from cattrs.gen import make_dict_structure_fn, typeddicts
 
-from loopkit._language import constraints, spelling
+from loopkit._language import coerce, constraints
 from loopkit._language.errors import suggest
 from loopkit._language.plain import frame_rows
-from loopkit._language.reading import choice
+from loopkit._language.reader import choice
 from loopkit._language.table import Table
 from loopkit._language.template import Template
 from loopkit._language.values import as_text, brief
@@ -62,12 +62,10 @@ def strict_converter(project: Path) -> cattrs.Converter:
         structure_fallback_factory=lambda kind: _instance_hook,
     )
     scalars: dict[Any, Callable[[Any], Any]] = {
-        str: spelling.to_text,
-        **spelling.SCALAR_READERS,
+        str: coerce.to_text,
+        **coerce.SCALAR_READERS,
         timedelta: _to_timedelta,
-        bytes: lambda value: (
-            value if isinstance(value, bytes) else spelling.to_text(value).encode()
-        ),
+        bytes: lambda value: value if isinstance(value, bytes) else coerce.to_text(value).encode(),
         Path: lambda value: project / (value if isinstance(value, PurePath) else _path(value)),
         Table: _to_table,
         Template: _to_template,
@@ -111,11 +109,11 @@ def _is_record(kind: Any) -> bool:
 
 
 def _to_timedelta(value: Any) -> timedelta:
-    return value if isinstance(value, timedelta) else timedelta(seconds=spelling.to_float(value))
+    return value if isinstance(value, timedelta) else timedelta(seconds=coerce.to_float(value))
 
 
 def _path(value: Any) -> str:
-    if not (text := spelling.to_text(value)):
+    if not (text := coerce.to_text(value)):
         raise ValueError("is not a path")
     return text
 
@@ -138,7 +136,7 @@ def _to_table(value: Any) -> Table:
 def _to_template(value: Any) -> Template:
     if isinstance(value, Template):
         return value
-    return Template((str(value) if isinstance(value, PurePath) else spelling.to_text(value),))
+    return Template((str(value) if isinstance(value, PurePath) else coerce.to_text(value),))
 
 
 def _instance_hook(value: Any, kind: Any) -> Any:

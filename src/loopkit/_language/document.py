@@ -39,7 +39,7 @@ class Node:
     key_place: Place
 
     def data(self) -> Any:
-        """Give the value without places."""
+        """Return the value without places."""
         if type(self.value) is dict:
             return {key: node.data() for key, node in self.value.items()}
         return [node.data() for node in self.value] if type(self.value) is list else self.value
@@ -61,7 +61,7 @@ class Problems:
     def mapping(
         self, node: Node | None, what: str, keys: Collection[str] | None = None
     ) -> dict[Any, Node]:
-        """Give the entries of a node that must be a mapping, of `keys` only, or null."""
+        """Return the entries of a node that must be a mapping, of `keys` only, or null."""
         if node is None or node.value is None:
             return {}
         if type(node.value) is not dict:
@@ -203,7 +203,7 @@ class _Reader:
         return Place(self._file, event.start_mark.line + 1, event.start_mark.column + 1)
 
     def _node(self, event: Any, depth: int) -> tuple[Node, int]:
-        """Read the node that `event` starts. Also give the number of levels in it."""
+        """Read the node that `event` starts. Also return the number of levels in it."""
         place, before = self._place(event), self._count
         if isinstance(event, yaml.AliasEvent):
             if event.anchor not in self._anchors:

@@ -39,7 +39,7 @@ class RunFailed(Exception):
         self.run_id = run_id
 
 
-class Fault(ActionError):
+class InputError(ActionError):
     """A mistake in the pipeline or in a value.
 
     Another attempt would only repeat it, unless it is marked `retry`: that is for a value which
@@ -50,7 +50,7 @@ class Fault(ActionError):
         super().__init__(message, retry)
 
 
-class Mismatch(Fault):
+class Mismatch(InputError):
     """Names that do not fit a pipeline's variables. All items have them, so the loop ends."""
 
 
@@ -80,7 +80,7 @@ def nearest(name: object, known: Iterable[object], cutoff: float = 0.6) -> str |
 
 
 def suggest(name: object, known: Iterable[object]) -> str:
-    """Give what leads from an unknown name to a known one, such as " Did you mean 'x'?".
+    """Return what leads from an unknown name to a known one, such as " Did you mean 'x'?".
 
     It starts with a space, to follow a sentence, and is empty if there is nothing to say.
     """
@@ -88,3 +88,19 @@ def suggest(name: object, known: Iterable[object]) -> str:
     if close := nearest(name, names):
         return f" Did you mean '{close}'?"
     return f" Choose from: {', '.join(names)}." if 0 < len(names) <= 30 else ""
+
+
+def describe(error: BaseException) -> str:
+    while isinstance(error, BaseExceptionGroup):
+        error = error.exceptions[0]
+    if isinstance(error, ActionError):
+        return str(error)
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
+
+
+def traceback_of(error: BaseException) -> str | None:
+    """Return the traceback for the log, unless the error is a message and no more."""
+    import traceback
+
+    cause = error.__cause__ if isinstance(error, ActionError) else error
+    return None if cause is None else "".join(traceback.format_exception(cause)).rstrip()

@@ -10,7 +10,7 @@ from jinja2 import nodes
 from jinja2.visitor import NodeTransformer
 
 from loopkit._language import javascript, origins
-from loopkit._language.errors import ActionError, Fault, Place, suggest
+from loopkit._language.errors import ActionError, InputError, Place, suggest
 from loopkit._language.filters import Marked
 from loopkit._language.operators import Literal
 from loopkit._language.origins import KeyPath
@@ -166,7 +166,7 @@ def _explained(error: Exception, place: Place) -> Exception:
     cause = str(error) if speaks_plainly else f"{type(error).__name__}: {error}"
     hints = (hint for word, hint in _TYPE_HINTS.items() if word in cause)
     hint = next(hints, "") if isinstance(error, TypeError) else ""
-    return Fault(f"{place}: {cause}{hint}", retry=_is_due_to_data(error))
+    return InputError(f"{place}: {cause}{hint}", retry=_is_due_to_data(error))
 
 
 def _is_due_to_data(error: Exception) -> bool:

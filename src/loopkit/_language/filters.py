@@ -13,8 +13,8 @@ from typing import Any
 
 from jinja2 import StrictUndefined, Undefined
 
+from loopkit._language.coerce import exact_number, quoting, to_datetime, to_float, to_int
 from loopkit._language.sandbox import MISSING, fail_undefined
-from loopkit._language.spelling import exact_number, quoting, to_datetime, to_float, to_int
 from loopkit._language.values import as_text, brief
 
 

@@ -52,7 +52,7 @@ def is_bare_name(code: str) -> bool:
 
 
 def names_in(code: str) -> set[str]:
-    """Give each word that could be a variable."""
+    """Return each word that could be a variable."""
     return {path[0] for path in paths_in(code)} - _KEYWORDS
 
 
@@ -61,7 +61,7 @@ def paths_in(code: str) -> list[list[str]]:
 
 
 def steps_in(code: str) -> set[str | None]:
-    """Give the steps that the code names. None stands for one that only a run can tell."""
+    """Return the steps that the code names. None stands for one that only a run can tell."""
     return {use[1] or use[2] for use in _STEP_USE.finditer(_QUOTED.sub("", code))}
 
 
@@ -79,7 +79,7 @@ def evaluate(values: Mapping[str, Any], code: str) -> Any:
 
 
 def _crossing(value: Any, paths: list[list[str]]) -> Any:
-    """Give as much of a value as some dotted paths can reach: a loop's counts without its rows."""
+    """Return as much of a value as dotted paths can reach: a loop's counts without its rows."""
     value = value.aliases() | value if isinstance(value, PositionalRow) else value
     if isinstance(value, Mapping) and all(path and path[0] in value for path in paths):
         return {

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from typing import Any
 
+from loopkit._language.coerce import to_text
 from loopkit._language.document import Node
 from loopkit._language.errors import Place
 from loopkit._language.policy import CONVERTERS
-from loopkit._language.reading import Reader
-from loopkit._language.spelling import to_text
+from loopkit._language.reader import Reader
 from loopkit._language.staging import Draft
 
 # Changing these must not make an unnamed step a new one, and so lose its finished items.
@@ -32,7 +32,7 @@ class Namer:
         reader.all_steps.update(_written_names(root), loops)
 
     def identify(self, draft: Draft, tokens: Counter[str]) -> tuple[str, str]:
-        """Give a step's name and token. `tokens` counts those taken in its frame."""
+        """Return a step's name and token. `tokens` counts those taken in its frame."""
         name = self._own_name(draft) if draft.passes is None else draft.loop_name
         if name:
             readable = re.sub(r"\W", "_", name[:24], flags=re.ASCII)
@@ -66,7 +66,7 @@ def _written_names(node: Node) -> Iterator[str]:
 
 
 def _identity(step: Node) -> Any:
-    """Give what makes an unnamed step the same step in an edited file."""
+    """Return what makes an unnamed step the same step in an edited file."""
     if type(step.value) is not dict:
         return step.data()
     return sorted(

@@ -13,7 +13,7 @@ from typing import Any
 
 from jinja2 import Undefined
 
-from loopkit._language.spelling import quoting, to_datetime, to_decimal, to_number
+from loopkit._language.coerce import quoting, to_datetime, to_decimal, to_number
 from loopkit._language.values import as_text
 
 MAX_LENGTH = 100_000_000

@@ -7,16 +7,16 @@ import attrs
 
 from loopkit._language.actions import Action
 from loopkit._language.assignments import split_assignments
+from loopkit._language.coerce import to_bool, to_text
 from loopkit._language.converters import members
 from loopkit._language.document import Node, scalar
 from loopkit._language.errors import Place, suggest
 from loopkit._language.expressions import Evaluate
 from loopkit._language.plan import Call, Child
 from loopkit._language.project import Project
-from loopkit._language.reading import Expr, Reader, listed, literal
+from loopkit._language.reader import Expr, Reader, listed, literal
 from loopkit._language.sandbox import Names
 from loopkit._language.signature import REQUIRED, Param, Signature
-from loopkit._language.spelling import to_bool, to_text
 from loopkit._language.splitting import has_expression
 from loopkit._language.table import Table
 from loopkit._language.template import Template
@@ -29,7 +29,7 @@ CHILD_PARAMS = ("pipeline", "set", "var_set", "clear_vars")
 def compile_call(
     reader: Reader, action: Action, signature: Signature, written: dict[Any, Node], place: Place
 ) -> tuple[Call, dict[str, Any]]:
-    """Also gives what is known of each param before a run."""
+    """Also returns what is known of each param before a run."""
     fixed, varying, known = {}, {}, {}
     takes_child = action.is_loop or action.runs_child
     for name, node in written.items():

@@ -15,7 +15,7 @@ from typing import Any
 
 import attrs
 
-from loopkit._language.errors import Fault
+from loopkit._language.errors import InputError
 from loopkit._language.table import Table
 from loopkit._language.values import SCALARS, Unavailable, as_text, kind_of
 
@@ -26,7 +26,7 @@ def is_instance(value: Any, module: str, name: str) -> bool:
 
 
 def plain(value: Any) -> Any:
-    """Return a value as plain data, or raise `Fault`."""
+    """Return a value as plain data, or raise `InputError`."""
     if type(value) in SCALARS:
         return value
     if type(value) is dict and SCALARS.issuperset(map(type, (*value, *value.values()))):
@@ -49,7 +49,7 @@ def plain(value: Any) -> Any:
 def _plain_key(key: Any) -> Any:
     key = plain(key)
     if isinstance(key, list | dict | Table):
-        raise Fault(f"{kind_of(key)} cannot be a key in plain data. Use text for the keys.")
+        raise InputError(f"{kind_of(key)} cannot be a key in plain data. Use text for the keys.")
     return key
 
 
@@ -71,7 +71,7 @@ def _plain_object(value: Any) -> Any:
         if isinstance(value, kind):
             return kind(value)
     if isinstance(value, date) and not MINYEAR <= value.year <= MAXYEAR:
-        raise Fault(f"a date in the year {value.year} cannot be kept. Return it as text.")
+        raise InputError(f"a date in the year {value.year} cannot be kept. Return it as text.")
     if isinstance(value, date | time | timedelta | Decimal) or is_instance(value, "uuid", "UUID"):
         return value
     if isinstance(value, PurePath):
@@ -90,10 +90,10 @@ def _plain_object(value: Any) -> Any:
     raise _not_plain(value)
 
 
-def _not_plain(value: Any) -> Fault:
+def _not_plain(value: Any) -> InputError:
     library = type(value).__module__.partition(".")[0]
     name = f"{library}." * (library in ("numpy", "pandas")) + type(value).__name__
-    return Fault(
+    return InputError(
         f"a value of type {name} is not plain data, so it cannot be kept. Return text, numbers, "
         "booleans, dates, decimals, bytes, lists, mappings or dataclasses."
     )
@@ -133,7 +133,7 @@ def frame_rows(frame: Any) -> Table | None:
         frame = frame.reset_index(levels)
     columns = [as_text(name) for name in frame.columns]
     if len(set(columns)) < len(columns):
-        raise Fault("the DataFrame has two columns of one name. Rename one of them.")
+        raise InputError("the DataFrame has two columns of one name. Rename one of them.")
     are_floats = [kind.kind == "f" for kind in frame.dtypes]
 
     def cell(value: Any, is_float: bool) -> Any:

@@ -13,7 +13,7 @@ from loopkit._language.conditions import Condition
 from loopkit._language.errors import Place
 from loopkit._language.expressions import Evaluate
 from loopkit._language.origins import KeyPath
-from loopkit._language.reading import Expr
+from loopkit._language.reader import Expr
 from loopkit._language.sandbox import Names
 from loopkit._language.signature import Signature
 from loopkit._language.variables import Variable

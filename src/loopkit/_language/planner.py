@@ -11,6 +11,8 @@ import attrs
 
 from loopkit._language import staging
 from loopkit._language.actions import Action, StepCheck
+from loopkit._language.catalog import Catalog
+from loopkit._language.coerce import to_bool
 from loopkit._language.conditions import Condition, compile_condition, pointing_to_where
 from loopkit._language.document import Node, Problems, read_mapping
 from loopkit._language.errors import ActionError, Place
@@ -26,12 +28,10 @@ from loopkit._language.policy import (
     to_count,
 )
 from loopkit._language.project import SETTINGS_FILE, shown_path
-from loopkit._language.reading import Expr, Reader, choice, literal
+from loopkit._language.reader import Expr, Reader, choice, literal
 from loopkit._language.rules import loop_problems, to_items
-from loopkit._language.spelling import to_bool
 from loopkit._language.splitting import has_expression
 from loopkit._language.staging import Draft
-from loopkit._language.toolbox import Toolbox
 from loopkit._language.variables import read_variables, to_name
 
 PIPELINE_KEYS = ("description", "vars", "loops", "max_operations", "steps", "output")
@@ -50,17 +50,17 @@ _NULL_COUNTS = ("steps", "loop", "max_iterations")
 class Planner:
     """Plans one pipeline. `children` then lists the children that it names by a literal."""
 
-    def __init__(self, toolbox: Toolbox, problems: Problems) -> None:
+    def __init__(self, catalog: Catalog, problems: Problems) -> None:
         self.children: list[tuple[str, Place]] = []
-        self._toolbox = toolbox
+        self._catalog = catalog
         self._problems = problems
-        self._reader = Reader(toolbox.compiler, problems)
+        self._reader = Reader(catalog.compiler, problems)
         self._used_loops: set[str | None] = set()
         self._numbers = count(1)
         self._types: dict[str, str | None] = {}
 
     def pipeline(self, root: Node, name: str, file: Path | None) -> Pipeline:
-        reader, project = self._reader, self._toolbox.project
+        reader, project = self._reader, self._catalog.project
         keys = self._problems.mapping(root, "a pipeline", PIPELINE_KEYS)
         if root.value is None or (
             type(root.value) is dict and not keys.keys() & {"steps", "output"}
@@ -220,7 +220,7 @@ class Planner:
         return work, fail_when, until
 
     def _policy_key(self, key: str, node: Node) -> Expr:
-        convert = self._toolbox.backend if key == "backend" else converter_for(key)
+        convert = self._catalog.backend if key == "backend" else converter_for(key)
         return self._reader.converted(self._reader.value(node), convert, key, node.place)
 
     def _condition(self, keys: dict[str, Node], key: str) -> Condition | None:
@@ -257,7 +257,7 @@ class Planner:
 
     def _leaves_overwrite_to_the_step(self, action: Action) -> bool:
         """People also write it beside `filename`."""
-        params = self._toolbox.signature(action).params
+        params = self._catalog.signature(action).params
         return "filename" in params and "overwrite" not in params
 
     def _loop_action(
@@ -335,8 +335,8 @@ class Planner:
         node = draft.keys.get("action", attrs.evolve(draft.node, value=default))
         try:
             is_given = isinstance(node.value, Action)
-            action = node.value if is_given else self._toolbox.action(str(node.data()))
-            self._toolbox.signature(action)
+            action = node.value if is_given else self._catalog.action(str(node.data()))
+            self._catalog.signature(action)
         except ValueError as error:
             self._problems.add(node.place, str(error))
             return None
@@ -345,7 +345,7 @@ class Planner:
     def _call(
         self, draft: Draft, action: Action, params: dict[Any, Node], loop: Loop | None
     ) -> Call:
-        signature, place = self._toolbox.signature(action), draft.node.place
+        signature, place = self._catalog.signature(action), draft.node.place
         before = len(self._problems)
         call, known = compile_call(self._reader, action, signature, params, place)
         if signature.context and self._reader.writes.are_pending and action.may_read_variables:
@@ -360,7 +360,7 @@ class Planner:
                 self._refusal(params, place),
                 partial(self._note_write, place=place),
             )
-            steps, databases = frozenset(self._reader.finished), self._toolbox.project.databases
+            steps, databases = frozenset(self._reader.finished), self._catalog.project.databases
             try:
                 action.check(
                     StepCheck(known, self._types, name, steps, databases.keys(), refuse, note_write)
@@ -379,7 +379,7 @@ class Planner:
 
     def _child(self, params: dict[Any, Node]) -> Child:
         node = params.get("pipeline")
-        child = compile_child(self._reader, self._toolbox.project, params)
+        child = compile_child(self._reader, self._catalog.project, params)
         if node and node.value is None:
             self._problems.add(node.key_place, "pipeline is empty. Name a child pipeline.")
         elif node and child.name is not None:

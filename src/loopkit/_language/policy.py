@@ -12,10 +12,10 @@ from typing import Any
 
 import attrs
 
-from loopkit._language.errors import Fault, suggest
-from loopkit._language.reading import Expr, choice, misfit
+from loopkit._language.coerce import to_bool, to_decimal, to_float, to_int, to_text
+from loopkit._language.errors import InputError, suggest
+from loopkit._language.reader import Expr, choice, invalid_value
 from loopkit._language.sandbox import Names
-from loopkit._language.spelling import to_bool, to_decimal, to_float, to_int, to_text
 
 _RATE = re.compile(r"(.+?)\s*/\s*(s|sec|second|m|min|minute|h|hour)")
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
@@ -40,7 +40,7 @@ def _timeout(value: Any) -> float:
 
 
 def _interval(value: Any) -> float:
-    """Give the seconds between two attempts at a rate."""
+    """Return the seconds between two attempts at a rate."""
     rate = _RATE.fullmatch(value.strip().lower()) if isinstance(value, str) else None
     if rate is None or (count := to_float(rate[1])) <= 0:
         raise ValueError("is not a rate, such as 5/s, 100/m or 1000/h")
@@ -130,10 +130,10 @@ def default_policy(defaults: Mapping[str, Any]) -> Policy:
     policy = Policy()
     for key, value in defaults.items():
         if key not in CONVERTERS and key != "as":
-            raise Fault(f"a loop cannot have a default for '{key}'.{suggest(key, CONVERTERS)}")
+            raise InputError(f"a loop cannot have a default for '{key}'.{suggest(key, CONVERTERS)}")
         try:
             if key != "as" and value is not None:
                 setattr(policy, key, CONVERTERS[key](value))
         except ValueError as error:
-            raise misfit(f"the loop's default for {key}", value, error) from None
+            raise invalid_value(f"the loop's default for {key}", value, error) from None
     return policy

@@ -34,7 +34,7 @@ class Project:
     max_depth: int = 50
 
     def var_set(self, name: Any) -> dict[str, Any]:
-        """Give a named set of variables. Raises `ValueError`, as a converter does."""
+        """Return a named set of variables. Raises `ValueError`, as a converter does."""
         if isinstance(name, str) and name in self.var_sets:
             return self.var_sets[name]
         hint = suggest(name, self.var_sets) or f" Add [var_sets.{name}] to it."
@@ -42,7 +42,7 @@ class Project:
 
 
 def find_root(folder: Path) -> Path:
-    """Give the nearest folder at or above this one that holds `loopkit.toml`, else this one."""
+    """Return the nearest folder at or above this one that holds `loopkit.toml`, else this one."""
     folder = folder.resolve()
     return next((f for f in (folder, *folder.parents) if (f / SETTINGS_FILE).is_file()), folder)
 

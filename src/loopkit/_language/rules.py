@@ -5,7 +5,7 @@ from typing import Any
 
 from loopkit._language.plain import frame_rows
 from loopkit._language.plan import Body, Call, Child, Loop
-from loopkit._language.reading import Expr
+from loopkit._language.reader import Expr
 from loopkit._language.values import in_order
 from loopkit._language.variables import Variable
 

@@ -27,7 +27,7 @@ class Names(Protocol):
     """Where an expression finds its names."""
 
     def lookup(self, name: str) -> Any:
-        """Give the value of a name, or `MISSING`."""
+        """Return the value of a name, or `MISSING`."""
 
     def known_names(self) -> Iterable[str]: ...
 

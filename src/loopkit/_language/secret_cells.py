@@ -5,8 +5,8 @@ from contextlib import suppress
 from functools import cache, lru_cache
 from typing import Any
 
-from loopkit._language.errors import Fault
-from loopkit._language.library import Library
+from loopkit._language.errors import InputError
+from loopkit._language.loader import PipelineLoader
 from loopkit._language.origins import KeyPath
 from loopkit._language.plan import Body, Call, Child, Pipeline, Step
 from loopkit._language.values import PositionalRow, loose
@@ -15,8 +15,8 @@ from loopkit._language.values import PositionalRow, loose
 class SecretCells:
     """Follows values from a row, through each `set`, to a secret variable or a URL's password."""
 
-    def __init__(self, library: Library) -> None:
-        self._library = library
+    def __init__(self, loader: PipelineLoader) -> None:
+        self._loader = loader
         self._handed: dict[Pipeline, set[KeyPath]] = {}
         self.in_item = lru_cache(maxsize=1024)(self._in_item)
         self.in_rows = cache(self._in_rows)
@@ -50,9 +50,9 @@ class SecretCells:
         if isinstance(step.work, Body):
             yield from self._in_body(step.work, caller)
         elif child := step.work.child if isinstance(step.work, Call) else step.work:
-            with suppress(Fault):  # The step itself reports a child that cannot be loaded.
+            with suppress(InputError):  # The step itself reports a child that cannot be loaded.
                 if name := name or child.name:
-                    yield from self._in_child(child, self._library.child(name, caller))
+                    yield from self._in_child(child, self._loader.child(name, caller))
 
     def _in_child(self, child: Child, pipeline: Pipeline) -> Iterator[KeyPath]:
         passed_on = self.in_variables(pipeline)

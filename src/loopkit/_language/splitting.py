@@ -29,7 +29,7 @@ def has_expression(text: str) -> bool:
 
 
 def split(text: str, javascript: bool) -> tuple[str, dict[str, Piece]]:
-    """Give Jinja source in which a made-up name stands for each piece. May raise `ValueError`."""
+    """Return Jinja source in which a made-up name stands for each piece. May raise `ValueError`."""
     source: list[str] = []
     pieces: dict[str, Piece] = {}
     last_comment_end = text.rfind("#}")

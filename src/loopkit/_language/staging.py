@@ -6,11 +6,11 @@ from typing import Any
 
 import attrs
 
+from loopkit._language.coerce import to_int, to_text
 from loopkit._language.document import Node
 from loopkit._language.errors import Place, suggest
 from loopkit._language.policy import LOOP_KEYS
-from loopkit._language.reading import Reader
-from loopkit._language.spelling import to_int, to_text
+from loopkit._language.reader import Reader
 from loopkit._language.table import Table
 from loopkit._language.values import PositionalRow
 
@@ -61,7 +61,7 @@ def positional_rows(rows: Table) -> Table:
 
 
 def arrange(reader: Reader, drafts: list[Draft], loops: dict[str, Draft]) -> list[list[Draft]]:
-    """Give the stages of a list. The drafts of one stage run at the same time."""
+    """Return the stages of a list. The drafts of one stage run at the same time."""
     for draft in drafts:
         draft.level = reader.constant(draft.keys.get("level"), to_int, "level")
         name = reader.constant(draft.keys.get("in_loop"), to_text, "in_loop")

@@ -9,7 +9,7 @@ from decimal import Decimal
 from functools import lru_cache
 from typing import Any, NoReturn
 
-from loopkit._language.errors import Fault
+from loopkit._language.errors import InputError
 from loopkit._language.table import Table
 
 SCALARS = frozenset(
@@ -145,7 +145,7 @@ def find_column(name: str, columns: Iterable[str]) -> str | None:
         repeats = [it for it in similar if loose(it) in (f"{wanted}(1)", f"{wanted}(2)")]
         alike = repeats if len(repeats) > 1 else []
     if len(alike) > 1:
-        raise Fault(
+        raise InputError(
             f"'{name}' could be the column '{alike[0]}' or '{alike[1]}'. "
             "Write one of them exactly, or rename the other."
         )
@@ -162,7 +162,7 @@ class Unavailable:
         self._cause = cause
 
     def fail(self, *_: object) -> NoReturn:
-        raise Fault(self._cause)
+        raise InputError(self._cause)
 
     __str__ = __bool__ = __len__ = __eq__ = __hash__ = __add__ = __radd__ = fail
 

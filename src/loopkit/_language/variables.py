@@ -7,10 +7,10 @@ from typing import Any
 
 import attrs
 
+from loopkit._language.coerce import TYPES, to_bool, to_number, to_text
 from loopkit._language.document import Node
-from loopkit._language.errors import Fault, Mismatch, Place, nearest
-from loopkit._language.reading import Expr, Reader, choice, literal, misfit
-from loopkit._language.spelling import TYPES, to_bool, to_number, to_text
+from loopkit._language.errors import InputError, Mismatch, Place, nearest
+from loopkit._language.reader import Expr, Reader, choice, invalid_value, literal
 from loopkit._language.values import find_column, loose
 
 RESERVED = frozenset({"vars", "steps", "iteration", "run"})
@@ -42,7 +42,7 @@ class Variable:
         return self.type or (kind if kind in TYPES else None)
 
     def fit(self, value: Any) -> Any:
-        """Convert a supplied value, or raise `Fault`."""
+        """Convert a supplied value, or raise `InputError`."""
         is_text = isinstance(value, str)
         if self._convert is None or value is None or not (self.type or is_text):
             return value
@@ -53,8 +53,8 @@ class Variable:
         except ValueError as error:
             if self.secret:
                 cause = f"the secret '{self.name}' is not of type {self.type_name}."
-                raise Fault(f"{self.place}: {cause}") from None
-            raise misfit(f"{self.place}: the variable '{self.name}'", value, error) from None
+                raise InputError(f"{self.place}: {cause}") from None
+            raise invalid_value(f"{self.place}: the variable '{self.name}'", value, error) from None
 
 
 def to_name(value: Any) -> str:
@@ -131,7 +131,7 @@ def _refuse_thousands_point(variable: Variable, cell: Any, row: Mapping[str, Any
     if isinstance(cell, str) and cell[-4:-3] == "." and _ONE_POINT.fullmatch(cell):
         for other in row.values():
             if isinstance(other, str) and _DECIMAL_COMMA.fullmatch(other):
-                raise Fault(
+                raise InputError(
                     f"{variable.place}: the variable '{variable.name}': '{cell}' could be "
                     f"{cell.replace('.', '')} or {float(cell):g}, as its row also has '{other}'. "
                     "Save the table without thousands separators."
@@ -164,7 +164,7 @@ def plan_feed(
             is_clear = name in declared or spellings.count(loose(name)) <= 1
             if is_clear and name not in protected and (column := find_column(name, columns)):
                 sources[name] = column
-    except Fault as error:
+    except InputError as error:
         raise Mismatch(str(error)) from None
     taken = {loose(column) for name, column in sources.items() if name in declared or name in used}
     taken |= set(map(loose, keys))

@@ -11,15 +11,15 @@ from typing import Any
 
 import attrs
 
-from loopkit._kernel.events import EVENT_TYPES, Audience, Event, Listener, Logged
-from loopkit._kernel.importer import Importer
-from loopkit._kernel.registry import Registry, load_plugins
+from loopkit._concurrency.tasks import wait_shielded
+from loopkit._concurrency.threads import to_thread
+from loopkit._events import EVENT_TYPES, Event, EventBus, Listener, Logged
 from loopkit._kernel.run import Options
-from loopkit._kernel.tasks import to_the_end
-from loopkit._kernel.threads import to_thread
-from loopkit._language.errors import Fault, PipelineError
-from loopkit._language.library import SUFFIXES, Library
+from loopkit._language.errors import InputError, PipelineError
+from loopkit._language.loader import SUFFIXES, PipelineLoader
 from loopkit._language.project import SETTINGS_FILE, find_root, load_project
+from loopkit._plugins.importer import Importer
+from loopkit._plugins.registry import Registry, load_plugins
 from loopkit._runtime.launch import Launch
 from loopkit._runtime.request import Request
 from loopkit._store.database import Database
@@ -68,14 +68,14 @@ class Engine:
 
     def warn(self, message: str) -> None:
         """Tell of a problem that belongs to no run."""
-        audience = Audience(self._listeners)
+        audience = EventBus(self._listeners)
         if Logged in audience.hears:
             audience.tell(Logged("", "warning", message))
         else:
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
     def locate(self, pipeline: str | Path) -> tuple[Path, Path]:
-        """Give the project and the file of a pipeline, from its path or its name."""
+        """Return the project and the file of a pipeline, from its path or its name."""
         root, path = self.root, Path(pipeline)
         is_path = isinstance(pipeline, Path) or path.suffix in SUFFIXES or not self._project
         places = [self._project / path] if self._project else []
@@ -86,9 +86,9 @@ class Engine:
                 is_within = self._project and file.is_relative_to(root)
                 return (root if is_within and not (own / SETTINGS_FILE).is_file() else own), file
         try:
-            library = Library(self.registry(root).toolbox, self._state)
-            return root, library.locate(str(pipeline), self._project or Path.cwd())
-        except Fault as error:
+            loader = PipelineLoader(self.registry(root).catalog, self._state)
+            return root, loader.locate(str(pipeline), self._project or Path.cwd())
+        except InputError as error:
             raise PipelineError(str(error)) from None
 
     def start(self, request: Request, on_event: OnEvent = None) -> Launch:
@@ -109,7 +109,7 @@ class Engine:
     async def finish(self, launch: Launch) -> RunResult:
         """Wait for a run. If the wait is cancelled, so is the run, and the wait ends with it."""
         try:
-            return await to_the_end(self._active[launch], launch.cancel)
+            return await wait_shielded(self._active[launch], launch.cancel)
         finally:
             del self._active[launch]
             if launch.database:
@@ -120,7 +120,7 @@ class Engine:
         self._still_read.add(database)
 
     async def close(self) -> None:
-        await to_the_end(asyncio.create_task(self._close()))
+        await wait_shielded(asyncio.create_task(self._close()))
 
     async def _close(self) -> None:
         for launch in self._active:

@@ -6,19 +6,21 @@ from typing import Any
 
 from loopkit._kernel.run import Run
 from loopkit._kernel.variables import learn_cells
-from loopkit._language.errors import Fault, PipelineError, suggest
+from loopkit._language.errors import InputError, PipelineError, suggest
 from loopkit._language.plain import plain
 from loopkit._language.plan import Pipeline
-from loopkit._language.reading import misfit
+from loopkit._language.reader import invalid_value
 from loopkit._runtime.request import Request
 
 
 def supplied(request: Request, pipeline: Pipeline, run: Run) -> dict[str, Any]:
-    """Give the variables that the caller supplies. Raises `PipelineError` if any is wrong."""
+    """Return the variables that the caller supplies. Raises `PipelineError` if any is wrong."""
     try:
         given = dict(run.project.var_set(request.var_set)) if request.var_set else {}
     except ValueError as error:
-        raise PipelineError(str(misfit("the variable set", request.var_set, error))) from None
+        raise PipelineError(
+            str(invalid_value("the variable set", request.var_set, error))
+        ) from None
     problems, values = [], given | dict(request.vars)
     _learn_supplied_secrets(values, request, pipeline, run)
     for name, value in values.items():
@@ -33,10 +35,10 @@ def supplied(request: Request, pipeline: Pipeline, run: Run) -> dict[str, Any]:
             if variable or name in given:
                 is_kept = run.options.stream is None or run.options.stream.is_kept
                 given[name] = plain(value) if is_kept else value
-        except Fault as error:
+        except InputError as error:
             problems.append(str(error) if name in str(error) else f"the variable '{name}': {error}")
     if problems:
-        raise PipelineError(*map(run.secrets.mask, problems))
+        raise PipelineError(*map(run.secrets.redact_text, problems))
     return given
 
 
@@ -44,7 +46,7 @@ def _learn_supplied_secrets(
     values: dict[str, Any], request: Request, pipeline: Pipeline, run: Run
 ) -> None:
     """A value may be no secret in this pipeline, and become one in a child."""
-    pipelines = (*run.library.pipelines.values(), pipeline)
+    pipelines = (*run.loader.pipelines.values(), pipeline)
     secrets = {name: it for known in pipelines for name, it in known.variables.items() if it.secret}
     for name, value in values.items():
         if name in secrets or name in request.secret_names:
@@ -55,13 +57,13 @@ def _learn_supplied_secrets(
 
 
 def continued(stored: dict[str, Any], given: dict[str, Any], pipeline: Pipeline) -> dict[str, Any]:
-    """Give the variables for a resume, which only a secret or a new required one can change."""
+    """Return the variables for a resume, which only a secret or a new required one can change."""
     problems = []
     for name, value in given.items():
         variable = pipeline.variables.get(name)
         if variable is None or variable.secret or (variable.required and name not in stored):
             continue
-        with suppress(Fault):
+        with suppress(InputError):
             if variable.fit(value) == variable.fit(stored.get(name, variable.default.known)):
                 continue
         problems.append(

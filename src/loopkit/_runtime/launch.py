@@ -12,24 +12,30 @@ from typing import Any
 
 import attrs
 
+from loopkit._concurrency.threads import reusing_threads, to_thread
+from loopkit._events import Event, EventBus, Listener, RunFinished, RunStarted
 from loopkit._kernel import attempts, scheduler, variables
-from loopkit._kernel.events import Audience, Event, Listener, RunFinished, RunStarted
-from loopkit._kernel.failures import describe, traceback_of
-from loopkit._kernel.registry import Registry
 from loopkit._kernel.replay import Replay
 from loopkit._kernel.run import Commons, Run
 from loopkit._kernel.scope import Instance, Scope, Setting
-from loopkit._kernel.threads import reusing_threads, to_thread
-from loopkit._language.errors import ActionError, Fault, PipelineError, RunFailed
-from loopkit._language.library import Library
+from loopkit._language.errors import (
+    ActionError,
+    InputError,
+    PipelineError,
+    RunFailed,
+    describe,
+    traceback_of,
+)
+from loopkit._language.loader import PipelineLoader
 from loopkit._language.plain import plain
 from loopkit._language.plan import Pipeline
 from loopkit._language.project import shown_path
 from loopkit._language.sandbox import UNKNOWN, Unknowable
+from loopkit._plugins.registry import Registry
 from loopkit._runtime import inputs
 from loopkit._runtime.request import Inputs, Request, completed, pack_request, relative_if_inside
 from loopkit._runtime.storage import Storage
-from loopkit._store.codec import moment
+from loopkit._store.codec import from_timestamp
 from loopkit._store.database import Database
 from loopkit._store.history import RunResult, StepResult
 from loopkit._store.journal import Journal
@@ -41,8 +47,8 @@ from loopkit._store.state import new_run_id, run_folder
 def _refusing(journal: Journal) -> Iterator[None]:
     try:
         yield
-    except Fault as error:
-        raise PipelineError(journal.secrets.mask(str(error))) from None
+    except InputError as error:
+        raise PipelineError(journal.secrets.redact_text(str(error))) from None
 
 
 class Launch:
@@ -78,7 +84,7 @@ class Launch:
             self._run.stop("cancelled")
 
     def mask(self, text: str) -> str:
-        return self._run.secrets.mask(text) if self._run else text
+        return self._run.secrets.redact_text(text) if self._run else text
 
     async def run(self) -> RunResult:
         """Raises `PipelineError` if the run is refused. Only `cancel` may cancel it."""
@@ -158,7 +164,7 @@ class Launch:
         return scope
 
     async def _plan(self, journal: Journal, is_resumed: bool) -> tuple[Scope, Pipeline]:
-        """Give the top-level scope, and the pipeline that the run is named after."""
+        """Return the top-level scope, and the pipeline that the run is named after."""
         request = self._request
         assert request.root is not None and request.source is not None
         if request.options.enters_project:
@@ -168,19 +174,19 @@ class Launch:
         # A function of `map` may ask for any settings.
         if registry.stray_settings and not (request.options.stream and request.inner is None):
             raise PipelineError(*registry.stray_settings)
-        library = Library(registry.toolbox, self._state)
+        loader = PipelineLoader(registry.catalog, self._state)
         inner = None
         if request.inner is not None:
-            library.pin(inner := await to_thread(library.load, request.inner, request.name))
-        pipeline = await to_thread(library.load, request.source, request.name)
-        audience = Audience([*self._listeners, *((Event, hook) for hook in registry.listeners)])
-        commons = Commons(library, registry.importer, request.options.max_parallel)
+            loader.pin(inner := await to_thread(loader.load, request.inner, request.name))
+        pipeline = await to_thread(loader.load, request.source, request.name)
+        audience = EventBus([*self._listeners, *((Event, hook) for hook in registry.listeners)])
+        commons = Commons(loader, registry.importer, request.options.max_parallel)
         options = attrs.evolve(request.options, is_resumed=is_resumed)
         self._run = run = Run(commons, journal, self._folder / "records", audience, options)
         if self._is_cancelled:
             run.stop("cancelled")
         inputs.learn_passwords(run)
-        for known in (inner or pipeline, *library.pipelines.values()):
+        for known in (inner or pipeline, *loader.pipelines.values()):
             inputs.learn_secrets(run, known)
         instance = Instance(pipeline, "", None, -1 if inner else 0, frozenset(), {})
         setting = Setting(self._is_kept, verbosity=options.verbosity)
@@ -205,9 +211,9 @@ class Launch:
         scope.tell(RunStarted(run.id, head.pipeline, None))
         for notice in self._notices:
             scope.log("warning", notice)
-        for pipeline in run.library.pipelines.values():
+        for pipeline in run.loader.pipelines.values():
             self._note_version(scope, pipeline)
-        run.library.on_load = lambda pipeline: self._note_version(scope, pipeline)
+        run.loader.on_load = lambda pipeline: self._note_version(scope, pipeline)
         output, failure = None, None
         try:
             output = await run.supervise(self._steps(scope))
@@ -249,13 +255,13 @@ class Launch:
             run.journal.head.output = await attempts.pack(output, scope)
         except Unknowable:
             return None
-        except Fault as error:  # From `output`, and so not logged by any step.
+        except InputError as error:  # From `output`, and so not logged by any step.
             scope.log("error", str(error))
             raise
         return output
 
     def _result(self, scope: Scope, output: Any) -> RunResult:
-        head, hide = scope.run.journal.head, scope.run.secrets.hide
+        head, hide = scope.run.journal.head, scope.run.secrets.redact_value
 
         def shown(value: Any) -> Any:
             return None if value is UNKNOWN else hide(value)
@@ -267,7 +273,7 @@ class Launch:
                     counts = None if result.get("counts") is UNKNOWN else result.get("counts")
                     data, cause = shown(result["data"]), shown(result["error"])
                     steps[step.name] = StepResult(result["status"], data, cause, counts)
-        times = moment(head.started), moment(head.ended)
+        times = from_timestamp(head.started), from_timestamp(head.ended)
         error = head.error or None
         return RunResult(
             self.id, head.pipeline, head.status, None, *times, error, shown(output), steps

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 
 from loopkit._kernel.run import Options
-from loopkit._language.errors import Fault, PipelineError
+from loopkit._language.errors import InputError, PipelineError
 from loopkit._store.codec import Codec
 
 Source = Path | Mapping[str, Any]
@@ -58,7 +58,7 @@ def pack_request(request: Request, inputs: Inputs, codec: Codec, state: Path) ->
         if isinstance(source, Path):
             return codec.pack(relative_if_inside(source, root))
         # What only Python can give, only Python can give again.
-        with suppress(Fault):
+        with suppress(InputError):
             return codec.pack(source) if request.options.stream is None else None
         return None
 

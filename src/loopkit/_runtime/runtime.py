@@ -12,9 +12,9 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import attrs
 
+from loopkit._concurrency.threads import to_thread
 from loopkit._kernel.run import Options
 from loopkit._kernel.stream import Stream
-from loopkit._kernel.threads import to_thread
 from loopkit._language.errors import PipelineError, RunFailed
 from loopkit._language.naming import digest_of
 from loopkit._language.plain import is_instance
@@ -108,7 +108,7 @@ class Runtime:
         return await engine.finish(engine.start(request, on_event))
 
     async def result(self, run_id: "str | UUID") -> RunResult:
-        """Give a run or a child as it now stands in its journal."""
+        """Return a run or a child as it now stands in its journal."""
 
         def read(state: Path) -> tuple[RunResult, Database]:
             folder, path = _find(state, run_id)

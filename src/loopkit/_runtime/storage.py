@@ -10,7 +10,7 @@ from loopkit._language.project import shown_path
 from loopkit._store.database import FILE_NAME, Database, Unstarted
 from loopkit._store.history import RunResult, StoredRun
 from loopkit._store.rows import RunRow, SecretRow
-from loopkit._store.state import Hold, make_run_folder
+from loopkit._store.state import RunLock, make_run_folder
 
 
 class Storage:
@@ -24,14 +24,14 @@ class Storage:
         self.database = Database(folder / FILE_NAME if folder else None)
         self.head: RunRow | None = None
         self.secrets: list[SecretRow] = []
-        self._hold: Hold | None = None
+        self._hold: RunLock | None = None
 
     def look(self, must_exist: bool) -> None:
         """Hold the run if it exists, and read what a resume starts from."""
         if self.folder is None or not (must_exist or self.folder.exists()):
             return
         with self._explaining_errors():
-            self._hold = Hold(self.folder)
+            self._hold = RunLock(self.folder)
         try:
             with closing(StoredRun(self.folder)) as stored:
                 stored.database.verify()

@@ -14,20 +14,20 @@ from typing import Any, Self
 
 import attrs
 
+from loopkit._concurrency.tasks import wait_shielded
+from loopkit._concurrency.threads import to_thread
+from loopkit._events import Event, EventBus, Logged, Progress
 from loopkit._kernel import attempts, scheduler
-from loopkit._kernel.events import Audience, Event, Logged, Progress
-from loopkit._kernel.failures import Failure, traceback_of
-from loopkit._kernel.importer import Importer
-from loopkit._kernel.registry import load_plugins
+from loopkit._kernel.failures import Failure
 from loopkit._kernel.remote import MANIFEST
 from loopkit._kernel.run import Commons, Options, Run
 from loopkit._kernel.scope import Instance, Item, LoopRun, Scope, Setting
-from loopkit._kernel.tasks import to_the_end
-from loopkit._kernel.threads import to_thread
 from loopkit._language.actions import Source
-from loopkit._language.errors import ActionError, Fault, PipelineError, RunFailed
-from loopkit._language.library import Library
+from loopkit._language.errors import ActionError, InputError, PipelineError, RunFailed, traceback_of
+from loopkit._language.loader import PipelineLoader
 from loopkit._language.project import load_project
+from loopkit._plugins.importer import Importer
+from loopkit._plugins.registry import load_plugins
 from loopkit._runtime.streams import masking_streams
 from loopkit._store.database import Database
 from loopkit._store.journal import Journal
@@ -70,10 +70,10 @@ class Worker:
             importer = Importer(self._copy)
             exits.callback(importer.close)
             registry = load_plugins(project, importer, ())
-            registry.toolbox.backends = dict.fromkeys(manifest["backends"])
+            registry.catalog.backends = dict.fromkeys(manifest["backends"])
             self._warnings = registry.warnings
-            library = Library(registry.toolbox, None, self._copy)
-            self._commons = Commons(library, importer, manifest["max_parallel"])
+            loader = PipelineLoader(registry.catalog, None, self._copy)
+            self._commons = Commons(loader, importer, manifest["max_parallel"])
             exits.enter_context(masking_streams(self._mask))
             self._exits = exits.pop_all()
         return self
@@ -86,7 +86,7 @@ class Worker:
 
     def _mask(self, text: str) -> str:
         for secrets in (self._secrets, *self._running):
-            text = secrets.mask(text)
+            text = secrets.redact_text(text)
         return text
 
     async def run(self, job: bytes) -> bytes:
@@ -103,7 +103,7 @@ class Worker:
             journal.secrets.learn(SecretRow(*row), text)
         options = Options(environ=ChainMap(order["environ"], os.environ), print=console.append)
         records = self._folder / os.urandom(8).hex()
-        run = Run(self._commons, journal, records, Audience([(Logged, hear)]), options)
+        run = Run(self._commons, journal, records, EventBus([(Logged, hear)]), options)
         answer = {"output": None, "error": None, "place": None, "ignored": 0, "console": console}
         journal.start(run.lose_journal)
         # A function that has timed out may print later, so the latest secrets stay known.
@@ -111,7 +111,7 @@ class Worker:
         self._secrets = journal.secrets
         try:
             attempt = asyncio.create_task(self._attempt(run, order, answer))
-            folder = await to_the_end(attempt, lambda: run.stop("cancelled"))
+            folder = await wait_shielded(attempt, lambda: run.stop("cancelled"))
             answer |= _history(run, order)
             if not folder.exists():
                 return _zip(answer, folder)
@@ -144,9 +144,9 @@ class Worker:
 
     def _scope(self, run: Run, order: dict[str, Any]) -> Scope:
         try:
-            pipeline = run.library.load(self._copy / order["file"])
+            pipeline = run.loader.load(self._copy / order["file"])
         except PipelineError as error:
-            raise Fault("\n".join(["on a worker:", *self._warnings, str(error)])) from None
+            raise InputError("\n".join(["on a worker:", *self._warnings, str(error)])) from None
         given, item = run.codec.unpack(order["packed"]), None
         for row in reversed(order["items"]):
             row = IterationRow(*row)
@@ -176,7 +176,7 @@ class Worker:
 
 
 def _history(run: Run, order: dict[str, Any]) -> dict[str, Any]:
-    """Give what the caller's journal must take in."""
+    """Return what the caller's journal must take in."""
     given = {text for _, text in order["secrets"]}
     return {
         "has_tables": run.codec.has_tables,

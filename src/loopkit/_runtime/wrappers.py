@@ -5,13 +5,12 @@ from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sized
 from functools import partial
 from typing import Any
 
-from loopkit._kernel.failures import describe
-from loopkit._kernel.threads import to_thread
+from loopkit._concurrency.threads import to_thread
 from loopkit._language.actions import Action, Iteration, Source
-from loopkit._language.errors import Fault, suggest
-from loopkit._language.library import PINNED
+from loopkit._language.errors import InputError, describe, suggest
+from loopkit._language.loader import WRAPPED
 from loopkit._language.policy import ITEM_CONDITIONS, LOOP_KEYS
-from loopkit._language.reading import Expr
+from loopkit._language.reader import Expr
 from loopkit._language.rules import to_items
 from loopkit._language.signature import parameters_of
 
@@ -59,14 +58,14 @@ def over_pipeline(items: Items, keys: Mapping[str, Any]) -> Any:
 
     async def rows() -> Source:
         if isinstance(items, str | bytes | Mapping):
-            raise Fault("map takes an iterable of rows, not one row or text.")
+            raise InputError("map takes an iterable of rows, not one row or text.")
         source = to_items(items)
         total = len(source) if isinstance(source, Sized) else None
         if isinstance(source, AsyncIterable):
             return Source((row(item) async for item in source), total=total)
         return Source(map(row, source), total=total)
 
-    step = {"action": Action("map", rows, is_loop=True), "params": {"pipeline": PINNED}}
+    step = {"action": Action("map", rows, is_loop=True), "params": {"pipeline": WRAPPED}}
     return _pipeline(step, keys)
 
 
@@ -95,6 +94,6 @@ def _applied(key: str, function: Callable[[Any], Any]) -> Expr:
             answer = await answer if inspect.isawaitable(answer) else answer
             return answer if key == "key" else bool(answer)
         except Exception as error:
-            raise Fault(f"{key} raised {describe(error)}", retry=True) from None
+            raise InputError(f"{key} raised {describe(error)}", retry=True) from None
 
     return Expr(evaluate)

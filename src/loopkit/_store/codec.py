@@ -10,12 +10,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, TypeGuard
 
-from loopkit._language.errors import Fault
+from loopkit._language.errors import InputError
 from loopkit._language.plain import plain
 from loopkit._language.sandbox import UNKNOWN
 from loopkit._language.table import Table
 from loopkit._language.values import Unavailable, in_order
-from loopkit._store import reading, scalars
+from loopkit._store import queries, scalars
 from loopkit._store.database import Database
 from loopkit._store.rows import NULL, ChunkRow, IterationRow
 from loopkit._store.secret_forms import may_hold_password
@@ -59,7 +59,7 @@ class Codec:
         self._from_json = json.JSONDecoder(object_hook=self._untagged).decode
 
     def pack(self, value: Any) -> str:
-        """Raises `Fault` for what is not plain data. A table is copied into the journal."""
+        """Raises `InputError` for what is not plain data. A table is copied into the journal."""
         if value is None:
             return NULL
         try:
@@ -72,7 +72,7 @@ class Codec:
             self.secrets.add_passwords(plain(value))
             return text if len(self.secrets.forms) == known else self.pack(value)
         except (RecursionError, ValueError) as error:
-            raise Fault(f"this value is too deep or too long to keep: {error}") from None
+            raise InputError(f"this value is too deep or too long to keep: {error}") from None
 
     def unpack(self, text: str) -> Any:
         return None if text == NULL else self._from_json(text)
@@ -82,7 +82,7 @@ class Codec:
         try:
             value = self.unpack(text) if self.secrets.are_missing else None
             deque(value if isinstance(value, Table) else (), maxlen=0)
-        except Fault:
+        except InputError:
             return False
         return True
 
@@ -99,11 +99,11 @@ class Codec:
         return Codec(self.run_id, database, self.secrets)
 
     def conceal(self, packed: str) -> str:
-        """Give what tells a value from others, and unpacks as null."""
+        """Return what tells a value from others, and unpacks as null."""
         return f'{_HIDDEN}{self.fingerprint(packed)}"}}'
 
     def fingerprint(self, packed: str) -> str:
-        """Give a hash that is the same for equal values, concealed or not."""
+        """Return a hash that is the same for equal values, concealed or not."""
         if packed.startswith(_HIDDEN):
             return packed.removeprefix(_HIDDEN).removesuffix('"}')
         return self.secrets.hash(canonical(packed))
@@ -205,24 +205,24 @@ class Codec:
             yield from rows
 
     def results(self, loop: str, length: int) -> StoredTable:
-        """Give a loop's result table."""
+        """Return a loop's result table."""
         return self._table(
             {_TAG: "loop", "path": loop, "length": length},
-            lambda: map(self.result, reading.in_order(self.database, loop)),
+            lambda: map(self.result, queries.in_order(self.database, loop)),
             RESULT_COLUMNS,
         )
 
     def result(self, row: IterationRow) -> dict[str, Any]:
         try:
             item = self.unpack(row.item)
-        except Fault:
+        except InputError:
             item = json.loads(row.item, object_hook=self._untagged_or_unavailable)
         return result_row(self.run_id, row, item, self.unpack(row.output))
 
     def _untagged_or_unavailable(self, entry: dict[str, Any]) -> Any:
         try:
             return self._untagged(entry)
-        except Fault:
+        except InputError:
             return Unavailable(
                 "this item holds a secret, which is never stored. Take it from the loop's source."
             )
@@ -253,7 +253,7 @@ def _without_zone(entry: dict[str, Any]) -> dict[str, Any]:
     return entry
 
 
-def moment(seconds: float) -> datetime | None:
+def from_timestamp(seconds: float) -> datetime | None:
     return _from_seconds(seconds, UTC) if seconds else None
 
 

@@ -14,8 +14,8 @@ import attrs
 
 from loopkit._language.errors import PipelineError
 from loopkit._language.project import shown_path
-from loopkit._store import reading, records
-from loopkit._store.codec import SECRET_MARK, Codec, moment
+from loopkit._store import queries, records
+from loopkit._store.codec import SECRET_MARK, Codec, from_timestamp
 from loopkit._store.database import FILE_NAME, Database, Unstarted
 from loopkit._store.rows import GONE, NULL, IterationRow, RunRow, SecretRow, StepRow, within
 from loopkit._store.secrets import Secrets, name_masker
@@ -81,7 +81,7 @@ class StoredRun:
         self.database.close()
 
     def status(self, stored: str) -> str:
-        """Give the status to show for that of a run, a step or an iteration."""
+        """Return the status to show for that of a run, a step or an iteration."""
         return "interrupted" if stored == "running" and not self.is_live else stored
 
     def info(self, path: str = "") -> RunInfo:
@@ -91,8 +91,8 @@ class StoredRun:
             pipeline=row.pipeline if isinstance(row, RunRow) else row.child,
             status=self.status(row.status),
             parent_id=self.id + self.parent(path) if path else None,
-            started=moment(row.started),
-            ended=moment(row.ended),
+            started=from_timestamp(row.started),
+            ended=from_timestamp(row.ended),
             error=row.error or None,
         )
 
@@ -110,10 +110,10 @@ class StoredRun:
         return RunResult(**attrs.asdict(self.info(path)), output=output, steps=steps)
 
     def _row(self, path: str) -> RunRow | IterationRow:
-        return reading.iteration_at(self.database, path) or self.head
+        return queries.iteration_at(self.database, path) or self.head
 
     def is_child(self, path: str) -> bool:
-        row = reading.iteration_at(self.database, path)
+        row = queries.iteration_at(self.database, path)
         return row is not None and row.child != ""
 
     def parent(self, path: str) -> str:
@@ -122,8 +122,8 @@ class StoredRun:
         return path
 
     def steps(self, path: str) -> list[StepRow]:
-        """Give the steps of a run, or of one iteration of an inline body."""
-        return [row for row in reading.steps_of(self.database, path) if row.position != GONE]
+        """Return the steps of a run, or of one iteration of an inline body."""
+        return [row for row in queries.steps_of(self.database, path) if row.position != GONE]
 
     def counts(self, step: StepRow) -> dict[str, int] | None:
         if not step.counts:
@@ -138,13 +138,13 @@ class StoredRun:
         return dict(zip(COUNTS, (counts["total"] or rows, rows - skipped, *outcomes), strict=True))
 
     def iterations(self, step: StepRow, status: str | None = None) -> Iterator[dict[str, Any]]:
-        """Give a loop's result rows, or those that have one status."""
-        for row in reading.in_order(self.database, step.path):
+        """Return a loop's result rows, or those that have one status."""
+        for row in queries.in_order(self.database, step.path):
             if status in (None, shown := self.status(row.status)):
                 yield self.codec.result(row) | {"status": shown}
 
     def sample(self, step: StepRow, most: int) -> list[IterationRow]:
-        """Give a few of a loop's rows, in order. It chooses failed ones, then unfinished ones."""
+        """Return a few of a loop's rows, in order. It chooses failed ones, then unfinished ones."""
         rows: list[IterationRow] = []
         for statuses in ("'failure'", "'running', 'cancelled'", "'success', 'skipped'"):
             sql = f"loop = ? AND position != {GONE} AND status IN ({statuses}) LIMIT ?"
@@ -166,7 +166,7 @@ class StoredRun:
         return any(status in (None, self.status(stored)) for (stored,) in found)
 
     def steps_named(self, path: str, name: str) -> Iterator[StepRow]:
-        """Give a run's step. One in an inline body comes once for each iteration around it."""
+        """Return a run's step. One in an inline body comes once for each iteration around it."""
         steps = self.steps(path)
         if named := [step for step in steps if step.name == name]:
             yield named[-1]  # A named loop can run more than once.
@@ -174,11 +174,11 @@ class StoredRun:
         for step in steps:
             frame = self.frame_with(step.path, name) if step.counts else None
             if frame is not None and self.owner(frame) == self.owner(path):
-                for row in reading.in_order(self.database, step.path):
+                for row in queries.in_order(self.database, step.path):
                     yield from self.steps_named(row.path, name)
 
     def frame_with(self, path: str, name: str) -> str | None:
-        """Give the path of an iteration or child, at or below `path`, that has such a step."""
+        """Return the path of an iteration or child, at or below `path`, that has such a step."""
         sql = (
             f"SELECT frame FROM steps WHERE {within('frame')} AND name = ?2 AND position != {GONE}"
         )
@@ -186,12 +186,12 @@ class StoredRun:
         return found[0][0] if found else None
 
     def loop_names(self, path: str) -> list[str]:
-        """Give the names of the loops that have started in a run and its children."""
+        """Return the names of the loops that have started in a run and its children."""
         sql = f"SELECT DISTINCT name FROM steps WHERE {within('frame')} AND counts != ''"
         return [name for (name,) in self.database.query(f"{sql} AND position != {GONE}", path)]
 
     def owner(self, frame: str) -> str:
-        """Give the path of the run that the steps of a frame belong to."""
+        """Return the path of the run that the steps of a frame belong to."""
         return frame if self.is_child(frame) else self.parent(frame)
 
     def records(self, path: str = "") -> Path:
@@ -203,7 +203,7 @@ class StoredRun:
         return name_masker(self.codec.secrets, self.database.rows(SecretRow))
 
     def children_starting(self, path: str) -> list[str]:
-        """Give a few of the children whose path starts with this text."""
+        """Return a few of the children whose path starts with this text."""
         sql = "SELECT loop || '.' || number AS path FROM iterations WHERE child != '' AND "
         return [row[0] for row in self.database.query(f"{sql} instr(path, ?) = 1 LIMIT 5", path)]
 
@@ -222,7 +222,7 @@ def open_run(
 
 
 def list_runs(state: Path, warn: Callable[[str], None]) -> list[RunInfo]:
-    """Give the top-level runs, newest first. `warn` hears of each that cannot be read."""
+    """Return the top-level runs, newest first. `warn` hears of each that cannot be read."""
     runs = []
     for name in run_names(state):
         try:

@@ -86,7 +86,7 @@ class Journal:
     def forget(self, path: str) -> list[IterationRow]:
         """Delete a step, or what an iteration holds, with all that is below it.
 
-        Gives the deleted rows of children, whose records must go too.
+        Returns the deleted rows of children, whose records must go too.
         """
         children = self.database.rows(IterationRow, f"{within('loop')} AND child != ''", path)
         frame, _, token = path.rpartition(".")

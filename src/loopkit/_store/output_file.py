@@ -9,8 +9,8 @@ from pathlib import Path
 from types import TracebackType
 
 from loopkit._language.actions import StepCheck
-from loopkit._language.errors import ActionError, Fault
-from loopkit._store import reading
+from loopkit._language.errors import ActionError, InputError
+from loopkit._store import queries
 from loopkit._store.database import Database
 from loopkit._store.rows import GONE, FileRow
 
@@ -117,11 +117,11 @@ def _copied_to(descriptor: int) -> Iterator[Path]:
 
 
 def claim(database: Database, file: FileRow) -> None:
-    """Note that an item writes a file. Raises `Fault` if another item has done so."""
+    """Note that an item writes a file. Raises `InputError` if another item has done so."""
     with database.lock:
         for earlier in database.rows(FileRow, "hash = ?", file.hash):
             if rival := _rival(database, earlier.owner, file.owner):
-                raise Fault(
+                raise InputError(
                     f"{file.name} is also the file of {rival}, whose data would be lost. Give each "
                     "item a file of its own, or the step overwrite: true to keep the last."
                 )
@@ -134,16 +134,16 @@ def _rival(database: Database, owner: str, asker: str) -> str | None:
         return None
     name = None
     for theirs, ours in zip_longest(_iterations(owner), _iterations(asker), fillvalue=""):
-        row = None if theirs == ours else reading.iteration_at(database, theirs)
+        row = None if theirs == ours else queries.iteration_at(database, theirs)
         if row is None or not row.number:
             continue
         # A resume knows that an item is gone only at the loop's end. One that failed and was
         # mended has become a new item in the same place.
-        own = reading.iteration_at(database, ours)
+        own = queries.iteration_at(database, ours)
         has_its_place = own and (own.loop, own.position) == (row.loop, row.position)
         if row.position == GONE or (has_its_place and row.status != "success"):
             return None
-        name = name or f"item {row.position} of '{reading.step_name(database, row.loop)}'"
+        name = name or f"item {row.position} of '{queries.step_name(database, row.loop)}'"
     return name or "another item"
 
 

@@ -3,33 +3,33 @@
 import os
 from pathlib import Path
 
-from loopkit._language.errors import Fault
+from loopkit._language.errors import InputError
 from loopkit._language.template import Template
 from loopkit._language.values import as_text, brief
-from loopkit._store import reading
+from loopkit._store import queries
 from loopkit._store.database import Database
 
 
 def child_folder(parent_folder: Path, parent_path: str, name: str, path: str) -> Path:
-    """Give the records folder of the child `name`, which runs at `path` in the journal."""
+    """Return the records folder of the child `name`, which runs at `path` in the journal."""
     return parent_folder / name / path[len(parent_path) + 1 :]
 
 
 def descendant_folder(database: Database, folder: Path, start: str, path: str) -> Path:
-    """Give the records folder of the run at `path`, from that of its ancestor at `start`."""
+    """Return the records folder of the run at `path`, from that of its ancestor at `start`."""
     parts, at = path[len(start) :].split(".")[1:], start
     for token, number in zip(parts[::2], parts[1::2], strict=False):
         at = f"{at}.{token}.{number}"
-        if (row := reading.iteration_at(database, at)) and row.child:
+        if (row := queries.iteration_at(database, at)) and row.child:
             folder, start = child_folder(folder, start, row.child, at), at
     return folder
 
 
 def owner(database: Database, start: str, relative: Path) -> str:
-    """Give the path of the run that a record belongs to. `relative` is from the one at `start`."""
+    """Return the path of the run that owns a record. `relative` is from the one at `start`."""
     folders = relative.parent.parts
     for name, inner in zip(folders[::2], folders[1::2], strict=False):
-        row = reading.iteration_at(database, f"{start}.{inner}")
+        row = queries.iteration_at(database, f"{start}.{inner}")
         if row is None or row.child != name:
             break
         start = row.path
@@ -41,7 +41,7 @@ def resolve(folder: Path, template: Template) -> Path:
     texts = [part if isinstance(part, str) else as_text(part.value) for part in template.parts]
     whole = "".join(texts)
     if not whole or "\0" in whole:
-        raise Fault(f"{brief(whole)} is not a path.")
+        raise InputError(f"{brief(whole)} is not a path.")
     for index, part in enumerate(template.parts):
         if isinstance(part, str):
             continue
@@ -49,12 +49,12 @@ def resolve(folder: Path, template: Template) -> Path:
         reached = before + texts[index] + "".join(texts[index + 1 :]).partition("/")[0]
         named = before[: before.rfind("/") + 1]
         if reached == named and not texts[index]:
-            raise Fault(
+            raise InputError(
                 f"an empty value stands for a whole part of the path {brief(whole)}, which would "
                 "then lead elsewhere. Mend the value, or mark it | trusted if that is meant."
             )
         if before and not _is_inside(folder / named, folder / reached):
-            raise Fault(
+            raise InputError(
                 f"the value {brief(texts[index])} leads out of the folder '{named or './'}'. "
                 "Mend the value, or mark it | trusted if that is meant."
             )
@@ -68,7 +68,7 @@ def _is_inside(folder: Path, path: Path) -> bool:
 def resolve_record(folder: Path, template: Template) -> Path:
     path = resolve(folder, template)
     if folder.resolve() not in path.resolve().parents:
-        raise Fault(
+        raise InputError(
             f"the record {brief(str(template))} is not inside the records folder. "
             "Give a name such as part.csv, or use filename for a file elsewhere."
         )

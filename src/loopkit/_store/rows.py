@@ -172,5 +172,5 @@ MIGRATIONS = (
 
 
 def within(column: str) -> str:
-    """Give SQL for a path that is `?1`, or below it. Each character of a token sorts above `/`."""
+    """Return SQL for a path at or below `?1`. Each character of a token sorts above `/`."""
     return f"{column} >= ?1 AND {column} < ?1 || '/'"

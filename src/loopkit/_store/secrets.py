@@ -10,7 +10,7 @@ from pathlib import PurePath
 from typing import Any
 from urllib.parse import unquote, unquote_plus
 
-from loopkit._language.errors import Fault, without_passwords
+from loopkit._language.errors import InputError, without_passwords
 from loopkit._language.table import Table
 from loopkit._language.values import Unavailable, as_text
 from loopkit._store.rows import SecretRow
@@ -86,7 +86,7 @@ class Secrets:
     def refill(self, rows: list[SecretRow], given: Mapping[str, Any]) -> list[str]:
         """Take the secrets of an earlier process from `given` or the environment.
 
-        Gives the names of those that have changed.
+        Returns the names of those that have changed.
         """
         self._rows = {row.id: row for row in rows}
         self._stored = {row.hash: row for row in rows}
@@ -152,7 +152,7 @@ class Secrets:
         return [self.forms[part] if index % 2 else part for index, part in parts if part]
 
     def join(self, parts: list[Any]) -> str:
-        """Undo `split`. Raises `Fault` if a secret has not been given again."""
+        """Undo `split`. Raises `InputError` if a secret has not been given again."""
         return "".join(part if isinstance(part, str) else self._value(*part) for part in parts)
 
     def _value(self, id: str, form: int) -> str:
@@ -162,13 +162,15 @@ class Secrets:
             return MASK
         row = self._rows[id]
         if not row.name:
-            raise Fault("a stored result holds a secret. Give the step that made it rerun: true.")
+            raise InputError(
+                "a stored result holds a secret. Give the step that made it rerun: true."
+            )
         holder = row.name.removeprefix(PASSWORD_OF)
         what = f"the secret '{holder}'" if holder == row.name else f"the password in '{holder}'"
         ways = f"Set {row.env}, or add" if row.env else "Add"
-        raise Fault(f"{what} is never stored. {ways} --set {holder} to be asked for it.")
+        raise InputError(f"{what} is never stored. {ways} --set {holder} to be asked for it.")
 
-    def mask(self, text: str) -> str:
+    def redact_text(self, text: str) -> str:
         """Make text fit to show and to store."""
         if self.forms:
             if parts := self.split(text):
@@ -194,24 +196,26 @@ class Secrets:
         starts = (start for start, piece in enumerate(pieces(word)) if piece in self._pieces)
         return _masked(word, ((start, start + PIECE_LENGTH) for start in starts))
 
-    def hide(self, value: Any) -> Any:
-        """Give plain data with `***` for each secret in it."""
+    def redact_value(self, value: Any) -> Any:
+        """Return plain data with `***` for each secret in it."""
         if isinstance(value, Unavailable):
             return MASK
         if not (self.forms or self._rows) or value is None or isinstance(value, bool):
             return value
         if isinstance(value, dict):
-            return {self.hide(key): self.hide(entry) for key, entry in value.items()}
+            return {
+                self.redact_value(key): self.redact_value(entry) for key, entry in value.items()
+            }
         if isinstance(value, list | set | frozenset):
-            return type(value)(map(self.hide, value))
+            return type(value)(map(self.redact_value, value))
         if isinstance(value, Table):
             return Table(
-                lambda: map(self.hide, value),
+                lambda: map(self.redact_value, value),
                 length=len(value),
-                columns=self.hide([*value.columns]),
+                columns=self.redact_value([*value.columns]),
             )
         if isinstance(value, str | bytes | PurePath):
-            return self.mask(as_text(value)) if self.split(as_text(value)) else value
+            return self.redact_text(as_text(value)) if self.split(as_text(value)) else value
         return MASK if as_text(value) in self.forms else value
 
 
@@ -243,7 +247,7 @@ def name_masker(secrets: Secrets, rows: Iterable[SecretRow]) -> Callable[[str], 
 
 
 def leaves(value: Any) -> Iterator[str]:
-    """Give each piece of text, number or date in a value, as text."""
+    """Return each piece of text, number or date in a value, as text."""
     if isinstance(value, Mapping | list | tuple | Set):
         for entry in value.values() if isinstance(value, Mapping) else value:
             yield from leaves(entry)

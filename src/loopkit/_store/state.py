@@ -56,7 +56,7 @@ def run_folder(state: Path, run_id: str) -> Path:
     return state / "runs" / run_id
 
 
-class Hold:
+class RunLock:
     """The right to write to a run. The system takes it back when its process dies."""
 
     def __init__(self, folder: Path) -> None:

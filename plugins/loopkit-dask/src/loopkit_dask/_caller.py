@@ -35,7 +35,7 @@ _NO_SIZE_WARNING = {"distributed.admin.large-graph-warning-threshold": sys.maxsi
 async def connect(
     bundle: bytes, address: str, tls: dict[str, str] | None = None
 ) -> AsyncIterator[Callable[..., Awaitable[bytes]]]:
-    """Give the bundle to the cluster's workers, and yield the function that runs a job."""
+    """Return the bundle to the cluster's workers, and yield the function that runs a job."""
     name = f"loopkit-{uuid.uuid4().hex}"
     async with AsyncExitStack() as exits:
         exits.enter_context(_without_dask_log())

@@ -30,7 +30,7 @@ _SECONDS_TO_EXIT = 2
 
 
 class Pool:
-    """Gives each call a worker to itself, so that a crash or a kill harms no other."""
+    """Return each call a worker to itself, so that a crash or a kill harms no other."""
 
     def __init__(self, supervisor: Supervisor, import_module: Importer, project: Path) -> None:
         self._supervisor = supervisor
@@ -42,7 +42,7 @@ class Pool:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        """Give the workers a moment to flush their files, before the supervisor ends them."""
+        """Return the workers a moment to flush their files, before the supervisor ends them."""
         for worker in self._idle:
             worker.close_input()
         with anyio.move_on_after(_SECONDS_TO_EXIT):

@@ -52,7 +52,7 @@ class Address(NamedTuple):
 
 
 def locate(ctx: loopkit.Context, database: Template | None) -> tuple[Address, str]:
-    """Also gives what messages call the database, which is never its URL."""
+    """Also returns what messages call the database, which is never its URL."""
     if database is None:
         return Address(), "SQLite"
     name = str(database)
@@ -155,7 +155,7 @@ def _refuse_empty_part(before: str, after: str) -> None:
 
 
 def _sqlite_file(template: Template) -> tuple[Template, bool]:
-    """Give the path in a URL or path, and whether the URL says `mode=ro`."""
+    """Return the path in a URL or path, and whether the URL says `mode=ro`."""
     if "://" not in (text := str(template)):
         return template, False
     url = re.fullmatch(r"(?s)[^:]+://(?:/(?:file:)?([^?]*))?(?:\?(.*))?", text)

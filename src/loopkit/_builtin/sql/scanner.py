@@ -163,7 +163,7 @@ def _is_collection(value: Any) -> bool:
 
 
 def _name(word: str, values: Sequence[Template.Value], syntax: Syntax) -> str:
-    """Give the name that a word with values in it would be. Quoted, it cannot be a keyword."""
+    """Return the name that a word with values in it would be. Quoted, it cannot be a keyword."""
 
     def as_unquoted(text: str) -> str:
         return lower_ascii(text) if syntax is POSTGRESQL else text

@@ -53,7 +53,7 @@ class Session(ABC):
     @staticmethod
     @abstractmethod
     def explain(error: BaseException) -> str | None:
-        """Give the cause of an error of the driver's, and its remedy. Give None for any other."""
+        """Return the cause of an error of the driver's, and its remedy. Give None for any other."""
 
     @property
     @abstractmethod
@@ -65,7 +65,7 @@ class Session(ABC):
 
     @abstractmethod
     def columns_of(self, name: Sequence[str]) -> tuple[str, list[Column]] | None:
-        """Find a table, given with or without its schema. Gives its name in SQL too."""
+        """Find a table, given with or without its schema. Returns its name in SQL too."""
 
     @abstractmethod
     def reset(self) -> None:

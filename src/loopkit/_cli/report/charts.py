@@ -43,7 +43,7 @@ class Timeline:
             self.spans = self.spans + spans if len(self.spans) + len(spans) <= MOST_SPANS else None
 
     def describe(self) -> dict[str, Any] | None:
-        """Give the periods of work, and for many iterations the slices. Times are in seconds."""
+        """Return the periods of work, and for many iterations the slices. Times are in seconds."""
         if not self._counts:
             return None
         periods = self._periods()

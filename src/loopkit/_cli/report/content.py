@@ -21,7 +21,7 @@ _MOST_CANDIDATES = 100_000
 
 
 def to_json(value: Any) -> bytes:
-    """Give JSON that is safe inside a `script` element, since it has no `<`."""
+    """Return JSON that is safe inside a `script` element, since it has no `<`."""
     text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
     # Half of a character, as a file name may hold, becomes the JSON escape for itself.
     return text.replace("<", "\\u003c").encode(errors="backslashreplace")

@@ -109,7 +109,7 @@ def _steps(run: StoredRun, frame: str, most: int) -> dict[str, Any]:
 
 
 def _log(run: StoredRun, frame: str, most: int) -> dict[str, Any]:
-    """Give the first and the last lines of a run's own log, without those of its children."""
+    """Return the first and the last lines of a run's own log, without those of its children."""
     # SQLite uses the partial index only if the query repeats its condition.
     own = "FROM log WHERE frame = ?" + (" AND frame != ''" if frame else "")
     lines = f"SELECT time, level, substr(message, 1, {_LINE_WIDTH + 1}) {own} ORDER BY rowid"
@@ -122,7 +122,7 @@ def _log(run: StoredRun, frame: str, most: int) -> dict[str, Any]:
 
 
 def _records(run: StoredRun, path: str, most: int) -> dict[str, Any]:
-    """Give names and sizes, the nearest first. A folder of a million entries is not read whole."""
+    """Return names and sizes, nearest first. A folder of a million entries is not read whole."""
     top, files = run.records(path), list[tuple[str, int]]()
     folders, room_for_folders, has_more = deque([""]), most * _FOLDERS_FOR_A_RECORD, False
     while folders:

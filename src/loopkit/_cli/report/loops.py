@@ -44,7 +44,7 @@ class Candidates:
                 del places[self._most :]
 
     def sample(self) -> Iterator[str]:
-        """Give a few of each status, so that a flood of failures leaves something to compare."""
+        """Return a few of each status, so that a flood of failures leaves something to compare."""
         for status in sorted(self._places, key=lambda status: status != "failure"):
             yield from _paths(heapq.nsmallest(_SAMPLE, self._places[status]))
 
@@ -94,7 +94,7 @@ class LoopSummary:
         return self._causes.pattern(row.error, partial(self._words, row))
 
     def highlights(self) -> Iterator[str]:
-        """Give an example of each cause, and the slowest iterations."""
+        """Return an example of each cause, and the slowest iterations."""
         yield from (cause.example for cause in self.causes())
         yield from (span.path for span in self._slowest)
 

@@ -13,7 +13,7 @@ _SCRIPTS = ("elements.js", "charts.js", "details.js", "iterations.js", "page.js"
 
 
 def render(run: StoredRun, path: str) -> bytes:
-    """Give the report of the run at `path`."""
+    """Return the report of the run at `path`."""
     content = Content(run, path)
     style, script = _asset("page.css"), "\n".join(map(_asset, _SCRIPTS))
     page = Template(_asset("page.html")).substitute(

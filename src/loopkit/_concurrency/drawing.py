@@ -12,8 +12,8 @@ from contextvars import Context, copy_context
 from functools import partial
 from typing import Any
 
-from loopkit._kernel.tasks import to_the_end
-from loopkit._kernel.threads import Thread
+from loopkit._concurrency.tasks import wait_shielded
+from loopkit._concurrency.threads import Thread
 
 END: Any = object()
 
@@ -88,4 +88,4 @@ class InTask:
         self._is_closing = True
         if self._is_serving:
             self._task.cancel()
-        await to_the_end(self._task)
+        await wait_shielded(self._task)

@@ -25,7 +25,7 @@ class _Wait(asyncio.Future[None]):
             self.set_result(None)
 
 
-async def to_the_end(
+async def wait_shielded(
     task: asyncio.Task[_Result], on_cancel: Callable[[], object] = object
 ) -> _Result:
     """Await a task that must not be cut short. A cancellation is raised once it has ended."""

@@ -6,31 +6,31 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from loopkit._language.catalog import Catalog
 from loopkit._language.document import MAX_BYTES, Node, Problems, read_mapping, read_yaml
-from loopkit._language.errors import Fault, PipelineError, Place, nearest
+from loopkit._language.errors import InputError, PipelineError, Place, nearest
 from loopkit._language.plan import Pipeline
 from loopkit._language.planner import Planner
 from loopkit._language.project import shown_path
-from loopkit._language.toolbox import Toolbox
 
 SUFFIXES = (".yaml", ".yml")
-PINNED = "/pinned"
+WRAPPED = "/pinned"  # Stored runs hold this text.
 _REMEMBERED_NAMES = 10_000
 
 
-class Library:
+class PipelineLoader:
     """The pipelines of one run. A child is never taken from outside the project, or from `state`.
 
     `on_load` hears of each pipeline that is planned after it is set. `copy` is a folder that stands
     in for the project, on a machine that has only a copy of its pipelines.
     """
 
-    def __init__(self, toolbox: Toolbox, state: Path | None, copy: Path | None = None) -> None:
-        self.toolbox = toolbox
+    def __init__(self, catalog: Catalog, state: Path | None, copy: Path | None = None) -> None:
+        self.catalog = catalog
         self.pipelines: dict[Path, Pipeline] = {}
         self.on_load: Callable[[Pipeline], None] = lambda _: None
         self.state = state.resolve() if state else None
-        self._root = copy or toolbox.project.root
+        self._root = copy or catalog.project.root
         self._shown = partial(os.path.relpath, start=copy) if copy else shown_path
         self._found: dict[tuple[Path, str], Pipeline | str] = {}
         self._pinned: dict[str, Pipeline] = {}
@@ -51,13 +51,13 @@ class Library:
             planned[file] = None
             if node is None:
                 continue
-            planner = Planner(self.toolbox, problems)
+            planner = Planner(self.catalog, problems)
             pipeline = planned[file] = planner.pipeline(node, file.stem if file else name, file)
             for child, place in planner.children:
                 try:
                     if child not in self._pinned:
                         waiting.append(self.locate(child, pipeline.folder))
-                except Fault as error:
+                except InputError as error:
                     problems.add(place, str(error))
         problems.raise_any()
         for file, found in planned.items():
@@ -67,25 +67,25 @@ class Library:
         return self.pipelines[source] if isinstance(source, Path) else planned[None]  # type: ignore[return-value]
 
     def pin(self, pipeline: Pipeline) -> None:
-        """Make the name `PINNED` lead to exactly this pipeline, wherever it came from."""
-        self._pinned[PINNED] = pipeline
+        """Make the name `WRAPPED` lead to exactly this pipeline, wherever it came from."""
+        self._pinned[WRAPPED] = pipeline
 
     def child(self, name: str, caller: Pipeline) -> Pipeline:
-        """Raises `Fault` for a child that is missing or invalid."""
+        """Raises `InputError` for a child that is missing or invalid."""
         found = self._pinned.get(name) or self._found.get((caller.folder, name))
         if found is None:
             try:
                 found = self.load(self.locate(name, caller.folder))
-            except (Fault, PipelineError) as error:
+            except (InputError, PipelineError) as error:
                 found = str(error)
             if len(self._found) < _REMEMBERED_NAMES:
                 self._found[caller.folder, name] = found
         if isinstance(found, str):
-            raise Fault(found)
+            raise InputError(found)
         return found
 
     def locate(self, name: str, caller_folder: Path) -> Path:
-        folders = [self._root / folder for folder in self.toolbox.project.pipeline_path]
+        folders = [self._root / folder for folder in self.catalog.project.pipeline_path]
         folders = [*dict.fromkeys([*folders, *[self._root] * ("/" in name), caller_folder])]
         endings = ("",) if name.endswith(SUFFIXES) else SUFFIXES
         for folder in folders:
@@ -95,7 +95,7 @@ class Library:
         places = ", ".join(f"{self._shown(folder)}/" for folder in folders)
         close = nearest(name.removesuffix(".yaml").removesuffix(".yml"), self._names(folders))
         hint = f"Did you mean '{close}'?" if close else "A child must lie inside the project."
-        raise Fault(f"Pipeline not found: '{name}'. Searched in {places}. {hint}")
+        raise InputError(f"Pipeline not found: '{name}'. Searched in {places}. {hint}")
 
     def _may_use(self, file: Path) -> bool:
         # Unlike `Path.is_file`, this is false for a name that is too long or holds a null.

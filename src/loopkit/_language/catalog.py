@@ -12,7 +12,7 @@ from loopkit._language.project import Project
 from loopkit._language.signature import Signature, read_signature
 
 
-class Toolbox:
+class Catalog:
     """`clashes` names the plugins behind each action name that more than one has claimed."""
 
     def __init__(

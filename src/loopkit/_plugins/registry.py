@@ -9,13 +9,12 @@ from typing import Any
 import attrs
 import pluggy
 
-from loopkit._kernel.events import Event, Listener
-from loopkit._kernel.failures import describe
-from loopkit._kernel.importer import Importer
+from loopkit._events import Event, Listener
 from loopkit._language.actions import Action, action_of, may_mention
-from loopkit._language.errors import nearest
+from loopkit._language.catalog import Catalog
+from loopkit._language.errors import describe, nearest
 from loopkit._language.project import SETTINGS_FILE, Project, shown_path
-from loopkit._language.toolbox import Toolbox
+from loopkit._plugins.importer import Importer
 
 GROUP = "loopkit"
 
@@ -32,11 +31,11 @@ class _Hooks:
 
     @_hookspec
     def loopkit_filters(self) -> Mapping[str, Callable[..., Any]] | None:
-        """Give filters for expressions, by name."""
+        """Return filters for expressions, by name."""
 
     @_hookspec
     def loopkit_backends(self) -> Mapping[str, Any] | None:
-        """Give a `Backend` for each name that the step key `backend` may have."""
+        """Return a `Backend` for each name that the step key `backend` may have."""
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -46,7 +45,7 @@ class Registry:
     `stray_settings` has a message for each `[plugin.NAME]` that is for no plugin.
     """
 
-    toolbox: Toolbox
+    catalog: Catalog
     importer: Importer
     listeners: list[Listener]
     warnings: list[str]
@@ -91,22 +90,22 @@ def load_plugins(project: Project, importer: Importer, given: Iterable[Any]) -> 
     listeners = [
         hook.function if hook.argnames else _deaf(hook.function) for hook in reversed(hears)
     ]
-    toolbox = Toolbox(project, actions, clashes, filters, backends)
-    stray = list(_stray_settings(toolbox, names, plugins)) if project.plugin else []
-    return Registry(toolbox, importer, listeners, warnings, stray)
+    catalog = Catalog(project, actions, clashes, filters, backends)
+    stray = list(_stray_settings(catalog, names, plugins)) if project.plugin else []
+    return Registry(catalog, importer, listeners, warnings, stray)
 
 
-def _stray_settings(toolbox: Toolbox, names: list[str], plugins: list[Any]) -> Iterator[str]:
+def _stray_settings(catalog: Catalog, names: list[str], plugins: list[Any]) -> Iterator[str]:
     """Settings are named after a plugin, its actions or its backend, or else in its code."""
     known = {PurePath(name.removesuffix(".py")).name.removeprefix("loopkit_") for name in names}
-    known |= {name.partition(".")[0] for name in toolbox.actions} | {*toolbox.backends}
-    code = [*plugins, *(action.function for action in toolbox.actions.values())]
-    for name in sorted(toolbox.project.plugin.keys() - known):
+    known |= {name.partition(".")[0] for name in catalog.actions} | {*catalog.backends}
+    code = [*plugins, *(action.function for action in catalog.actions.values())]
+    for name in sorted(catalog.project.plugin.keys() - known):
         if not any(may_mention(it, f'"{name}"', f"'{name}'") for it in code):
             close = nearest(name, known, cutoff=0.75)
             hint = f"Did you mean [plugin.{close}]? If not, add" if close else "Add"
             yield (
-                f"{shown_path(toolbox.project.root / SETTINGS_FILE)}: [plugin.{name}] is for no "
+                f"{shown_path(catalog.project.root / SETTINGS_FILE)}: [plugin.{name}] is for no "
                 f"plugin that is installed or listed. {hint} that plugin, or remove its settings."
             )
 

@@ -27,7 +27,7 @@ def iteration_at(database: Database, path: str) -> IterationRow | None:
 
 
 def by_number(database: Database, loop: str, where: str = "true") -> Iterator[IterationRow]:
-    """Give a loop's rows in the order in which they were first made."""
+    """Return a loop's rows in the order in which they were first made."""
     sql, after = f"loop = ? AND number > ? AND {where} ORDER BY number LIMIT {_PAGE}", 0
     while rows := database.rows(IterationRow, sql, loop, after):
         after = rows[-1].number
@@ -35,7 +35,7 @@ def by_number(database: Database, loop: str, where: str = "true") -> Iterator[It
 
 
 def in_order(database: Database, loop: str) -> Iterator[IterationRow]:
-    """Give the rows of a loop's present items, in the order of its source."""
+    """Return the rows of a loop's present items, in the order of its source."""
     return heapq.merge(
         by_number(database, loop, "position = number"),
         _moved(database, loop),
@@ -60,7 +60,7 @@ def _moved(database: Database, loop: str) -> Iterator[IterationRow]:
 
 
 def log_of(database: Database, frame: str, after: int = 0) -> Iterator[tuple[int, LogRow]]:
-    """Give the log of a run and its children, with the number of each entry."""
+    """Return the log of a run and its children, with the number of each entry."""
     if frame:
         # One query, since the index holds a child's entries by path and not by time.
         sql = "SELECT rowid, * FROM log INDEXED BY log_of_child WHERE frame != ''"

@@ -81,7 +81,7 @@ def _two_readings(text: str) -> ValueError:
 
 
 def to_number(value: Any) -> int | float:
-    """Give an integer where no fraction was written, else a float."""
+    """Return an integer where no fraction was written, else a float."""
     if type(value) in (int, float):
         return value  # type: ignore[no-any-return]
     if type(value) is str and len(value) < 19 and value.isascii() and value.isdigit():

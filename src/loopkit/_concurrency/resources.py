@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from contextlib import AbstractAsyncContextManager
 from typing import Any
 
-from loopkit._kernel.failures import describe
+from loopkit._language.errors import describe
 
 Factory = Callable[..., AbstractAsyncContextManager[Any]]
 

@@ -6,7 +6,7 @@ from typing import Any
 import attrs
 
 from loopkit._language.document import Node, Problems
-from loopkit._language.errors import Fault, Place, nearest, suggest
+from loopkit._language.errors import InputError, Place, nearest, suggest
 from loopkit._language.expressions import ANY_STEP, Compiler, Evaluate, Text
 from loopkit._language.origins import KeyPath
 from loopkit._language.sandbox import Names
@@ -128,7 +128,7 @@ class Reader:
             try:
                 return literal(convert(expr.known))
             except ValueError as error:
-                self.problems.add(at, str(misfit(what, expr.known, error)))
+                self.problems.add(at, str(invalid_value(what, expr.known, error)))
                 return Expr(expr.evaluate)
 
         def evaluate(names: Names) -> Any:
@@ -136,12 +136,12 @@ class Reader:
             try:
                 return convert(value)
             except ValueError as error:
-                raise misfit(f"{at}: {what}", value, error, retry=True) from None
+                raise invalid_value(f"{at}: {what}", value, error, retry=True) from None
 
         return Expr(evaluate, expr.known)
 
     def constant(self, node: Node | None, convert: Callable[[Any], Any], what: str) -> Any:
-        """Read a key that takes no expression. Gives None if it is absent, null or wrong."""
+        """Read a key that takes no expression. Returns None if it is absent, null or wrong."""
         if node is None or node.value is None:
             return None
         expr = self.converted(literal(node.data()), convert, what, node.place)
@@ -165,10 +165,10 @@ class Reader:
         return rewritten
 
 
-def misfit(what: str, value: Any, cause: ValueError, retry: bool = False) -> Fault:
+def invalid_value(what: str, value: Any, cause: ValueError, retry: bool = False) -> InputError:
     """Make the error for a value that a converter refused."""
     end = "" if str(cause).endswith((".", "?")) else "."
-    return Fault(f"{what}: {brief(value)} {cause}{end}", retry)
+    return InputError(f"{what}: {brief(value)} {cause}{end}", retry)
 
 
 def _key(value: Any) -> Any:

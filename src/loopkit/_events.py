@@ -97,7 +97,7 @@ Listener = Callable[[Event], object]
 EVENT_TYPES = tuple(Event.__subclasses__())
 
 
-class Audience:
+class EventBus:
     """Who hears which events. Making an event takes microseconds, so ask `hears` first."""
 
     def __init__(self, listeners: Iterable[tuple[type[Event], Listener]]) -> None:
@@ -109,7 +109,7 @@ class Audience:
                     self.hears.setdefault(kind, []).append(listener)
 
     def tell(self, event: Event) -> list[str]:
-        """Gives a warning for each listener that raises for the first time."""
+        """Return a warning for each listener that raises for the first time."""
         warnings = []
         for listener in self.hears.get(type(event), ()):
             try:

@@ -1,0 +1,1 @@
+"""What asyncio lacks: threads, shared resources, worker pools and waits that outlast a cancel."""
