@@ -10,8 +10,6 @@ from hypothesis import HealthCheck, settings
 
 import loopkit
 from loopkit._concurrency.threads import Thread
-from loopkit._language.loader import PipelineLoader
-from loopkit._runtime.engine import Engine
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
@@ -57,9 +55,9 @@ class Project:
     def problems(self, text):
         """Give the text of the check's refusal, or none."""
         file = self.write("p.yaml", textwrap.dedent(text))
-        engine = Engine(self.path, self.plugins, self.state, self.events.append)
+        projects = self.runtime()._projects
         try:
-            PipelineLoader(engine.registry(engine.root).catalog, self.state).load(file)
+            projects.loader(projects.root).load(file)
         except loopkit.PipelineError as error:
             return str(error)
         return ""

@@ -20,8 +20,8 @@ from loopkit._language.table import Table
 from loopkit._language.template import Template
 from loopkit._language.values import as_text, find_column, is_true
 from loopkit._plugins.registry import hookimpl
+from loopkit._remote.worker import Worker
 from loopkit._runtime.runtime import Runtime, run
-from loopkit._runtime.worker import Worker
 from loopkit._store.history import RunInfo, RunResult, StepResult
 from loopkit._store.output_file import OutputFile
 

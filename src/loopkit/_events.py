@@ -1,7 +1,9 @@
 """What a run tells its listeners. No event holds a secret."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from inspect import iscoroutinefunction
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -95,23 +97,36 @@ class Logged(Event):
 
 Listener = Callable[[Event], object]
 EVENT_TYPES = tuple(Event.__subclasses__())
+OnEvent = Listener | Mapping[type[Any], Any] | None
+
+
+def listeners_in(on_event: OnEvent) -> list[tuple[type[Event], Listener]]:
+    """Return each function in a caller's `on_event`, with the type of event that it wants."""
+    found = [*on_event.items()] if isinstance(on_event, Mapping) else [(Event, on_event)]
+    listeners = [(kind, listener) for kind, listener in found if listener is not None]
+    for kind, listener in listeners:
+        if kind not in (Event, *EVENT_TYPES) or not callable(listener):
+            raise TypeError("on_event takes a function, or maps types of event to functions.")
+        if iscoroutinefunction(listener):
+            raise TypeError("on_event takes a plain function. For async work, let it fill a queue.")
+    return listeners
 
 
 class EventBus:
-    """Who hears which events. Making an event takes microseconds, so ask `hears` first."""
+    """Sends events to their listeners. Making an event takes microseconds, so ask `wants` first."""
 
     def __init__(self, listeners: Iterable[tuple[type[Event], Listener]]) -> None:
-        self.hears: dict[type[Event], list[Listener]] = {}
+        self.wants: dict[type[Event], list[Listener]] = {}
         self._has_failed: set[int] = set()
         for wanted, listener in listeners:
             for kind in EVENT_TYPES:
                 if issubclass(kind, wanted):
-                    self.hears.setdefault(kind, []).append(listener)
+                    self.wants.setdefault(kind, []).append(listener)
 
-    def tell(self, event: Event) -> list[str]:
-        """Return a warning for each listener that raises for the first time."""
+    def emit(self, event: Event) -> list[str]:
+        """Returns a warning for each listener that raises for the first time."""
         warnings = []
-        for listener in self.hears.get(type(event), ()):
+        for listener in self.wants.get(type(event), ()):
             try:
                 listener(event)
             except Exception as error:

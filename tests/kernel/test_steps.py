@@ -72,7 +72,7 @@ async def test_a_group_leaves_its_steps_and_variables_visible(project):
     assert project.printed == ["1", "123 skipped"]
 
 
-async def test_a_retried_group_has_fresh_copies_and_keeps_shared_writes(project, probe):
+async def test_a_retried_group_has_fresh_copies_and_its_shared_writes_count_once(project, probe):
     result = await project.run("""
         vars: {copied: 0, total: {default: 0, shared: true}}
         steps:
@@ -82,7 +82,7 @@ async def test_a_retried_group_has_fresh_copies_and_keeps_shared_writes(project,
               - {action: probe, params: {fails: 2}}
         output: "{{ [copied, total] }}"
     """)
-    assert result.output == [1, 3]
+    assert result.output == [1, 1]
 
 
 async def test_a_retried_child_has_the_same_id_and_empty_records(project, probe):

@@ -11,13 +11,12 @@ from hypothesis import strategies as st
 
 import loopkit
 from loopkit._kernel.run import Options, Run
-from loopkit._kernel.tally import Tally
 from loopkit._language.assignments import split_assignments
 from loopkit._language.coerce import TYPES
 from loopkit._language.planner import PIPELINE_KEYS, STEP_KEYS
 from loopkit._language.variables import VARIABLE_KEYS
-from loopkit._runtime.engine import Engine
 from loopkit._runtime.request import Request
+from loopkit._store.item_entry import ItemEntry
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "300"))
 
@@ -136,7 +135,7 @@ async def outcome(runtime, pipeline, **variables):
 
 
 async def test_a_fault_in_loopkit_would_be_noticed(project, monkeypatch, crashes):
-    monkeypatch.setattr(Tally, "succeeded", None)
+    monkeypatch.setattr(ItemEntry, "succeed", None)
     result = await project.run("steps: [{loop: [1, 2], parallel: 2}]")
     assert (result.status, type(crashes.pop())) == ("failure", TypeError)
     assert "Traceback" in project.cli("logs").stdout
@@ -145,20 +144,20 @@ async def test_a_fault_in_loopkit_would_be_noticed(project, monkeypatch, crashes
 @pytest.mark.parametrize("is_dry", [False, True])
 async def test_any_document_is_refused_or_runs_to_a_result(project, clock, crashes, is_dry):
     project.write("child.yaml", "vars: {v: 0}\noutput: '{{ vars }}'")
-    engine, ran = Engine(project.path, (), None, None), 0
+    runtime, ran = await loopkit.Runtime(project.path).__aenter__(), 0
     for seed in range(ROUNDS):
         file = project.write("p.yaml", Documents(seed).text(is_dry))
         try:
             request = Request(project.path, file, options=Options(is_dry=is_dry))
             with suppress(loopkit.PipelineError):
-                await engine.finish(engine.start(request))
+                await runtime._start(request).result()
                 ran += 1
             if crashes:
                 raise crashes.pop()
         except Exception as error:
             error.add_note(f"seed {seed}: {file.read_text()}")
             raise
-    await engine.close()
+    await runtime.__aexit__()
     assert ran > ROUNDS / 10
 
 

@@ -58,10 +58,10 @@ CHANGED = [
 
 async def stored(project, value):
     """Return the rows of a first call and of its repeat."""
-    found = []
+    found, values = [], [value]
     async with project.runtime() as runtime:
-        for function in (lambda _: value, None):
-            calls = runtime.map(function or pytest.fail, [1], run_id="r", on_error="ignore")
+        for _ in range(2):
+            calls = runtime.map(lambda _: values.pop(), [1], run_id="r", on_error="ignore")
             async with calls as rows:
                 found += [row async for row in rows]
             if found[0]["error"]:

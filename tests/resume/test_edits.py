@@ -39,9 +39,8 @@ async def test_a_named_step_can_be_mended_inside_an_unnamed_loop(edited):
     assert await edited(ROWS % ("", "b"), ROWS % ("", "c")) == ["c2", "a3", "c3"]
 
 
-async def test_a_renamed_loop_starts_again_with_a_warning(project, edited):
-    assert len(await edited(ROWS % ("", "b"), ROWS % ("name: l", "b"))) == 6
-    assert "the loop 'step_2' is no longer there" in project.warnings[-1]
+async def test_a_loop_that_is_given_a_name_keeps_its_work(edited):
+    assert await edited(ROWS % ("", "b"), ROWS % ("name: l", "b")) == ["b2", "a3", "b3"]
 
 
 @pytest.mark.parametrize("table", [None, "id,note\n2,x\n1,x\n3,x"])
@@ -85,15 +84,20 @@ async def test_a_finished_run_is_no_answer_for_other_variables(project):
             await runtime.run(pipeline, vars={"month": 7}, run_id="r")
 
 
-async def test_the_parts_of_a_secret_change_with_it(project, probe, monkeypatch):
+async def test_a_replaced_secret_never_rewrites_a_stored_result(project, probe, monkeypatch):
     monkeypatch.setenv("LOGIN", '{"user": "robert", "password": "old-secret"}')
     probe.failing = {"old-secret"}
-    await project.run("""
+    text = """
         vars: {login: {secret: true, type: dict, env: LOGIN}}
         steps:
           - {name: a, action: probe, params: {value__ref: "login.values() | list"}}
           - {action: probe, params: {value__ref: "steps.a.data[1]"}}
-        """)
+    """
+    await project.run(text)
+    probe.take()
     monkeypatch.setenv("LOGIN", '{"user": "robert", "password": "new-secret"}')
+    assert "rerun: true" in (await project.resume()).error
+    assert probe.take() == []
+    project.write("p.yaml", text.replace("name: a,", "name: a, rerun: true,"))
     assert (await project.resume()).status == "success"
     assert probe.calls[-1] == "new-secret"

@@ -43,7 +43,10 @@ async def test_a_stored_run_opens_whole_and_resumes(project, version):
 def test_a_new_journal_has_the_tables_of_a_stored_one_that_is_resumed(project, version):
     def tables(file):
         with closing(sqlite3.connect(file)) as journal:
-            return sorted(journal.execute("select sql from sqlite_master where sql is not null"))
+            columns = """select m.name, c.cid, c.name, c.type, c.pk
+                from sqlite_master m, pragma_table_info(m.name) c"""
+            indexes = "select name, sql from sqlite_master where type = 'index'"
+            return sorted(journal.execute(columns)), sorted(journal.execute(indexes))
 
     old = restore(project, version)
     if version < FORMAT:

@@ -1,18 +1,20 @@
-"""`run --each`: the pipeline that reads a table and runs a file for each of its rows."""
+"""`run --each`: its options, and the table that they describe."""
 
-import json
+import asyncio
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
 
+from loopkit._kernel.run import Options
 from loopkit._language.errors import ActionError, suggest
-from loopkit._language.loader import WRAPPED
 from loopkit._language.table import Table
 from loopkit._language.values import find_column
-from loopkit._runtime.engine import Engine
-from loopkit._runtime.request import relative_if_inside
+from loopkit._runtime.each import TABLE_STEP, over_table, quoted, read_step
+from loopkit._runtime.request import Request
+from loopkit._runtime.runtime import Runtime
+from loopkit._store.records import stored_path
 
 _FORMATS = {".xlsx": "xlsx", ".xlsm": "xlsx", ".xls": "xlsx", ".ods": "xlsx"}
 _FORMATS |= dict.fromkeys((".jsonl", ".ndjson", ".json"), "json")
@@ -76,24 +78,23 @@ def _format(table: Path) -> str:
     return _FORMATS.get(table.suffix.lower(), "csv")
 
 
-def wrapper(table: Path, options: dict[str, Any], root: Path, engine: Engine) -> dict[str, Any]:
+def wrapper(table: Path, options: dict[str, Any], root: Path, runtime: Runtime) -> dict[str, Any]:
     params = {name: value for name, value in options.items() if name not in _LOOP_KEYS}
-    params["filename"] = relative_if_inside(table.parent.resolve() / table.name, root)
+    params["filename"] = stored_path(table.parent.resolve() / table.name, root)
     if "columns" in params:
         params["columns"] = [name.strip() for name in params["columns"].split(",")]
-    params = {f"{name}__ref": _quoted(value) for name, value in params.items()}
-    read = {"name": "table", "action": f"{_format(table)}.read", "params": params}
+    read = read_step(f"{_format(table)}.read", params)
     keys = {name: value for name, value in options.items() if name in _LOOP_KEYS}
     if "key" in keys:
-        _check_key(keys["key"], engine.peek(root, read))
-        keys["key"] = f"row[{_quoted(keys['key'])}]"
-    rows = {"rows__ref": "steps.table.data", "pipeline": WRAPPED}
-    return {"steps": [read, {"name": "each", "action": "loop.rows", "params": rows, **keys}]}
+        _check_key(keys["key"], asyncio.run(_peek(runtime, root, read)))
+        keys["key"] = f"row[{quoted(keys['key'])}]"
+    return over_table(read, keys)
 
 
-def _quoted(value: Any) -> str:
-    """As a quoted string in an expression, no part of a value can be taken for one."""
-    return json.dumps(value, ensure_ascii=False)
+async def _peek(runtime: Runtime, root: Path, read: dict[str, Any]) -> Any:
+    """Return the table, or None. Nobody hears of it."""
+    request = Request(root, {"steps": [read]}, is_unheard=True, options=Options(is_dry=True))
+    return (await runtime._start(request).result()).steps[TABLE_STEP].data
 
 
 def _check_key(key: str, rows: Any) -> None:

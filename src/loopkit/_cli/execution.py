@@ -18,19 +18,20 @@ from loopkit._cli import text
 from loopkit._cli.console import Console
 from loopkit._language.errors import PipelineError
 from loopkit._language.project import STARTING_FOLDER, shown_path
-from loopkit._runtime.engine import Engine
+from loopkit._runtime.handle import RunHandle
 from loopkit._runtime.request import Request
-from loopkit._runtime.streams import masking_streams
+from loopkit._runtime.runtime import Runtime
 from loopkit._store.history import RunResult, StoredRun
+from loopkit._store.redacting_streams import redacting_streams
 from loopkit._store.rows import SecretRow
-from loopkit._store.secrets import PASSWORD_OF
-from loopkit._store.state import default_state, run_folder
+from loopkit._store.secrets import envs_of
+from loopkit._store.state import default_state
 
 _MOST_OPEN_FILES = 65_536
 
 
 def execute(
-    make_request: Callable[[Engine], Request],
+    make_request: Callable[[Runtime], Request],
     state: Path,
     max_parallel: int | None,
     as_json: bool,
@@ -38,7 +39,7 @@ def execute(
     verbose: bool,
 ) -> NoReturn:
     console = Console(quiet, verbose)
-    engine = Engine(None, (), state, console.listeners)
+    runtime = Runtime(state_dir=state, on_event=console.listeners)
     is_usual = state == default_state() and not os.environ.get("LOOPKIT_STATE_DIR")
     where = [] if is_usual else ["--state-dir", shown_path(state)]
     STARTING_FOLDER.set(str(Path.cwd()))
@@ -48,29 +49,25 @@ def execute(
     gc.freeze()
     gc.set_threshold(50_000)
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
-        request = make_request(engine)
+        request = make_request(runtime)
         verbosity = "children" if verbose else "normal"
-        options = attrs.evolve(
-            request.options, max_parallel=max_parallel, verbosity=verbosity, enters_project=True
-        )
+        options = attrs.evolve(request.options, max_parallel=max_parallel, verbosity=verbosity)
         options = attrs.evolve(options, print=text.say) if as_json else options
+        request = attrs.evolve(request, options=options, enters_project=True)
         try:
-            result, has_run, signals = asyncio.run(
-                _run(engine, attrs.evolve(request, options=options))
-            )
+            result, handle, signals = asyncio.run(_run(runtime, request))
         finally:
             console.stop_display()
     if result.status == "cancelled" and not signals:  # Its stdout was closed.
         text.discard(sys.stdout)
         sys.exit(128 + signal.SIGPIPE)
-    folder = run_folder(engine.state, result.id)
-    ignored = 0 if options.is_dry else _ignored(folder)
-    if has_run:
+    ignored = 0 if options.is_dry else handle.ignored
+    if handle.had_work:
         console.sum_up(result, ignored, options.is_dry)
     elif not quiet:
         text.say(f"The run {result.id} has succeeded already, so nothing was done.")
     if (result.status != "success" or ignored) and not options.is_dry:
-        _say_how_to_resume(result, request, ignored, stored_secrets(folder), where)
+        _say_how_to_resume(result, request, ignored, stored_secrets(handle.folder), where)
     if as_json:
         try:
             print(text.result_json(result), flush=True)
@@ -79,22 +76,13 @@ def execute(
     sys.exit(128 + signals[0] if result.status == "cancelled" else int(result.status != "success"))
 
 
-def _ignored(folder: Path) -> int:
-    try:
-        with closing(StoredRun(folder)) as run:
-            return run.head.ignored
-    except PipelineError:  # The run has told of its journal's trouble.
-        return 0
-
-
 def stored_secrets(folder: Path) -> dict[str, str]:
     """Return the `env` of each variable of a run that is a secret or holds a password."""
     try:
         with closing(StoredRun(folder)) as run, run.database.explaining_damage():
-            rows = run.database.rows(SecretRow)
+            return envs_of(run.database.rows(SecretRow))
     except PipelineError:  # The run tells of its journal's trouble.
         return {}
-    return {row.name.removeprefix(PASSWORD_OF): row.env for row in rows}
 
 
 def _say_how_to_resume(
@@ -109,17 +97,29 @@ def _say_how_to_resume(
     text.say(f"{lead}{aside}: {shlex.join(command)}")
 
 
-async def _run(engine: Engine, request: Request) -> tuple[RunResult, bool, list[int]]:
-    """Also returns whether there was anything to do, and the signals that came."""
-    launch, signals = engine.start(request), list[int]()
-    loop = asyncio.get_running_loop()
+async def _run(runtime: Runtime, request: Request) -> tuple[RunResult, RunHandle, list[int]]:
+    """Also returns the signals that came."""
+    try:
+        async with runtime:
+            handle = runtime._start(request)
+            signals = _cancel_on_signals(handle)
+            with redacting_streams(handle.redact):
+                return await handle.result(), handle, signals
+    finally:
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, signal.SIG_DFL)
+
+
+def _cancel_on_signals(handle: RunHandle) -> list[int]:
+    """Return the list that gets each signal."""
+    loop, signals = asyncio.get_running_loop(), list[int]()
 
     # Not the event loop's handlers, which could not end an action that never gives way.
     def on_signal(number: int, _: object) -> None:
         if signals and number == signal.SIGINT:
             os._exit(128 + number)
         signals.append(number)
-        loop.call_soon_threadsafe(launch.cancel)
+        loop.call_soon_threadsafe(handle.cancel)
 
     # Python runs a handler only when the main thread is awake, and a signal may land on another.
     # Once the loop has had a handler of its own, every signal wakes it.
@@ -127,13 +127,7 @@ async def _run(engine: Engine, request: Request) -> tuple[RunResult, bool, list[
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
             signal.signal(number, on_signal)
-    try:
-        with masking_streams(launch.mask):
-            return await engine.finish(launch), launch.has_started.is_set(), signals
-    finally:
-        await engine.close()
-        for number in (signal.SIGINT, signal.SIGTERM):
-            signal.signal(number, signal.SIG_DFL)
+    return signals
 
 
 def _allow_many_open_files() -> None:

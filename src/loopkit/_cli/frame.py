@@ -8,8 +8,7 @@ from rich.text import Text
 
 from loopkit._cli import text
 from loopkit._cli.causes import Causes
-from loopkit._cli.loops import Reading
-from loopkit._cli.progress import figures
+from loopkit._cli.loops import Reading, figures
 
 _STYLES = {
     "name": "bold", "bar": "", "done": "", "failed": "red", "retrying": "yellow", "rate": "dim",

@@ -1,10 +1,12 @@
 """Follows the counts of a run's loops, in memory that does not grow with their number."""
 
+import math
 import threading
 from collections import deque
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from loopkit._cli import text
 from loopkit._events import LoopStarted, Progress
 
 _FINISHED_KEPT = 10
@@ -127,3 +129,27 @@ class Loops:
         with self._lock:
             top = [Reading(loop.step, loop.progress) for loop in self._top]
             return top + [loops.read(step) for step, loops in self._nested.items()]
+
+
+def figures(reading: Reading) -> dict[str, str]:
+    """Spell how many are done, failed and retrying, the rate, and the time left."""
+    progress, rate, left = reading.progress, reading.rate, reading.seconds_left
+    if reading.loops:
+        done = f"{reading.done:,} done in {text.counted(reading.loops, 'nested loop')}"
+    elif progress.total:
+        done = f"{reading.done:,}/{progress.total:,} ({100 * reading.done // progress.total}%)"
+    else:
+        done = f"{reading.done:,} done"
+    return {
+        "done": done,
+        "failed": f"{progress.failed:,} failed" if progress.failed else "",
+        "retrying": f"{progress.retrying:,} retrying" if progress.retrying else "",
+        "rate": _rate(rate) if rate else "",
+        "left": f"{text.duration(math.ceil(left)).replace('.0 ', ' ')} left" if left else "",
+    }
+
+
+def _rate(per_second: float) -> str:
+    units = ((per_second, "s"), (per_second * 60, "min"), (per_second * 3600, "h"))
+    number, unit = next((it for it in units if it[0] >= 1), units[-1])
+    return f"{number:,.{int(number < 10)}f}/{unit}"

@@ -7,9 +7,8 @@ from pathlib import Path
 
 import click
 
-from loopkit._events import Logged
 from loopkit._language.catalog import Catalog
-from loopkit._runtime.engine import Engine
+from loopkit._runtime.projects import Projects
 from loopkit._store.history import run_names
 from loopkit._store.state import default_state
 
@@ -33,7 +32,7 @@ run_argument = click.argument(
 
 def installed(warn: Callable[[str], None]) -> Catalog:
     """Load the plugins of the project that the working directory is in."""
-    engine = Engine(None, (), default_state(), {Logged: lambda event: warn(event.message)})
+    projects = Projects(None, (), default_state(), warn)
     # What a plugin prints as it is imported is no part of a listing.
     with redirect_stdout(sys.stderr):
-        return engine.registry(engine.root).catalog
+        return projects.registry(projects.root).catalog

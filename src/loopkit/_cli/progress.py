@@ -4,7 +4,6 @@ A thread looks at the loops' counts, so an item costs nothing, and the display l
 action holds the event loop.
 """
 
-import math
 import os
 import sys
 import threading
@@ -15,7 +14,7 @@ from typing import Any, TextIO
 
 from loopkit._cli import text
 from loopkit._cli.causes import Causes
-from loopkit._cli.loops import Loops, Reading
+from loopkit._cli.loops import Loops, Reading, figures
 
 _FIRST_BARS, _BETWEEN_BARS = 0.4, 0.125
 _FIRST_LINE, _MOST_BETWEEN_LINES = 5.0, 60.0
@@ -63,30 +62,6 @@ def plain_line(readings: list[Reading]) -> str:
         for it in readings[:8]
     )
     return "; ".join(parts)
-
-
-def figures(reading: Reading) -> dict[str, str]:
-    """Spell how many are done, failed and retrying, the rate, and the time left."""
-    progress, rate, left = reading.progress, reading.rate, reading.seconds_left
-    if reading.loops:
-        done = f"{reading.done:,} done in {text.counted(reading.loops, 'nested loop')}"
-    elif progress.total:
-        done = f"{reading.done:,}/{progress.total:,} ({100 * reading.done // progress.total}%)"
-    else:
-        done = f"{reading.done:,} done"
-    return {
-        "done": done,
-        "failed": f"{progress.failed:,} failed" if progress.failed else "",
-        "retrying": f"{progress.retrying:,} retrying" if progress.retrying else "",
-        "rate": _rate(rate) if rate else "",
-        "left": f"{text.duration(math.ceil(left)).replace('.0 ', ' ')} left" if left else "",
-    }
-
-
-def _rate(per_second: float) -> str:
-    units = ((per_second, "s"), (per_second * 60, "min"), (per_second * 3600, "h"))
-    number, unit = next((it for it in units if it[0] >= 1), units[-1])
-    return f"{number:,.{int(number < 10)}f}/{unit}"
 
 
 class Bars:

@@ -17,9 +17,8 @@ from loopkit._cli.execution import execute, stored_secrets
 from loopkit._cli.options import run_argument, state_option
 from loopkit._kernel.run import Options
 from loopkit._language.errors import PipelineError
-from loopkit._language.loader import PipelineLoader
-from loopkit._runtime.engine import Engine
 from loopkit._runtime.request import Request
+from loopkit._runtime.runtime import Runtime
 from loopkit._store.history import StoredRun, find_run
 from loopkit._store.state import default_state, run_folder
 
@@ -68,18 +67,17 @@ def run(
     """
     for_each = take_options(options, each)
 
-    def request(engine: Engine) -> Request:
-        root, source = engine.locate(file)
+    def request(runtime: Runtime) -> Request:
+        root, source = runtime._projects.locate(file)
 
         def find_envs() -> dict[str, str | None]:
-            pipeline = PipelineLoader(engine.registry(root).catalog, engine.state).load(source)
+            pipeline = runtime._projects.loader(root).load(source)
             return {name: variable.env for name, variable in pipeline.variables.items()}
 
-        request = Request(
-            root, source, var_set=var_set, run_id=run_id, options=Options(is_dry=dry_run)
-        )
+        settings = Options(is_dry=dry_run, reopens=each is not None)
+        request = Request(root, source, var_set=var_set, run_id=run_id, options=settings)
         if each:
-            steps = wrapper(each, for_each, root, engine)
+            steps = wrapper(each, for_each, root, runtime)
             request = attrs.evolve(request, source=steps, inner=source)
         return with_values(request, values, find_envs)
 
@@ -113,14 +111,15 @@ def resume(
     Example:
       loopkit resume 3fa9 --retry-failed
     """
+    state = state_dir or default_state()
 
-    def request(engine: Engine) -> Request:
-        folder, _ = find_run(engine.state, run_id, engine.warn)
+    def request(runtime: Runtime) -> Request:
+        folder, _ = find_run(state.absolute(), run_id, runtime._warn)
         options = Options(retries_failed=retry_failed)
         request = Request(None, None, run_id=folder.name, options=options)
         return with_values(request, values, lambda: stored_secrets(folder))
 
-    execute(request, state_dir or default_state(), **common)
+    execute(request, state, **common)
 
 
 @click.command()
@@ -132,13 +131,13 @@ def check(files: tuple[str, ...]) -> None:
     Example:
       loopkit check *.yaml
     """
-    engine = Engine(None, (), default_state(), Console().listeners)
+    projects = Runtime(state_dir=default_state(), on_event=Console().listeners)._projects
     problems: dict[str, None] = {}
     for name in files:
         try:
-            root, file = engine.locate(name)
-            problems.update(dict.fromkeys(engine.registry(root).stray_settings))
-            PipelineLoader(engine.registry(root).catalog, engine.state).load(file)
+            root, file = projects.locate(name)
+            problems.update(dict.fromkeys(projects.registry(root).stray_settings))
+            projects.loader(root).load(file)
         except PipelineError as error:
             problems.update(dict.fromkeys(error.problems))
     if problems:

@@ -2,7 +2,7 @@
 
 import asyncio
 import types
-from collections.abc import Callable, Coroutine, Generator
+from collections.abc import Awaitable, Callable, Generator
 from contextlib import suppress
 from contextvars import Context
 from typing import Any, TypeVar
@@ -51,9 +51,7 @@ async def wait_shielded(
 
 
 @types.coroutine
-def in_context(
-    context: Context, work: Coroutine[Any, Any, _Result]
-) -> Generator[Any, Any, _Result]:
+def in_context(context: Context, work: Awaitable[_Result]) -> Generator[Any, Any, _Result]:
     """Await work with these context variables, at a small part of the cost of a task."""
     # `next` ends without raising `StopIteration`, which would cost more than all the rest.
     result: list[_Result] = []

@@ -1,8 +1,10 @@
 """What holds an attempt back or cuts it short: `rate`, `max_parallel` and `timeout`."""
 
 import asyncio
+from typing import Any
 
 _TIMER_LAG = 0.002
+_LATE = 0.005
 
 
 class Pacer:
@@ -12,7 +14,7 @@ class Pacer:
         self._turn = asyncio.Lock()
         self._next = 0.0
 
-    async def wait(self, interval: float) -> None:
+    async def wait(self, rate: float) -> None:
         clock = asyncio.get_running_loop().time
         asked = clock()
         async with self._turn:
@@ -20,25 +22,61 @@ class Pacer:
             start = max(self._next, asked, clock() - _TIMER_LAG)
             if start > clock():
                 await asyncio.sleep(start - clock())
-            self._next = start + interval
+            self._next = start + 1 / rate
 
 
 class Deadline:
-    """An attempt's timeout. It stands still while all of the attempt's actions wait for slots."""
+    """Cancels a task, when its time is up or on demand. `outer` is the deadline around it.
 
-    def __init__(self, timeout: asyncio.Timeout) -> None:
-        self._timeout = timeout
+    The time stands still while all of the task's actions wait for slots.
+    """
+
+    def __init__(self, outer: "Deadline | None", task: asyncio.Task[Any] | None = None) -> None:
+        self.outer, self.task, self.has_expired = outer, task, False
+        self._timer: asyncio.TimerHandle | None = None
         self._waiting = self._running = 0
-        self._left: float | None = None
+        self._left = self._most_grace = 0.0
+
+    def start(self, seconds: float) -> None:
+        self._most_grace = seconds
+        self._set_timer(seconds)
+
+    def stop(self) -> None:
+        if self._timer:
+            self._timer.cancel()
+            self._timer = None
+
+    def expire(self) -> None:
+        assert self.task is not None
+        self.has_expired = True
+        self.task.cancel()
+
+    def _set_timer(self, seconds: float) -> None:
+        self._timer = asyncio.get_running_loop().call_later(seconds, self._on_timer)
+
+    def _on_timer(self) -> None:
+        """A late timer means that the process stood still, and a result may be waiting unread."""
+        assert self._timer is not None
+        grace = min(asyncio.get_running_loop().time() - self._timer.when(), self._most_grace)
+        self._timer, self._most_grace = None, 0
+        if grace > _LATE:
+            self._set_timer(grace)
+        else:
+            self.expire()
 
     def count(self, waiting: int, running: int) -> None:
+        """Change the numbers of actions that wait for a slot and that have one, here and around."""
         self._waiting += waiting
         self._running += running
         is_paused = self._waiting > 0 and self._running == 0
-        if is_paused != (self._left is not None) and not self._timeout.expired():
-            now, end = asyncio.get_running_loop().time(), self._timeout.when()
-            self._timeout.reschedule(None if self._left is None else now + self._left)
-            self._left = None if end is None else end - now
+        if is_paused and self._timer:
+            self._left = max(self._timer.when() - asyncio.get_running_loop().time(), 1e-9)
+            self.stop()
+        elif self._left and not is_paused:
+            self._set_timer(self._left)
+            self._left = 0
+        if self.outer:
+            self.outer.count(waiting, running)
 
 
 class Slots:
@@ -49,18 +87,18 @@ class Slots:
 
         self._free = anyio.Semaphore(size, fast_acquire=True)
 
-    async def take(self, deadlines: tuple[Deadline, ...]) -> None:
-        for deadline in deadlines:
-            deadline.count(waiting=1, running=0)
+    async def acquire(self, deadline: Deadline | None) -> None:
+        if deadline is None:
+            return await self._free.acquire()
+        deadline.count(waiting=1, running=0)
         taken = 0
         try:
             await self._free.acquire()
             taken = 1
         finally:
-            for deadline in deadlines:
-                deadline.count(waiting=-1, running=taken)
+            deadline.count(waiting=-1, running=taken)
 
-    def give_back(self, deadlines: tuple[Deadline, ...]) -> None:
+    def release(self, deadline: Deadline | None) -> None:
         self._free.release()
-        for deadline in deadlines:
+        if deadline:
             deadline.count(waiting=0, running=-1)

@@ -1,93 +1,106 @@
-"""Finds the row that an earlier process left for an item, wherever the item now stands."""
+"""Gives the items of a resumed loop the rows that an earlier process left for them."""
 
-import asyncio
-import sqlite3
-from collections.abc import Iterator
+from collections.abc import AsyncIterator
+from functools import partial
 from itertools import chain
-from typing import Any
 
-import attrs
+from loopkit._kernel.attempt import Attempt
+from loopkit._kernel.items import ItemAttempt, Items
+from loopkit._language.plan import Call, Loop
+from loopkit._store.item_entry import ItemEntry
+from loopkit._store.item_index import Candidate, ItemIndex, Match
+from loopkit._store.loop_entry import LoopEntry
+from loopkit._store.rows import GONE, IterationRow
 
-from loopkit._kernel.run import Run
-from loopkit._store import queries
-from loopkit._store.rows import IterationRow
+
+class ResumedItems:
+    """While the items agree with the old rows, that is all. Then it scans ahead, if it can."""
+
+    def __init__(self, loop: Loop, attempt: Attempt, entry: LoopEntry, items: Items) -> None:
+        self.index = ItemIndex(entry.journal, entry.path, entry.step.name, attempt.run.should_yield)
+        self._loop, self._entry, self._items = loop, entry, items
+        self._retries_failed = attempt.run.options.retries_failed
+        self._keeps_old = items.opened.keeps_old_items
+        self._key_of = items.key_of if loop.key else None
+        self._has_scanned, self._last_position = False, self.index.last_position
+        #: The number of the last item that was taken from the journal, and not from the source.
+        self._last_old = 0
+        self._in_turn = self._draw_all()
+
+    async def next(self) -> ItemAttempt | None:
+        return await anext(self._in_turn, None)
+
+    async def close(self) -> None:
+        await self._in_turn.aclose()  # type: ignore[attr-defined]
+        self.index.close()
+
+    async def _draw_all(self) -> AsyncIterator[ItemAttempt]:
+        index, items = self.index, self._items
+        while attempt := await items.next():
+            match = index.take_next(attempt.entry.row.item)
+            if match is None and not index.is_used_up:
+                if items.opened.again is None:
+                    await index.match(partial(_alone, attempt), self._key_of)
+                elif not self._has_scanned:
+                    await self.scan(items.position)
+                    async for old in self._old_items():
+                        yield old
+                match = index.take(items.position)
+                if self._keeps_old:
+                    attempt.item.index = attempt.entry.place(self._old_position(match))
+            if match:
+                await attempt.entry.adopt(match, self._retries_failed)
+            yield attempt
+        if not self._has_scanned:
+            async for old in self._old_items():
+                yield old
+
+    async def scan(self, first: int) -> bool:
+        """Match the source's items from a position on. Returns whether any of them is new."""
+        self._has_scanned = True
+        return await self.index.match(partial(self._items.scan, first), self._key_of)
+
+    def _old_position(self, match: Match | None) -> int:
+        if match and match.row.position != GONE:
+            return match.row.position
+        self._last_position += 1
+        return self._last_position
+
+    async def _old_items(self) -> AsyncIterator[ItemAttempt]:
+        """Remove the items that the source no longer has, and yield those that stay even so."""
+        await self._remove_gone()
+        for row in filter(self._stays, self.index.unmatched()):
+            self._last_old, drawn = row.number, ItemEntry.at(self._entry, row).as_drawn()
+            attempt = self._items.enter(drawn, row.position)
+            await attempt.entry.adopt_as_it_is(row, self._retries_failed)
+            yield attempt
+
+    async def _remove_gone(self) -> None:
+        await self._entry.remove_items(it for it in self.index.unmatched() if not self._stays(it))
+
+    def _stays(self, row: IterationRow) -> bool:
+        """An item that failed before it did anything was taken away by someone else."""
+        if not self._keeps_old or row.position == GONE:
+            return False
+        takes_items = isinstance(self._loop.source, Call) and not self._loop.source.action.read_only
+        return takes_items or ItemEntry.at(self._entry, row).has_done_something()
+
+    async def end(self, is_cut_short: bool) -> list[int]:
+        """Settle the rows that the loop has not reached.
+
+        After a failure, successes stay. For each, this returns its count of ignored failures.
+        """
+        index = self.index
+        if is_cut_short and index.has_agreed and self._items.opened.again and not index.is_used_up:
+            await self.scan(self._items.position + 1)
+            await self._remove_gone()
+        matched = ((row.position if self._keeps_old else at, row) for at, row in index.not_taken())
+        rest = ((row.position, row) for row in index.unmatched() if row.number > self._last_old)
+        if is_cut_short:
+            return await self._entry.keep_unreached(chain(matched, rest), self._keeps_old)
+        await self._entry.remove_items(row for _, row in chain(matched, rest))
+        return []
 
 
-class EarlierRows:
-    """Walks the old rows in order while the items agree with them, and then uses an index.
-
-    Among equal items, the first gets the oldest row. `last_number` and `last_counter` are the
-    highest in use.
-    """
-
-    def __init__(self, run: Run, loop: str) -> None:
-        self._run = run
-        self._loop = loop
-        self._database = run.journal.database
-        sql = "SELECT max(number), max(counter) FROM iterations WHERE loop = ?"
-        [(number, counter)] = self._database.query(sql, loop)
-        self.last_number: int = number or 0
-        self.last_counter: int = counter or 0
-        self._rows = queries.by_number(self._database, loop, f"number <= {self.last_number}")
-        self._next = next(self._rows, None)
-        self._index: sqlite3.Connection | None = None
-
-    async def take(self, new: IterationRow, value: Any) -> IterationRow | None:
-        """Return the old row of the item that `new` is for. Only one call may be under way."""
-        old, codec = await self._take(new), self._run.codec
-        if codec.secrets.forms and not (old and old.item == new.item):
-            # The item may have been stored before a cell of it was known to be a secret.
-            twin = attrs.evolve(new, item=codec.pack_unsealed(value))
-            old = old or await self._take(twin)
-            if old and codec.fingerprint(old.item) == codec.fingerprint(twin.item):
-                new.item = old.item
-        return old
-
-    async def _take(self, new: IterationRow) -> IterationRow | None:
-        if old := self._next:
-            if old.key == new.key if old.key and new.key else old.item == new.item:
-                self._next = next(self._rows, None)
-                return old
-            await self._index_the_rest(old)
-        if self._index is None:
-            return None
-        sql = "SELECT hash, min(number) FROM unmatched WHERE hash = ?"
-        # A row from before the loop had a key is still known by its content.
-        for key in dict.fromkeys([new.key, ""]):
-            found = self._index.execute(sql, [self._hash(key, new.item)]).fetchone()
-            if found[1] is not None:
-                self._index.execute("DELETE FROM unmatched WHERE hash = ? AND number = ?", found)
-                return self._row(found[1])
-        return None
-
-    async def _index_the_rest(self, first: IterationRow) -> None:
-        self._next = None
-        # A database without a name is on disk once it is large, and is deleted when closed.
-        self._index = index = sqlite3.connect("")
-        index.execute(
-            "CREATE TABLE unmatched (hash, number, PRIMARY KEY (hash, number)) WITHOUT ROWID"
-        )
-        for row in chain([first], self._rows):
-            entry = self._hash(row.key, row.item), row.number
-            index.execute("INSERT INTO unmatched VALUES (?, ?)", entry)
-            if self._run.is_out_of_breath():
-                await asyncio.sleep(0)
-
-    def _hash(self, key: str, item: str) -> str:
-        return "key" * bool(key) + self._run.codec.fingerprint(key or item)
-
-    def _row(self, number: int) -> IterationRow:
-        return self._database.rows(IterationRow, "loop = ? AND number = ?", self._loop, number)[0]
-
-    def unmatched(self) -> Iterator[IterationRow]:
-        """Return the rows that no item has taken."""
-        yield from [self._next] if self._next else []
-        yield from self._rows
-        if self._index:
-            yield from (
-                self._row(n) for (n,) in self._index.execute("SELECT number FROM unmatched")
-            )
-
-    def close(self) -> None:
-        if self._index:
-            self._index.close()
+async def _alone(attempt: ItemAttempt) -> AsyncIterator[Candidate]:
+    yield Candidate(attempt.item.index, attempt.item.value, attempt.key)

@@ -1,36 +1,36 @@
-"""What all the steps, iterations and children of one top-level run have in common."""
-
-from __future__ import annotations
+"""What all the steps, items and children of one top-level run have in common."""
 
 import asyncio
+import copy
 import os
 import sqlite3
 from collections import defaultdict
-from collections.abc import Callable, Coroutine, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from datetime import date
 from functools import lru_cache
 from pathlib import Path
 from time import monotonic
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any
 
 import attrs
 
+from loopkit._concurrency.channel import Channel
 from loopkit._concurrency.resources import Resources
 from loopkit._concurrency.tasks import wait_shielded
-from loopkit._events import EventBus
 from loopkit._kernel.limits import Pacer, Slots
-from loopkit._language.errors import InputError, describe
+from loopkit._language.errors import InputError, ResumeRefused, RunStopped, describe, traceback_of
 from loopkit._language.loader import PipelineLoader
 from loopkit._language.plan import Pipeline, Step
 from loopkit._language.secret_cells import SecretCells
+from loopkit._language.values import LazyMapping
 from loopkit._language.variables import Feed, plan_feed
+from loopkit._plugins.importer import Importer
+from loopkit._store.codec import from_timestamp
+from loopkit._store.entry import Entry, PipelineEntry
+from loopkit._store.inputs import Inputs
 from loopkit._store.journal import Journal
 
-if TYPE_CHECKING:
-    from loopkit._kernel.stream import Stream
-    from loopkit._plugins.importer import Importer
-
-_LONGEST_HOLD = 0.002
+_TIME_SLICE = 0.002
 
 CANCELLED_BY_CODE = "cut short, as some Python code cancelled a task of loopkit's own."
 
@@ -42,87 +42,84 @@ def _print_line(text: str) -> None:
 
 @attrs.frozen(eq=False, repr=False)
 class Options:
-    """`stream` receives the rows of the top-level loop, as they finish.
-
-    With `enters_project`, the process moves to the project's folder.
-    """
-
     max_parallel: int | None = None
     verbosity: str = "normal"
     environ: Mapping[str, str] = os.environ
     print: Callable[[str], None] = _print_line
-    enters_project: bool = False
     is_dry: bool = False
+    #: False for a `map` that has no journal.
+    is_kept: bool = True
     is_resumed: bool = False
     retries_failed: bool = False
-    stream: Stream | None = None
+    #: Whether the top-level loop looks for new items, though it has finished.
+    reopens: bool = False
+    #: Receives the rows of the top-level loop, as they finish.
+    results: Channel | None = None
+    #: Opens a backend by its name, and returns what runs a child on it. A worker has none.
+    connect: Callable[[str, Any], Awaitable[Any]] | None = None
 
 
-class Commons:
-    """The pipelines, limits and resources of a run. On a worker, all of its children share them."""
+class Run:
+    """`files` is the folder for what actions need again after a resume."""
 
     def __init__(
-        self, loader: PipelineLoader, importer: Importer, max_parallel: int | None
+        self,
+        loader: PipelineLoader,
+        importer: Importer,
+        journal: Journal,
+        options: Options,
+        files: Path,
     ) -> None:
-        self.loader = loader
-        self.importer = importer
-        most = max_parallel or loader.catalog.project.max_parallel
+        self.id, self.loader, self.importer = journal.codec.run_id, loader, importer
+        self.project, self.files = loader.catalog.project, files
+        self.today = date.fromisoformat(journal.head.today)
+        most = options.max_parallel or self.project.max_parallel
         self.slots = Slots(most) if most else None
         self.pacers: defaultdict[Step, Pacer] = defaultdict(Pacer)
         self.resources = Resources()
         self.feed = lru_cache(maxsize=256)(_feed)
         self.secret_cells = SecretCells(loader)
-        self.said_once: set[object] = set()
-
-
-class Run:
-    """`ending` is the status and the error of a run that was told to stop.
-
-    `tasks` counts those that may run steps, and `project_defaults` holds the values that the
-    project's variables have where nothing changed them.
-    """
-
-    def __init__(
-        self,
-        commons: Commons,
-        journal: Journal,
-        records: Path,
-        audience: EventBus,
-        options: Options,
-    ) -> None:
-        self.id = journal.codec.run_id
-        self.loader, self.importer = commons.loader, commons.importer
-        self.slots, self.pacers, self.resources = commons.slots, commons.pacers, commons.resources
-        self.feed, self._said_once = commons.feed, commons.said_once
-        self.secret_cells = commons.secret_cells
-        self.project = self.loader.catalog.project
-        self.journal = journal
-        self.codec = journal.codec
-        self.secrets = journal.secrets
-        self.records = records
-        self.audience = audience
-        self.options = options
-        self.today = date.fromisoformat(journal.head.today)
+        #: The steps of each pipeline, once they are bound to their handlers.
+        self.bound: dict[Pipeline, Any] = {}
+        #: The values that the project's variables have where nothing changed them.
         self.project_defaults: dict[str, Any] = {}
-        self.ending: tuple[str, str] | None = None
-        self.internal_error: Exception | None = None
-        self.tasks = 1
-        self.commits_asked = 0
-        self._root: asyncio.Task[Any] | None = None
-        self._next_breath = 0.0
+        self._seen: set[object] = set()
+        self._reset(journal, options)
 
-    async def supervise(self, work: Coroutine[Any, Any, Any]) -> Any:
+    def _reset(self, journal: Journal, options: Options) -> None:
+        self.journal, self.secrets, self.options = journal, journal.secrets, options
+        self.inputs = Inputs(journal, self.project, self.importer.module)
+        #: The status and the error of a run that was told to stop, and the exception behind that.
+        self.ending: tuple[str, str] | None = None
+        self.fatal_error: Exception | None = None
+        #: Whether this process has started an item, or an action that changes something.
+        self.has_acted = False
+        #: How many tasks may be running steps.
+        self.tasks = 1
+        self.checkpoints = 0
+        self._root: asyncio.Task[Any] | None = None
+        self._slice_end = 0.0
+
+    def fork(self, journal: Journal, options: Options) -> "Run":
+        """Return a run for one job of a worker, which shares this one's limits and resources."""
+        run = copy.copy(self)
+        run._reset(journal, options)
+        return run
+
+    async def supervise(self, work: Awaitable[Any]) -> Any:
         """Do the run's work in a task that `stop` can cancel. Returns None if it was stopped."""
-        self._root = asyncio.create_task(work)
+        self._root = asyncio.ensure_future(work)
         if self.ending:
             self._root.cancel()
         try:
             return await wait_shielded(self._root, lambda: self.stop("cancelled"))
         except asyncio.CancelledError:
             self.stop("failure", f"the run was {CANCELLED_BY_CODE}")
-            return None
+        except RunStopped as error:
+            self.crash(error)
         finally:
             self._root = None
+            self._stop_if_deleted()
 
     def stop(self, status: str, error: str = "") -> None:
         """End the whole run, whatever `on_error` and `run_on` say."""
@@ -132,20 +129,25 @@ class Run:
                 self._root.cancel()
 
     def crash(self, error: Exception) -> None:
-        """End a run whose journal broke while it was read, or that met a fault in loopkit."""
+        """End the run for an exception that is no step's failure."""
         if isinstance(error, sqlite3.Error):
-            self.lose_journal(error)
+            file = self.journal.database.file or "the journal"
+            cause = f"{file} cannot be written: {error}. Make room, or mend its access."
+        elif isinstance(error, RunStopped):
+            cause = str(error)
         else:
-            self.internal_error = self.internal_error or error
-            self.stop("failure", f"{describe(error)}. The log shows where this came from.")
+            cause = f"{describe(error)}. The log shows where this came from."
+        if not isinstance(error, sqlite3.Error):
+            self.fatal_error = self.fatal_error or error
+        self.stop("failure", cause)
 
-    def abort(self, error: str) -> NoReturn:
-        self.stop("failure", error)
-        raise asyncio.CancelledError
+    def log_crash(self, entry: Entry) -> None:
+        if self.fatal_error and not isinstance(self.fatal_error, RunStopped):
+            entry.log_unheard("debug", traceback_of(self.fatal_error) or "")
 
-    def lose_journal(self, error: sqlite3.Error) -> None:
-        file = self.journal.database.file or "the journal"
-        self.stop("failure", f"{file} cannot be written: {error}. Make room, or mend its access.")
+    @property
+    def is_refused(self) -> bool:
+        return isinstance(self.fatal_error, ResumeRefused) and not self.has_acted
 
     def print(self, text: str) -> None:
         try:
@@ -155,44 +157,67 @@ class Run:
         except OSError as error:
             self.stop("failure", f"stdout cannot be written: {error.strerror}.")
 
-    def restore(self, packed: str) -> Any:
-        """Unpack what an earlier process stored. A missing secret must not undo finished work."""
-        try:
-            return self.codec.unpack(packed)
-        except InputError as error:
-            self.abort(str(error))
-
-    def must_yield(self) -> bool:
-        """Commit what has finished, or say that this takes a turn of the event loop.
+    def checkpoint(self) -> bool:
+        """Commit what has finished. True means that this takes a turn of the event loop.
 
         With many tasks, the turn lets one commit serve them all.
         """
-        self.commits_asked += 1
+        self.checkpoints += 1
         if self.journal.waiting:
             if self.tasks > 1:
                 return True
             self.journal.flush()
-        return self.is_out_of_breath()
+        return self.should_yield()
 
-    def is_out_of_breath(self) -> bool:
+    def should_yield(self) -> bool:
         """Say whether signals and the host's other tasks are due a turn."""
-        if monotonic() < self._next_breath:
+        if monotonic() < self._slice_end:
             return False
         # Only the next turn resets the time, so that every task gives way in this one.
-        asyncio.get_running_loop().call_soon(self._breathe)
+        asyncio.get_running_loop().call_soon(self._reset_slice)
         return True
 
-    def _breathe(self) -> None:
-        self._next_breath = monotonic() + _LONGEST_HOLD
+    def _reset_slice(self) -> None:
+        if monotonic() >= self._slice_end and self._root:
+            self._stop_if_deleted()
+        self._slice_end = monotonic() + _TIME_SLICE
+
+    def _stop_if_deleted(self) -> None:
+        if self.journal.is_deleted():
+            cause = f"{self.journal.folder} was deleted or moved while the run was under way."
+            self.stop("failure", f"{cause} Keep the state folder where nothing cleans up.")
 
     def is_first(self, key: object) -> bool:
         """Be true once in the run for each key."""
-        is_new = key not in self._said_once
-        self._said_once.add(key)
+        is_new = key not in self._seen
+        self._seen.add(key)
         return is_new
 
+    def read_secret(self, name: str) -> str:
+        if (value := self.options.environ.get(name)) is None:
+            raise InputError(f"the environment variable {name} is not set. Set it to the secret.")
+        self.secrets.add(value, name, env=name)
+        return value
 
-def _feed(columns: tuple[str, ...], pipeline: Pipeline, guarded: frozenset[str] | None) -> Feed:
-    """`guarded` is None for the names of a `set`, from which no variable is protected."""
-    protected = () if guarded is None else pipeline.protected | guarded
+    def make_records(self, entry: PipelineEntry) -> Path:
+        if not self.options.is_dry:
+            entry.records.mkdir(parents=True, exist_ok=True)
+        return entry.records
+
+    def run_names(self, entry: PipelineEntry) -> Mapping[str, Any]:
+        """Return the name `run`. Its folder is made only if an expression asks for it."""
+        getters: dict[str, Callable[[], Any]] = {
+            "id": lambda: entry.run_id,
+            "pipeline": lambda: entry.name,
+            "parent_id": lambda: entry.parent_id,
+            "started": lambda: from_timestamp(self.journal.head.started),
+            "today": lambda: self.today,
+            "records": lambda: str(self.make_records(entry)),
+        }
+        return LazyMapping(getters)
+
+
+def _feed(columns: tuple[str, ...], pipeline: Pipeline, locked: frozenset[str] | None) -> Feed:
+    """`locked` is None for the names of a `set`, from which no variable is protected."""
+    protected = () if locked is None else pipeline.protected | locked
     return plan_feed(columns, pipeline.variables, pipeline.names, pipeline.keys, protected)

@@ -3,73 +3,63 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from loopkit._concurrency.threads import to_thread
+from loopkit._kernel.attempt import Work
 from loopkit._kernel.run import Run
-from loopkit._kernel.scope import Instance, Item, Scope
-from loopkit._language.errors import InputError, Mismatch
+from loopkit._kernel.scope import Item, PipelineRun, Scope
+from loopkit._language.errors import InputError, Mismatch, RunStopped
 from loopkit._language.origins import KeyPath
 from loopkit._language.plain import plain
-from loopkit._language.plan import Pipeline, Step
+from loopkit._language.plan import Pipeline
 from loopkit._language.sandbox import MISSING
 from loopkit._language.secret_cells import cells_at
 from loopkit._language.variables import RESERVED, Feed, Variable
-from loopkit._store.rows import SharedRow
+from loopkit._store.codec import why_unavailable
 
 
-def declare(scope: Scope, pinned: dict[str, Any]) -> None:
-    """Return each declared variable its value. `scope.values` holds those that were supplied.
-
-    `pinned` holds each value that came from the environment or an expression, so that a resume
-    can have the same. New ones are added to it.
-    """
-    values, run, passwords = scope.values, scope.run, scope.instance.pipeline.passwords
-    for name, variable in scope.instance.pipeline.variables.items():
-        given = values[name] if name in values else _fallback(variable, scope, pinned)
+def declare(work: Work) -> None:
+    """Give each declared variable its value. The scope holds those that were supplied."""
+    run, owner, values = work.run, work.scope.owner, work.scope.values
+    passwords = owner.pipeline.passwords
+    for name, variable in owner.pipeline.variables.items():
+        given = values[name] if name in values else _default(variable, work)
         if variable.secret or (passwords and (name,) in passwords):
             run.secrets.add(given, name, variable.env or "")
         elif type(given) is str and "://" in given:
             run.secrets.add_passwords(given, name, variable.env or "")
         value = variable.fit(given)
         if variable.required and (value is None or value == ""):
-            ways = [f"the environment variable {variable.env}"] if variable.env else []
-            option = f"--set {name}" if variable.secret else f"--set {name}=VALUE"
-            ways += ["a column"] * (name not in scope.instance.pipeline.protected)
-            raise InputError(
-                f"{variable.place}: the variable '{name}' is required, and has no value. "
-                f"Give it one with {', '.join([*ways, option])} or its caller's set."
-            )
+            raise variable.missing(may_be_column=name not in owner.pipeline.protected)
         if variable.secret and value is not given:
             run.secrets.add_parts(value, name)
         if name not in values:
-            scope.instance.defaults[name] = value
+            owner.defaults[name] = value
             if variable.from_project:
                 run.project_defaults.setdefault(name, value)
         if variable.shared:
             values.pop(name, None)
-            scope.instance.shared[name] = value
+            owner.shared[name] = value
         else:
             values[name] = value
 
 
-def _fallback(variable: Variable, scope: Scope, pinned: dict[str, Any]) -> Any:
-    if variable.name not in pinned:
-        if variable.env and variable.env in (environ := scope.run.options.environ):
-            pinned[variable.name] = environ[variable.env]
-        elif variable.default.is_literal:
-            return variable.default.known
-        else:
-            pinned[variable.name] = variable.default.evaluate(scope)
-    return pinned[variable.name]
-
-
-def restore_shared(scope: Scope) -> None:
-    for row in scope.run.journal.database.rows(SharedRow, "frame = ?", scope.path):
-        if row.name in scope.instance.shared:
-            scope.instance.shared[row.name] = scope.run.restore(row.value)
+def _default(variable: Variable, work: Work) -> Any:
+    """A value from the environment or an expression is kept, so that a resume has the same."""
+    if variable.default.is_literal and not variable.env:
+        return variable.default.known
+    seen, name = work.entry.saw.setdefault("defaults", {}), variable.name
+    cause = why_unavailable(seen.get(name))
+    if cause or name not in seen:
+        if variable.env and variable.env in (environ := work.run.options.environ):
+            seen[name] = environ[variable.env]
+        elif not variable.default.is_literal:
+            seen[name] = variable.default.evaluate(work.scope)
+        elif cause:
+            raise RunStopped(cause)
+    return seen.get(name, variable.default.known)
 
 
 def feed(
-    values: dict[str, Any], item: Item, pipeline: Pipeline, guarded: frozenset[str], run: Run
+    values: dict[str, Any], item: Item, pipeline: Pipeline, locked: frozenset[str], run: Run
 ) -> Feed | None:
     """Add the variables that an item makes in a pipeline. Returns how its columns were matched."""
     name = item.loop.item_name
@@ -77,7 +67,7 @@ def feed(
     if item.columns is None:
         values[name] = declared.fit(item.value) if declared else item.value
         return None
-    plan = run.feed(tuple(item.columns), pipeline, guarded)
+    plan = run.feed(tuple(item.columns), pipeline, locked)
     fed = plan.values(item.columns)
     values.update(fed)
     if not (declared and name in fed):
@@ -86,14 +76,14 @@ def feed(
 
 
 def feed_inherited(
-    values: dict[str, Any], item: Item | None, child: Pipeline, guarded: frozenset[str], run: Run
+    values: dict[str, Any], item: Item | None, child: Pipeline, locked: frozenset[str], run: Run
 ) -> Feed | None:
     """Let the columns of the row around a child find its variables in other spellings too."""
     while item and item.columns is None:
         item = item.loop.outer
     if item is None or item.columns is None:
         return None
-    plan = run.feed(tuple(filter(values.__contains__, item.columns)), child, guarded)
+    plan = run.feed(tuple(filter(values.__contains__, item.columns)), child, locked)
     values.update({name: values[column] for name, column, _ in plan.sources if name not in values})
     return plan
 
@@ -110,13 +100,28 @@ def feed_set(
     return plan
 
 
+def inherited(scope: Scope, child: Pipeline, run: Run) -> dict[str, Any]:
+    values, caller = scope.variables(), scope.owner
+    for name, default in run.project_defaults.items():
+        is_own = not child.variables[name].from_project
+        if is_own and caller.pipeline.variables[name].from_project and values.get(name) == default:
+            values.pop(name, None)
+    if child.protected and (item := scope.item) and item.columns:
+        # The caller may have taken a column for a name that the child keeps columns away from.
+        plan = run.feed(tuple(item.columns), caller.pipeline, caller.locked)
+        for name in child.protected.intersection(source[0] for source in plan.sources):
+            values.pop(name, None)
+            values.update({name: item.loop.base[name]} if name in item.loop.base else {})
+    return values
+
+
 def refuse_near_misses(
     plan: Feed,
     kind: str,
     values: Mapping[str, Any],
     given: Collection[str | None],
     pipeline: Pipeline,
-    caller: Instance,
+    caller: PipelineRun,
 ) -> None:
     """Refuse a column or a name in `set` that looks meant for a variable left at its default.
 
@@ -134,13 +139,13 @@ def refuse_near_misses(
         )
 
 
-def is_default(name: str, values: Mapping[str, Any], instance: Instance | None) -> bool:
+def is_default(name: str, values: Mapping[str, Any], owner: PipelineRun | None) -> bool:
     """Say whether a variable has no value yet, or only a default that it has inherited."""
     if name not in values:
         return True
-    while instance and instance.defaults.get(name, MISSING) is not values[name]:
-        instance = instance.parent
-    return instance is not None
+    while owner and owner.defaults.get(name, MISSING) is not values[name]:
+        owner = owner.parent
+    return owner is not None
 
 
 def learn_cells(paths: Collection[KeyPath], rows: Iterable[Any], run: Run) -> None:
@@ -150,38 +155,22 @@ def learn_cells(paths: Collection[KeyPath], rows: Iterable[Any], run: Run) -> No
             run.secrets.add(cell, name)
 
 
-async def learn_secret_cells(step: Step, rows: Iterable[Any], scope: Scope) -> None:
-    """Know the cells of a step's data that a later loop will hand to a child as secrets."""
-    if paths := scope.run.secret_cells.in_rows(step, scope.instance.pipeline):
-        # Where a whole item is the secret, a row with columns is only what it is taken from.
-        if isinstance(next(iter(rows), None), Mapping):
-            paths = paths - {()}
-        await to_thread(learn_cells, paths, rows, scope.run)
-
-
-def assign(scope: Scope, given: Mapping[str, Any]) -> dict[str, Any]:
-    """Write all of some variables or none. Returns the copied ones; the shared ones are saved."""
-    instance, run = scope.instance, scope.run
+def check_writes(work: Work, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the new values of the copied variables and of the shared ones, as their types say."""
+    owner, run = work.scope.owner, work.run
     copied, shared = dict[str, Any](), dict[str, Any]()
     for name, value in given.items():
-        variable = instance.pipeline.variables.get(name)
+        variable = owner.pipeline.variables.get(name)
         if name in RESERVED:
             raise InputError(f"'{name}' is a reserved name, and cannot be set. Choose another.")
-        if (variable and variable.secret) or (
-            name in instance.guarded and name in run.secrets.names
-        ):
+        if (variable and variable.secret) or (name in owner.locked and name in run.secrets.names):
             raise InputError(f"'{name}' is a secret, and cannot be set. Choose another name.")
-        if scope.setting.is_kept and not run.options.is_dry:
+        if work.entry.view.is_kept and not run.options.is_dry:
             value = plain(value)
-        is_shared = name in instance.shared and name not in scope.values
+        is_shared = name in owner.shared and name not in work.scope.values
         try:
             fitted = variable.fit(value) if variable and variable.type else value
         except InputError as error:
             raise InputError(str(error), retry=True) from None
         (shared if is_shared else copied)[name] = fitted
-    if shared and scope.setting.is_kept:
-        for row in [SharedRow(instance.path, n, run.codec.pack(v)) for n, v in shared.items()]:
-            run.journal.save_from_any_thread(row)
-    instance.shared.update(shared)
-    scope.values.update(copied)
-    return copied
+    return copied, shared

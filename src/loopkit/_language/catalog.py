@@ -27,7 +27,7 @@ class Catalog:
         self.actions = actions
         self.clashes = clashes
         self.backends = backends
-        self.compiler = Compiler({**standard_filters(project.root), **filters})
+        self.compiler = Compiler(standard_filters(project.root), filters)
         self._converter = strict_converter(project.root)
         self._signatures: dict[str, Signature] = {}
 

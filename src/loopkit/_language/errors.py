@@ -54,6 +54,14 @@ class Mismatch(InputError):
     """Names that do not fit a pipeline's variables. All items have them, so the loop ends."""
 
 
+class RunStopped(Exception):
+    """Ends the whole run as a failure, whatever `on_error` and `run_on` say."""
+
+
+class ResumeRefused(RunStopped):
+    """Going on would give a wrong result. The run is left as it was, if nothing has run yet."""
+
+
 class Place(NamedTuple):
     """A position in a pipeline file. A pipeline that was given as a mapping has no lines."""
 

@@ -1,5 +1,6 @@
 """Strings with Jinja or JavaScript in them, compiled once to functions of a scope."""
 
+import re
 from collections.abc import Callable, ItemsView, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
@@ -27,9 +28,14 @@ from loopkit._language.template import Template
 from loopkit._language.values import SCALARS, as_text
 
 Evaluate = Callable[[Names], Any]
+Filters = Mapping[str, Callable[..., Any]]
 
 ANY_STEP = "*"
 """Among the steps that an expression reads, this stands for a name that only a run can tell."""
+
+_VOLATILE_FILTERS = {"exists", "random"}
+_VOLATILE_SCRIPT = re.compile(r"\b(Date|random)\b")
+_NOT_DATA = ("status", "error", "counts")
 
 _NEEDS_FILES = (nodes.Extends, nodes.Include, nodes.Import, nodes.FromImport, nodes.Block)
 
@@ -51,9 +57,16 @@ class Text:
     """One compiled string, and what can be known of it without a run.
 
     `keys` are those that it looks up in any mapping. `paths` lead to the values that go into its
-    result, and `passwords` to those that are the password of a database's URL.
+    result, and `passwords` to those that are the password of a database's URL. Of the `steps` that
+    it names, it may read the data of `data_steps`.
     """
 
+    source: str
+    tree: nodes.Template
+    #: The plugins' filters that it uses.
+    filters: tuple[Callable[..., Any], ...]
+    #: Whether it may come out otherwise after a resume, with the same variables and results.
+    is_volatile: bool
     render: Callable[[Names], Iterator[Any]]
     sole: nodes.Node | None
     skeleton: Template
@@ -62,6 +75,7 @@ class Text:
     paths: tuple[KeyPath, ...]
     passwords: frozenset[KeyPath]
     steps: frozenset[str]
+    data_steps: frozenset[str]
     secrets: frozenset[str]
 
     def as_value(self, place: Place, lazy: bool = False) -> Evaluate:
@@ -92,6 +106,8 @@ class Text:
             except Exception as error:
                 raise _explained(error, place) from None
 
+        if self.is_volatile:
+            return lambda names: names.evaluate_volatile(self, evaluate)
         return evaluate
 
     def as_template(self, place: Place) -> Evaluate:
@@ -180,8 +196,9 @@ def _is_due_to_data(error: Exception) -> bool:
 class Compiler:
     """Compiles strings with one set of filters."""
 
-    def __init__(self, filters: Mapping[str, Callable[..., Any]]) -> None:
-        self._sandbox = Sandbox({**filters, "_javascript": _run_script})
+    def __init__(self, standard: Filters, of_plugins: Filters) -> None:
+        self._sandbox = Sandbox({**standard, **of_plugins, "_javascript": _run_script})
+        self._of_plugins = of_plugins
         self.compile = lru_cache(maxsize=4096)(self._compile)
 
     def _compile(self, text: str, allow_javascript: bool) -> Text:
@@ -190,19 +207,27 @@ class Compiler:
         try:
             tree = self._sandbox.parse(source)
             self._check(tree)
-            steps = _steps_read(tree)
+            uses = list(_step_uses(tree))
             tree = _PieceFiller(pieces).visit(tree)
-            for piece in pieces.values():
-                if piece.is_script:
-                    steps |= {name or ANY_STEP for name in javascript.steps_in(piece.text)}
+            scripts = [code for code, is_script in pieces.values() if is_script]
+            uses += [(name or ANY_STEP, None) for it in scripts for name in javascript.steps_in(it)]
+            names = frozenset(_variables_read(tree, pieces))
+            used = {name for kind, name in _filters_and_tests(tree) if kind == "filter"}
+            filters = tuple(self._of_plugins[name] for name in used & self._of_plugins.keys())
+            is_volatile = filters or used & _VOLATILE_FILTERS or "iteration" in names
             return Text(
+                source=text,
+                tree=tree,
+                filters=filters,
+                is_volatile=bool(is_volatile) or any(map(_VOLATILE_SCRIPT.search, scripts)),
                 sole=_sole_expression(tree),
                 skeleton=_template(list(_skeleton(tree))),
-                names=frozenset(_variables_read(tree, pieces)),
+                names=names,
                 keys=frozenset(origins.keys_in(tree)),
                 paths=tuple(origins.paths_in(tree)),
                 passwords=frozenset(origins.passwords_in(tree)),
-                steps=frozenset(steps),
+                steps=frozenset(name for name, _ in uses),
+                data_steps=frozenset(name for name, key in uses if key not in _NOT_DATA),
                 secrets=frozenset(_secrets_read(tree)),
                 render=self._sandbox.renderer(tree),
             )
@@ -299,14 +324,17 @@ def _secrets_read(tree: nodes.Template) -> Iterator[str]:
                 yield name
 
 
-def _steps_read(node: nodes.Node) -> set[str]:
+def _step_uses(node: nodes.Node, key: str | None = None) -> Iterator[tuple[str, str | None]]:
+    """Yield each step that is named, and the key that is looked up in its result."""
     match node:
         case nodes.Getattr(node=nodes.Name(name="steps"), attr=name):
-            return {name}
+            yield name, key
         case nodes.Getitem(node=nodes.Name(name="steps"), arg=nodes.Const(value=name)):
-            return {str(name)}
-        case nodes.Call(node=nodes.Getattr(node=nodes.Name(name="steps"))):
-            return {ANY_STEP}
-        case nodes.Name(name="steps"):
-            return {ANY_STEP}
-    return set().union(*map(_steps_read, node.iter_child_nodes()))
+            yield str(name), key
+        case (
+            nodes.Call(node=nodes.Getattr(node=nodes.Name(name="steps"))) | nodes.Name(name="steps")
+        ):
+            yield ANY_STEP, None
+        case _:
+            for inner in node.iter_child_nodes():
+                yield from _step_uses(inner, getattr(node, "attr", None))

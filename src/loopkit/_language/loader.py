@@ -33,7 +33,7 @@ class PipelineLoader:
         self._root = copy or catalog.project.root
         self._shown = partial(os.path.relpath, start=copy) if copy else shown_path
         self._found: dict[tuple[Path, str], Pipeline | str] = {}
-        self._pinned: dict[str, Pipeline] = {}
+        self._wrapped: dict[str, Pipeline] = {}
 
     def load(self, source: Path | Mapping[str, Any], name: str = "pipeline") -> Pipeline:
         """Check a pipeline and each child that it names by a literal. Raises `PipelineError`."""
@@ -55,7 +55,7 @@ class PipelineLoader:
             pipeline = planned[file] = planner.pipeline(node, file.stem if file else name, file)
             for child, place in planner.children:
                 try:
-                    if child not in self._pinned:
+                    if child not in self._wrapped:
                         waiting.append(self.locate(child, pipeline.folder))
                 except InputError as error:
                     problems.add(place, str(error))
@@ -66,13 +66,13 @@ class PipelineLoader:
                 self.on_load(found)
         return self.pipelines[source] if isinstance(source, Path) else planned[None]  # type: ignore[return-value]
 
-    def pin(self, pipeline: Pipeline) -> None:
+    def set_wrapped(self, pipeline: Pipeline) -> None:
         """Make the name `WRAPPED` lead to exactly this pipeline, wherever it came from."""
-        self._pinned[WRAPPED] = pipeline
+        self._wrapped[WRAPPED] = pipeline
 
     def child(self, name: str, caller: Pipeline) -> Pipeline:
         """Raises `InputError` for a child that is missing or invalid."""
-        found = self._pinned.get(name) or self._found.get((caller.folder, name))
+        found = self._wrapped.get(name) or self._found.get((caller.folder, name))
         if found is None:
             try:
                 found = self.load(self.locate(name, caller.folder))

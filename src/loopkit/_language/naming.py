@@ -15,11 +15,28 @@ from loopkit._language.staging import Draft
 
 # Changing these must not make an unnamed step a new one, and so lose its finished items.
 _TUNING_KEYS = {"notes", "level", "overwrite", *CONVERTERS} - {"record_values"}
+_NOT_MEANING = {*_TUNING_KEYS, "name", "description", "key", "record_values", "reread", "rerun"}
+_STEP_NAME = re.compile(r"""(?<=\bsteps)(\.\w+|\[["'][^"']*["']\])""")
 _SAFE_TOKEN = re.compile(r"[A-Za-z]\w{0,39}", re.ASCII)
 
 
 def digest_of(value: Any) -> str:
     return hashlib.sha256(ascii(value).encode()).hexdigest()[:10]
+
+
+def meaning_of(step: Node) -> str:
+    """Digest what a step does. Renaming it, or a step that it reads, makes no difference."""
+    return digest_of(_STEP_NAME.sub("", str(_meaning(step))))
+
+
+def _meaning(step: Node) -> Any:
+    if type(step.value) is not dict:
+        return step.data()
+    return sorted(
+        (str(key), [*map(_meaning, node.value)] if _is_steps(key, node) else node.data())
+        for key, node in step.value.items()
+        if key not in _NOT_MEANING
+    )
 
 
 class Namer:

@@ -11,11 +11,12 @@ import attrs
 from loopkit._language.actions import Action
 from loopkit._language.conditions import Condition
 from loopkit._language.errors import Place
-from loopkit._language.expressions import Evaluate
+from loopkit._language.expressions import ANY_STEP, Evaluate
 from loopkit._language.origins import KeyPath
-from loopkit._language.reader import Expr
+from loopkit._language.reader import Expr, Uses
 from loopkit._language.sandbox import Names
 from loopkit._language.signature import Signature
+from loopkit._language.updates import Update
 from loopkit._language.variables import Variable
 
 
@@ -34,6 +35,7 @@ class Child:
     set: Evaluate | None = None
     sources: Mapping[str, tuple[KeyPath, ...]] = attrs.Factory(dict)
     mappings: tuple[KeyPath, ...] = ()
+    uses: Uses = attrs.Factory(Uses)
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -45,6 +47,8 @@ class Call:
     fixed: dict[str, Any]
     varying: dict[str, Evaluate]
     child: Child | None = None
+    #: How each variable that a param is named after is written.
+    updates: Mapping[str, Update] = attrs.Factory(dict)
 
     def arguments(self, names: Names) -> dict[str, Any]:
         arguments = self.fixed.copy()
@@ -57,15 +61,19 @@ class Call:
 class Body:
     """A list of steps. The steps of one stage run at the same time.
 
-    `reads` names the steps whose results `output` uses.
+    `uses` is for what is evaluated after the steps: `output`, `fail_when` and `until`.
     """
 
     stages: tuple[tuple[Step, ...], ...]
     output: Evaluate | None
-    reads: frozenset[str]
+    uses: Uses
 
     def __iter__(self) -> Iterator[Step]:
         return (step for stage in self.stages for step in stage)
+
+    def with_members(self) -> Iterator[Step]:
+        """Yield the steps of this list and of its groups, which share one frame of the journal."""
+        return (member for step in self for member in step.with_members())
 
     def walk(self) -> Iterator[Step]:
         """Yield the steps of this list, and those of the bodies in it at any depth."""
@@ -81,7 +89,7 @@ class Loop:
 
     A `source` that is a plain action is called once, and its result is journaled. `adapt` then
     makes the items of that result. Each item costs `operations` of the pipeline's `max_operations`.
-    `reads` names the steps whose results the source uses.
+    `uses` is for the source alone. The digests tell whether a text has been edited.
     """
 
     source: Evaluate | Call
@@ -94,22 +102,37 @@ class Loop:
     adapt: Callable[[Any], Any] | None = None
     operations: int = 0
     description: str | None = None
-    reads: frozenset[str] = frozenset()
+    uses: Uses = attrs.Factory(Uses)
+    source_digest: str = ""
+    until_digest: str = ""
+    #: Whether an action finds the items, and so may find others when it is asked again.
+    is_live: bool = False
+    #: Whether evaluating the source again gives the same items, and costs nothing but time.
+    is_repeatable: bool = False
+
+    @property
+    def can_be_reordered(self) -> bool:
+        """Whether the order of its items has no say in which of them run, or in its data."""
+        reshapes = isinstance(self.source, Call) and self.source.action.reshape is not None
+        return self.is_repeatable and not (self.until or self.stop_when or reshapes)
 
 
-@attrs.frozen(eq=False, repr=False)
+@attrs.define(eq=False, repr=False)
 class Step:
-    """`token` is what the journal knows the step by, and `digest` tells whether its text changed.
-
-    A failure counts as earlier only for steps of a higher `rank`. `order` is the place in the
-    file. `reads` names the steps whose results it uses, and `policy` holds the executor's keys.
-    """
+    """One step, with all that its keys say."""
 
     name: str
+    #: What the journal knows it by. A resume gives an edited step the token that it had.
     token: str
+    is_named: bool
+    #: Changes with any edit.
     digest: str
+    #: Changes with what the step does, and not with its name or keys such as `timeout`.
+    meaning: str
     place: Place
+    #: Its number in the file.
     order: int
+    #: A failure counts as earlier only for the steps of a higher rank.
     rank: int
     work: Call | Body | Child
     loop: Loop | None
@@ -120,7 +143,8 @@ class Step:
     reread: bool
     rerun: bool
     overwrite: bool
-    reads: frozenset[str]
+    #: Leaves out the failure handlers within it, and the members of a group.
+    uses: Uses
     group: Body | None = attrs.field(init=False)
     has_parts: bool = attrs.field(init=False)
 
@@ -132,6 +156,11 @@ class Step:
     def _has_parts(self) -> bool:
         """Whether the journal holds more of this step than its result."""
         return self.loop is not None or not isinstance(self.work, Call) or bool(self.work.child)
+
+    @property
+    def only_reads(self) -> bool:
+        """Whether it is one call of an action that changes nothing outside the run."""
+        return not self.has_parts and isinstance(self.work, Call) and self.work.action.read_only
 
     def members(self) -> Iterator[Step]:
         """Yield the steps of a group, at any depth."""
@@ -151,7 +180,7 @@ class Pipeline:
     values that it puts in a database's URL as that. `used_steps` have results that are read,
     and not only by a failure handler.
 
-    No column replaces a `protected` variable, nor a `guarded` one in a child that inherits it.
+    No column replaces a `protected` variable, nor a `locked` one in a child that inherits it.
     """
 
     name: str
@@ -167,13 +196,32 @@ class Pipeline:
     passwords: frozenset[KeyPath]
     used_steps: frozenset[str]
     environment: frozenset[str]
-    guarded: frozenset[str] = attrs.field(init=False)
+    #: Whether a child or an action may read variables that no expression names.
+    passes_variables_on: bool
+    locked: frozenset[str] = attrs.field(init=False)
     protected: frozenset[str] = attrs.field(init=False)
 
-    @guarded.default
-    def _guarded(self) -> frozenset[str]:
+    @locked.default
+    def _locked(self) -> frozenset[str]:
         return frozenset(name for name, it in self.variables.items() if it.secret or it.env)
 
     @protected.default
     def _protected(self) -> frozenset[str]:
-        return self.guarded | {name for name, it in self.variables.items() if it.shared}
+        return self.locked | {name for name, it in self.variables.items() if it.shared}
+
+    def rereads(self, names: frozenset[str]) -> set[str]:
+        """Return those of some steps that have `reread`."""
+        steps = self.body.walk() if names else ()
+        return {it.name for it in steps if it.reread and (it.name in names or ANY_STEP in names)}
+
+    def readers_of(self, step: Step) -> list[Step]:
+        """Return the later steps, at any depth, that read a step's data."""
+        return [it for it in self.body.walk() if it.order > step.order and it.uses.reads(step.name)]
+
+    def has_several_readers(self, step: Step) -> bool:
+        """Say whether one reader of a step's data may have finished while another has not."""
+        bodies = [self.body, *(it.work for it in self.body.walk() if isinstance(it.work, Body))]
+        frame = next(body for body in bodies if step in body.with_members())
+        uses = [frame.uses, *(it.uses for it in frame.with_members())]
+        uses += [it.group.uses for it in frame.with_members() if it.group]
+        return sum(it.reads(step.name) for it in uses) > 1

@@ -1,7 +1,7 @@
 """Checks one pipeline file and compiles it to a plan."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import count
 from pathlib import Path
@@ -17,7 +17,7 @@ from loopkit._language.conditions import Condition, compile_condition, pointing_
 from loopkit._language.document import Node, Problems, read_mapping
 from loopkit._language.errors import ActionError, Place
 from loopkit._language.expressions import ANY_STEP
-from loopkit._language.naming import Namer, digest_of
+from loopkit._language.naming import Namer, digest_of, meaning_of
 from loopkit._language.params import CHILD_PARAMS, compile_call, compile_child
 from loopkit._language.plan import Body, Call, Child, Loop, Pipeline, Step
 from loopkit._language.policy import (
@@ -32,6 +32,8 @@ from loopkit._language.reader import Expr, Reader, choice, literal
 from loopkit._language.rules import loop_problems, to_items
 from loopkit._language.splitting import has_expression
 from loopkit._language.staging import Draft
+from loopkit._language.table import Table
+from loopkit._language.updates import Update, update_kind
 from loopkit._language.variables import read_variables, to_name
 
 PIPELINE_KEYS = ("description", "vars", "loops", "max_operations", "steps", "output")
@@ -58,6 +60,7 @@ class Planner:
         self._used_loops: set[str | None] = set()
         self._numbers = count(1)
         self._types: dict[str, str | None] = {}
+        self._passes_variables_on = False
 
     def pipeline(self, root: Node, name: str, file: Path | None) -> Pipeline:
         reader, project = self._reader, self._catalog.project
@@ -85,6 +88,7 @@ class Planner:
         environment = frozenset(
             reader.secrets | {it.env for it in self._variables.values() if it.env}
         )
+        reads_any_step = ANY_STEP in body.uses.steps
         folder = file.parent if file else project.root
         return Pipeline(
             name=name,
@@ -98,8 +102,9 @@ class Planner:
             keys=frozenset(reader.keys),
             urls=frozenset(reader.urls),
             passwords=frozenset(reader.passwords),
-            used_steps=frozenset(reader.all_steps if ANY_STEP in body.reads else reader.used_steps),
+            used_steps=frozenset(reader.all_steps if reads_any_step else reader.used_steps),
             environment=environment,
+            passes_variables_on=self._passes_variables_on or "vars" in reader.names,
         )
 
     def _stages(self, node: Node | None) -> list[list[Draft]]:
@@ -130,15 +135,13 @@ class Planner:
             reader.finished = before
             before.update(known.name for step in steps for known in step.with_members())
             planned.append(tuple(steps))
-        outer, reader.reads = reader.reads, set()
+        start = len(reader.texts)
         evaluate = reader.value(output).evaluate if output else None
-        body = Body(tuple(planned), evaluate, frozenset(reader.reads))
-        reader.reads |= outer
-        return body
+        return Body(tuple(planned), evaluate, reader.uses_since(start))
 
     def _step(self, draft: Draft, tokens: Counter[str]) -> Step:
         reader, keys = self._reader, draft.keys
-        outer_reads, reader.reads = reader.reads, set()
+        start = len(reader.texts)
         outer_types, self._types = self._types, dict(self._types)
         name, token = self._namer.identify(draft, tokens)
         run_on = reader.constant(
@@ -150,7 +153,7 @@ class Planner:
         reader.writes.begin_step()
         policy = {key: self._policy_key(key, keys[key]) for key in CONVERTERS if key in keys}
         condition = self._condition(keys, "condition")
-        own_reads = frozenset(reader.reads)
+        own_uses = reader.uses_since(start)
         loop: Loop | None
         if draft.passes is not None:
             loop, work = self._named_loop(draft, draft.passes)
@@ -163,7 +166,7 @@ class Planner:
                     keys[key].key_place, f"{key} needs a loop, and this step has none."
                 )
         else:
-            loop = attrs.evolve(loop, until=until)
+            loop = attrs.evolve(loop, until=until, until_digest=_digest_of_keys(keys, "until"))
             if condition:
                 condition = pointing_to_where(condition, loop.item_name.known, keys["condition"])
             for key, message in loop_problems(loop, work, policy, self._variables):
@@ -182,7 +185,9 @@ class Planner:
         step = Step(
             name=name,
             token=token,
+            is_named="name" in keys or draft.passes is not None,
             digest=digest_of(draft.node.data()),
+            meaning=meaning_of(draft.node),
             place=draft.node.place,
             order=draft.number,
             rank=draft.rank,
@@ -195,28 +200,37 @@ class Planner:
             reread=reread,
             rerun=bool(reader.constant(keys.get("rerun"), to_bool, "rerun")),
             overwrite=bool(reader.constant(keys.get("overwrite"), to_bool, "overwrite")),
-            reads=own_reads if is_bare_group else frozenset(reader.reads),
+            uses=own_uses if is_bare_group else reader.uses_since(start),
         )
-        reader.reads |= outer_reads
+        if run_on == "failure":  # It may never run, so the steps around it need not read for it.
+            del reader.texts[start:]
         reader.used_steps = used_steps
         self._types = outer_types
         return step
 
-    def _note_write(self, name: str, place: Place) -> None:
+    def _note_write(
+        self, params: dict[Any, Node], updates: dict[str, Update], place: Place, name: str
+    ) -> None:
         if name not in self._variables or not self._variables[name].shared:
             self._reader.writes.note_write(name, place)
+        elif name in params and isinstance(written := params[name].value, str):
+            updates[name] = update_kind(self._reader.compiler.compile(written, True).tree, name)
+
+    def _note_any_read(self) -> None:
+        self._reader.writes.note_read(None)
+        self._passes_variables_on = True
 
     def _verdicts(self, keys: dict[str, Node], work: Any) -> tuple[Any, Any, Any]:
         """Compile `fail_when` and `until`, which follow the body and so may read its steps."""
         reader, is_body = self._reader, isinstance(work, Body)
-        outside, reads, reader.reads = reader.finished, reader.reads, set()
+        outside, start = reader.finished, len(reader.texts)
         if is_body:
             reader.finished = outside | {it.name for step in work for it in step.with_members()}
         fail_when, until = self._condition(keys, "fail_when"), self._condition(keys, "until")
         if is_body:
-            work = attrs.evolve(work, reads=work.reads | reader.reads)
+            steps = work.uses.steps | reader.uses_since(start).steps
+            work = attrs.evolve(work, uses=attrs.evolve(work.uses, steps=steps))
         reader.finished = outside
-        reader.reads |= reads
         return work, fail_when, until
 
     def _policy_key(self, key: str, node: Node) -> Expr:
@@ -243,11 +257,16 @@ class Planner:
             add(keys["steps"].key_place, "a step has steps, or an action and params, not both.")
         loop = None
         if "loop" in keys:
+            start = len(reader.texts)
             items = reader.value(keys["loop"], lazy=True)
+            uses = reader.uses_since(start)
             source = reader.converted(items, to_items, "loop", keys["loop"].place).evaluate
             is_paced = "parallel" in keys or "rate" in keys
             loop = self._loop(keys, source, {} if is_paced else {"pause": 1})
-            loop = attrs.evolve(loop, reads=frozenset(reader.reads))
+            # What Python gives, as to `map`, may be an iterator.
+            is_repeatable = not (isinstance(keys["loop"].value, Expr) or uses.filters)
+            digest = _digest_of_keys(keys, "loop")
+            loop = attrs.evolve(loop, uses=uses, source_digest=digest, is_repeatable=is_repeatable)
         elif action is None and not is_inline:
             # The action is unknown, and may be a loop; so its keys draw no further complaint.
             loop = self._loop(keys, lambda _: (), {})
@@ -268,16 +287,18 @@ class Planner:
             cause = f"{action.name} is a loop already."
             add(keys["loop"].key_place, f"{cause} To nest it, put it in the steps of another.")
         loop = self._loop(keys, lambda _: (), action.defaults, enter=False)
-        call = self._call(draft, action, params, loop)
+        loop = self._with_source(loop, draft, action, params)
         self._enter(loop)
-        loop = attrs.evolve(loop, source=call, reads=frozenset(self._reader.reads))
         names_child = [key for key in ("pipeline", action.body_param) if key in params]
         if len(names_child) + ("steps" in keys) != 1:
             options = " or ".join(filter(None, ["pipeline", action.body_param]))
             add(draft.node.place, f"{action.name} needs one body: steps, or the param {options}.")
         if "steps" not in keys:
             return loop, self._child(params)
-        for key in (params.keys() & CHILD_PARAMS) - {"pipeline", *call.signature.params}:
+        for key in (params.keys() & CHILD_PARAMS) - {
+            "pipeline",
+            *self._catalog.signature(action).params,
+        }:
             add(params[key].key_place, f"{key} is for a child pipeline, and this loop has steps.")
         return loop, self._inline(keys, None)
 
@@ -288,7 +309,7 @@ class Planner:
         params = {key: keys[key] for key in ("query", "database") if key in keys}
         action = self._action(attrs.evolve(draft, keys={}), QUERY_ACTION)
         if action and "query" in params:
-            loop = attrs.evolve(loop, source=self._call(draft, action, params, None))
+            loop = self._with_source(loop, draft, action, params)
         self._enter(loop)
         description = self._reader.constant(
             keys.get("description"), staging.to_description, "description"
@@ -300,6 +321,28 @@ class Planner:
             description=description,
         )
         return loop, self._iteration_body(passes, None)
+
+    def _with_source(
+        self, loop: Loop, draft: Draft, action: Action, params: dict[Any, Node]
+    ) -> Loop:
+        start = len(self._reader.texts)
+        call = self._call(draft, action, params, loop if action.is_loop else None)
+        kinds = (Table, Iterable, Iterator)
+        is_given_items = any(
+            it.accepts(kind) for it in call.signature.params.values() for kind in kinds
+        )
+        uses, is_plain = (
+            self._reader.uses_since(start),
+            action.read_only and call.signature.is_async,
+        )
+        return attrs.evolve(
+            loop,
+            source=call,
+            uses=uses,
+            is_repeatable=is_given_items and is_plain and not uses.filters,
+            source_digest=_digest_of_keys(params, *call.signature.params),
+            is_live=not is_given_items and not action.reread,
+        )
 
     def _loop(self, keys: dict[str, Node], source: Any, defaults: Any, enter: bool = True) -> Loop:
         item_name = literal(defaults.get("as", "item"))
@@ -348,8 +391,10 @@ class Planner:
         signature, place = self._catalog.signature(action), draft.node.place
         before = len(self._problems)
         call, known = compile_call(self._reader, action, signature, params, place)
-        if signature.context and self._reader.writes.are_pending and action.may_read_variables:
-            self._reader.writes.note_read(None)
+        may_matter = self._reader.writes.are_pending or not self._passes_variables_on
+        if signature.context and may_matter and action.may_read_variables:
+            self._note_any_read()
+        updates: dict[str, Update] = {}
         if action.runs_child:
             if "pipeline" not in params:
                 self._problems.add(place, f"{action.name} needs the param 'pipeline'.")
@@ -358,7 +403,7 @@ class Planner:
             name = loop.item_name.known if loop and loop.item_name.is_literal else None
             refuse, note_write = (
                 self._refusal(params, place),
-                partial(self._note_write, place=place),
+                partial(self._note_write, params, updates, place),
             )
             steps, databases = frozenset(self._reader.finished), self._catalog.project.databases
             try:
@@ -370,7 +415,7 @@ class Planner:
                     "" if isinstance(error, ActionError) else f"the check of {action.name} broke: "
                 )
                 refuse(f"{cause}{error}", None)
-        return call
+        return attrs.evolve(call, updates=updates) if updates else call
 
     def _refusal(self, params: dict[Any, Node], at: Place) -> Callable[[str, str | None], None]:
         return lambda text, name: self._problems.add(
@@ -379,13 +424,18 @@ class Planner:
 
     def _child(self, params: dict[Any, Node]) -> Child:
         node = params.get("pipeline")
+        start = len(self._reader.texts)
         child = compile_child(self._reader, self._catalog.project, params)
         if node and node.value is None:
             self._problems.add(node.key_place, "pipeline is empty. Name a child pipeline.")
         elif node and child.name is not None:
             self.children.append((child.name, node.place))
-        self._reader.writes.note_read(None)  # A child inherits the variables.
-        return child
+        self._note_any_read()  # A child inherits the variables.
+        return attrs.evolve(child, uses=self._reader.uses_since(start))
+
+
+def _digest_of_keys(keys: dict[Any, Node], *names: str) -> str:
+    return digest_of([keys[name].data() for name in names if name in keys])
 
 
 def _as_expression(node: Node) -> Node:

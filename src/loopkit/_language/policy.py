@@ -39,12 +39,11 @@ def _timeout(value: Any) -> float:
     return seconds
 
 
-def _interval(value: Any) -> float:
-    """Return the seconds between two attempts at a rate."""
+def _per_second(value: Any) -> float:
     rate = _RATE.fullmatch(value.strip().lower()) if isinstance(value, str) else None
     if rate is None or (count := to_float(rate[1])) <= 0:
         raise ValueError("is not a rate, such as 5/s, 100/m or 1000/h")
-    return _SECONDS_IN[rate[2][0]] / count
+    return count / _SECONDS_IN[rate[2][0]]
 
 
 def _tolerance(value: Any) -> int | Fraction:
@@ -73,7 +72,7 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "retries": to_count,
     "retry_delay": _seconds,
     "timeout": _timeout,
-    "rate": _interval,
+    "rate": _per_second,
     "on_error": choice("stop", "finish", "ignore"),
     "tolerate": _tolerance,
     "parallel": _parallel,
@@ -92,7 +91,7 @@ LOOP_KEYS = (*CONVERTERS, *ITEM_CONDITIONS, "as", "key")
 
 @attrs.define(eq=False, repr=False)
 class Policy:
-    """`rate` is the seconds between attempts. A `tolerate` that is a `Fraction` is a share."""
+    """`rate` is in attempts a second. A `tolerate` that is a `Fraction` is a share."""
 
     retries: int = 0
     retry_delay: float = 1

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 
 from loopkit._language.document import paste_hint
-from loopkit._language.errors import PipelineError, suggest
+from loopkit._language.errors import InputError, PipelineError, suggest
 from loopkit._language.values import brief
 from loopkit._language.variables import RESERVED
 
@@ -39,6 +39,15 @@ class Project:
             return self.var_sets[name]
         hint = suggest(name, self.var_sets) or f" Add [var_sets.{name}] to it."
         raise ValueError(f"is not a set of variables in {SETTINGS_FILE}.{hint}")
+
+    def database_url(self, name: str, environ: Mapping[str, str]) -> str:
+        if isinstance(entry := self.databases[name], str):
+            return entry
+        if not environ.get(entry["env"]):
+            raise InputError(
+                f"the database '{name}' needs its URL in the variable {entry['env']}. Set it."
+            )
+        return environ[entry["env"]]
 
 
 def find_root(folder: Path) -> Path:

@@ -31,6 +31,19 @@ class Expr:
     paths: tuple[KeyPath, ...] = ()
 
 
+@attrs.frozen(eq=False, repr=False)
+class Uses:
+    """What some expressions use: the data of `steps`, other `names`, and plugins' `filters`."""
+
+    steps: frozenset[str] = frozenset()
+    names: frozenset[str] = frozenset()
+    filters: frozenset[Callable[..., Any]] = frozenset()
+    is_volatile: bool = False
+
+    def reads(self, step: str) -> bool:
+        return step in self.steps or ANY_STEP in self.steps
+
+
 def literal(value: Any) -> Expr:
     return Expr(lambda _: value, value, is_literal=True)
 
@@ -47,8 +60,8 @@ class Reader:
     """Compiles the values of one file, in the order in which its steps run.
 
     `finished` holds the steps whose results an expression may read at this point, and `all_steps`
-    every step of the file. `reads`, `names` and `secrets` collect the steps, the names and the
-    arguments of `secret()` that were used, and `keys` those that were looked up in mappings.
+    every step of the file. `texts` collects what is compiled, `names` and `secrets` the names and
+    the arguments of `secret()` in it, and `keys` those that were looked up in mappings.
     `urls` collects the literal text that may be a URL, `passwords` the values that go into one as
     its password, and `used_steps` all steps that are read.
     """
@@ -57,7 +70,7 @@ class Reader:
     problems: Problems
     all_steps: set[str] = attrs.Factory(set)
     finished: set[str] = attrs.Factory(set)
-    reads: set[str] = attrs.Factory(set)
+    texts: list[Text] = attrs.Factory(list)
     names: set[str] = attrs.Factory(set)
     keys: set[str] = attrs.Factory(set)
     secrets: set[str] = attrs.Factory(set)
@@ -77,7 +90,7 @@ class Reader:
         self.passwords |= text.passwords
         self.writes.note_read(None if "vars" in text.names else text.names)
         self.secrets |= text.secrets
-        self.reads |= text.steps
+        self.texts.append(text)
         self.used_steps |= text.steps
         for name in text.steps - self.finished - {ANY_STEP}:
             if name in self.all_steps:
@@ -88,6 +101,16 @@ class Reader:
                 hint = suggest(name, self.all_steps) if len(self.problems) < 50 else ""
                 self.problems.add(place, f"unknown step '{name}'.{hint}")
         return text
+
+    def uses_since(self, start: int) -> Uses:
+        """Sum up the texts from the one at this index of `texts`."""
+        texts = self.texts[start:]
+        return Uses(
+            steps=frozenset(name for text in texts for name in text.data_steps),
+            names=frozenset(name for text in texts for name in text.names),
+            filters=frozenset(it for text in texts for it in text.filters),
+            is_volatile=any(text.is_volatile for text in texts),
+        )
 
     def value(self, node: Node, *, lazy: bool = False, javascript: bool = True) -> Expr:
         """Compile a scalar, list or mapping, with expressions at any depth."""

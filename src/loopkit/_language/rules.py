@@ -3,9 +3,13 @@
 from collections.abc import AsyncIterable, Iterable, Iterator, Mapping
 from typing import Any
 
+from loopkit._language.actions import Source
+from loopkit._language.errors import InputError
 from loopkit._language.plain import frame_rows
-from loopkit._language.plan import Body, Call, Child, Loop
+from loopkit._language.plan import Body, Call, Child, Loop, Pipeline, Step
+from loopkit._language.policy import Policy
 from loopkit._language.reader import Expr
+from loopkit._language.updates import Update
 from loopkit._language.values import in_order
 from loopkit._language.variables import Variable
 
@@ -50,3 +54,53 @@ def loop_problems(
         yield from parallel_problems(loop, loop.item_name.known, declared)
     if known.get("backend"):
         yield from backend_problems(work)
+    if "parallel" in policy and known.get("parallel", ...) not in (None, 1):
+        for name in dict.fromkeys(_retried_formulas(work, policy, False)):
+            if name in declared and declared[name].shared and not declared[name].is_collection:
+                cause = (
+                    f"a retry takes back what its item wrote to '{name}', and among parallel items "
+                    f"that works only for a plain sum, such as {name} + x."
+                )
+                remedy = "Make x the loop's output, and sum the outputs"
+                yield "parallel", f"{cause} {remedy}: steps.NAME.data | sum(attribute='output')."
+
+
+def _retried_formulas(
+    work: Call | Body | Child, policy: dict[str, Expr], is_retried: bool
+) -> Iterator[str]:
+    """Yield each variable that a formula writes in a body which may be tried again."""
+    if isinstance(work, Call) and is_retried:
+        yield from (name for name, kind in work.updates.items() if kind is Update.FORMULA)
+    elif isinstance(work, Body):
+        is_retried = is_retried or ("retries" in policy and bool(policy["retries"].known))
+        for step in work:
+            yield from _retried_formulas(step.work, step.policy, is_retried)
+
+
+def check_running_loop(
+    step: Step, item_name: str, source: Source, policy: Policy, pipeline: Pipeline
+) -> None:
+    """Raises `InputError` for what only the values of a loop's keys and its length can show."""
+    assert step.loop is not None
+    problems = [*backend_problems(step.work)] if policy.backend else []
+    if policy.parallel > 1:
+        problems += parallel_problems(step.loop, item_name, pipeline.variables)
+    if problems:
+        raise InputError(problems[0][1])
+    length = source.total if source.guarded is None else source.guarded
+    if length and policy.max_iterations is not None and length > policy.max_iterations:
+        raise past_guard(f"has {length:,} items, which is more than", policy.max_iterations)
+
+
+def check_operations(loop: Loop, operations: int, pipeline: Pipeline) -> None:
+    most = pipeline.max_operations
+    if loop.operations and most is not None and operations > most:
+        raise InputError(
+            f"this loop takes the pipeline to {operations:,} operations (rows times "
+            f"steps), and max_operations is {most:,}. Raise it, or set it to null."
+        )
+
+
+def past_guard(what: str, guard: int) -> InputError:
+    cause = f"this loop {what} its max_iterations of {guard:,}."
+    return InputError(f"{cause} If it is meant to be that long, raise the guard or set it to null.")

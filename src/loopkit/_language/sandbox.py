@@ -33,6 +33,9 @@ class Names(Protocol):
 
     def read_secret(self, name: str) -> str: ...
 
+    def evaluate_volatile(self, text: Any, evaluate: Callable[[Any], Any]) -> Any:
+        """Return `evaluate(self)`, or what this `Text` came to before a resume."""
+
 
 class Unknowable(jinja2.TemplateRuntimeError):
     """An expression needs the data of a step that a dry run left out."""

@@ -38,7 +38,7 @@ class SecretCells:
 
     def _in_rows(self, step: Step, pipeline: Pipeline) -> set[KeyPath]:
         """Return the paths from each row of a step's data, for the loops that run over it."""
-        loops = (it for it in pipeline.body.walk() if it.loop and step.name in it.loop.reads)
+        loops = (it for it in pipeline.body.walk() if it.loop and step.name in it.loop.uses.steps)
         return {path for loop in loops for path in self.in_item(loop, pipeline)}
 
     def _in_body(self, body: Body, caller: Pipeline) -> Iterator[KeyPath]:

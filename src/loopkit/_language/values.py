@@ -3,7 +3,7 @@
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import lru_cache
@@ -159,10 +159,10 @@ class Unavailable:
     """
 
     def __init__(self, cause: str) -> None:
-        self._cause = cause
+        self.cause = cause
 
     def fail(self, *_: object) -> NoReturn:
-        raise InputError(self._cause)
+        raise InputError(self.cause)
 
     __str__ = __bool__ = __len__ = __eq__ = __hash__ = __add__ = __radd__ = fail
 
@@ -176,3 +176,22 @@ class PositionalRow(dict[str, Any]):
 
     def __missing__(self, name: str) -> Any:
         return self.aliases()[name]
+
+
+class LazyMapping(Mapping[str, Any]):
+    """Works out each value only when it is asked for."""
+
+    def __init__(self, getters: Mapping[str, Callable[[], Any]]) -> None:
+        self._getters = getters
+
+    def __getitem__(self, name: str) -> Any:
+        return self._getters[name]()
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._getters
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._getters)
+
+    def __len__(self) -> int:
+        return len(self._getters)

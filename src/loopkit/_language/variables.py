@@ -41,6 +41,20 @@ class Variable:
         kind = type(self.default.known).__name__
         return self.type or (kind if kind in TYPES else None)
 
+    @property
+    def is_collection(self) -> bool:
+        return self.type in ("list", "dict") or isinstance(self.default.known, list | dict)
+
+    def missing(self, may_be_column: bool) -> InputError:
+        """Return the error for a required variable that has no value."""
+        ways = [f"the environment variable {self.env}"] if self.env else []
+        ways += ["a column"] * may_be_column
+        ways.append(f"--set {self.name}" if self.secret else f"--set {self.name}=VALUE")
+        return InputError(
+            f"{self.place}: the variable '{self.name}' is required, and has no value. "
+            f"Give it one with {', '.join(ways)} or its caller's set."
+        )
+
     def fit(self, value: Any) -> Any:
         """Convert a supplied value, or raise `InputError`."""
         is_text = isinstance(value, str)

@@ -1,4 +1,4 @@
-"""The variables and secrets that a top-level run starts with."""
+"""The variables and secrets that a top-level run starts with, and what has changed since."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -9,8 +9,15 @@ from loopkit._kernel.variables import learn_cells
 from loopkit._language.errors import InputError, PipelineError, suggest
 from loopkit._language.plain import plain
 from loopkit._language.plan import Pipeline
+from loopkit._language.project import SETTINGS_FILE
 from loopkit._language.reader import invalid_value
+from loopkit._language.sandbox import MISSING
 from loopkit._runtime.request import Request
+from loopkit._store.codec import why_unavailable
+from loopkit._store.entry import Entry
+from loopkit._store.inputs import Change, InputKind
+
+MOST_WARNINGS = 10
 
 
 def supplied(request: Request, pipeline: Pipeline, run: Run) -> dict[str, Any]:
@@ -33,8 +40,7 @@ def supplied(request: Request, pipeline: Pipeline, run: Run) -> dict[str, Any]:
             if variable:
                 variable.fit(value)
             if variable or name in given:
-                is_kept = run.options.stream is None or run.options.stream.is_kept
-                given[name] = plain(value) if is_kept else value
+                given[name] = plain(value) if run.options.is_kept else value
         except InputError as error:
             problems.append(str(error) if name in str(error) else f"the variable '{name}': {error}")
     if problems:
@@ -56,15 +62,25 @@ def _learn_supplied_secrets(
     learn_cells(run.secret_cells.in_variables(pipeline), [values], run)
 
 
-def continued(stored: dict[str, Any], given: dict[str, Any], pipeline: Pipeline) -> dict[str, Any]:
+def continued(
+    packed: str, pinned: dict[str, Any], given: dict[str, Any], pipeline: Pipeline, run: Run
+) -> dict[str, Any]:
     """Return the variables for a resume, which only a secret or a new required one can change."""
-    problems = []
+    stored, problems = run.journal.codec.unpack_partly(packed), []
     for name, value in given.items():
         variable = pipeline.variables.get(name)
-        if variable is None or variable.secret or (variable.required and name not in stored):
+        if variable is None or variable.secret:
+            continue
+        first = (pinned | stored).get(name, MISSING)
+        # Its password is a secret, and so may have been replaced.
+        if (variable.required and first is MISSING) or (
+            run.secrets.knows(name) and why_unavailable(first)
+        ):
             continue
         with suppress(InputError):
-            if variable.fit(value) == variable.fit(stored.get(name, variable.default.known)):
+            if variable.fit(value) == variable.fit(
+                variable.default.known if first is MISSING else first
+            ):
                 continue
         problems.append(
             f"the variable '{name}' had another value when this run started, and finished steps "
@@ -72,7 +88,19 @@ def continued(stored: dict[str, Any], given: dict[str, Any], pipeline: Pipeline)
         )
     if problems:
         raise PipelineError(*problems)
-    return stored | given
+    for name in stored.keys() - given.keys():
+        if cause := why_unavailable(stored[name]):
+            env = pipeline.variables[name].env if name in pipeline.variables else None
+            if not (run.secrets.knows(name) and env and env in run.options.environ):
+                raise InputError(cause)
+            del stored[name]
+    return stored | given  # type: ignore[no-any-return]
+
+
+def pinned_values(entry: Entry) -> dict[str, Any]:
+    """Leave out what had a secret that is missing, and that the caller has now given by name."""
+    pinned = entry.saw.get("defaults", {})
+    return {name: value for name, value in pinned.items() if not why_unavailable(value)}
 
 
 def learn_secrets(run: Run, pipeline: Pipeline) -> None:
@@ -96,5 +124,31 @@ def learn_passwords(run: Run) -> None:
 def changed_environment(pinned: Mapping[str, Any], pipeline: Pipeline, run: Run) -> Iterator[str]:
     for name, value in pinned.items():
         variable = pipeline.variables.get(name)
-        if variable and variable.env and run.options.environ.get(variable.env, value) != value:
+        if why_unavailable(value) or not (variable and variable.env):
+            continue
+        if run.options.environ.get(variable.env, value) != value:
             yield f"{variable.env} has changed, but '{name}' keeps the value that it started with."
+
+
+def name_of_change(change: Change) -> str:
+    names = {
+        InputKind.FUNCTION: "the function {}",
+        InputKind.PLUGIN: "the plugin {}",
+        InputKind.SETTING: f"the setting {{}} in {SETTINGS_FILE}",
+    }
+    return names.get(InputKind(change.kind), "{}").format(change.name)
+
+
+def describe_changes(run: Run) -> list[str]:
+    """Return a warning for each edited input that finished work has used. This blocks."""
+    changes, warnings = [it for it in run.inputs.changes() if it.items or it.steps], []
+    for change in changes[:MOST_WARNINGS]:
+        counts = {"item": change.items, "step": change.steps}
+        users = " and ".join(f"{n:,} {word}{'s' * (n > 1)}" for word, n in counts.items() if n)
+        warnings.append(
+            f"{name_of_change(change)} has changed since {users} used it. What has succeeded is "
+            "kept as it is."
+        )
+    if more := changes[MOST_WARNINGS:]:
+        warnings.append(f"{len(more):,} more files or settings have changed since they were used.")
+    return warnings

@@ -1,7 +1,7 @@
 """What a caller asks to have run, and how a journal remembers that for a resume."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,87 +11,93 @@ import attrs
 from loopkit._kernel.run import Options
 from loopkit._language.errors import InputError, PipelineError
 from loopkit._store.codec import Codec
+from loopkit._store.records import stored_path
 
-Source = Path | Mapping[str, Any]
+Definition = Path | Mapping[str, Any]
 
 
 @attrs.frozen(eq=False, repr=False)
 class Request:
-    """`source` is the pipeline, and None to resume with the one that the journal names.
-
-    A `source` may be a wrapper that runs `inner` once for each row. The run then bears the name of
-    `inner`, and `vars` are those that it declares. Those in `secret_names` are secrets, whether or
-    not they are declared so. `body` tells the function or the mapping of a `map` from others.
-    """
-
     root: Path | None
-    source: Source | None
-    inner: Source | None = None
+    #: The pipeline, or None to resume with the one that the journal names.
+    source: Definition | None
+    #: What `source` runs for each row, if that is only a wrapper. The run then bears this one's
+    #: name, and `vars` are those that it declares.
+    inner: Definition | None = None
     name: str = "pipeline"
-    body: str | None = None
+    #: The function of a `map`, and its name.
+    function: Callable[..., Any] | None = None
+    function_name: str | None = None
     vars: Mapping[str, Any] = attrs.field(factory=dict)
+    #: The variables that are secrets, whether or not they are declared so.
     secret_names: frozenset[str] = frozenset()
     var_set: str | None = None
     run_id: str | None = None
+    #: Whether the process moves to the project's folder.
+    enters_project: bool = False
+    #: Whether plugins hear nothing of the run.
+    is_unheard: bool = False
     options: Options = attrs.field(factory=Options)
 
 
 @attrs.frozen(eq=False, repr=False)
-class Inputs:
-    """The values that a run began with.
-
-    `given` came from the caller, who gave the `named` ones by name and the rest in a set. `pinned`
-    came from the environment or an expression.
-    """
-
+class StartingValues:
+    #: Those from the caller, who gave the `named` ones by name and the rest in a set.
     given: dict[str, Any]
     named: frozenset[str]
+    #: Those from the environment or an expression.
     pinned: dict[str, Any]
 
 
-def pack_request(request: Request, inputs: Inputs, codec: Codec, state: Path) -> str:
+def pack_request(
+    request: Request, values: StartingValues, starts: int, codec: Codec, state: Path
+) -> str:
     """Paths are relative where they can be, so that a project can move with its state folder."""
     root = request.root
     assert root is not None
 
-    def packed(source: Source | None) -> str | None:
+    def packed(source: Definition | None) -> str | None:
         if isinstance(source, Path):
-            return codec.pack(relative_if_inside(source, root))
+            return codec.pack(stored_path(source, root))
         # What only Python can give, only Python can give again.
         with suppress(InputError):
-            return codec.pack(source) if request.options.stream is None else None
+            return codec.pack(source) if request.options.results is None else None
         return None
 
     stored = {
-        "root": relative_if_inside(root, state.resolve().parent),
+        "root": stored_path(root, state.resolve().parent),
         "source": packed(request.source),
         "inner": packed(request.inner) if request.inner else None,
-        "body": request.body,
+        "is_wrapped": request.inner is not None,
+        "body": request.function_name,
         "max_parallel": request.options.max_parallel,
-        "vars": codec.pack(inputs.given),
-        "named": sorted(inputs.named),
-        "pinned": codec.pack(inputs.pinned),
+        "vars": codec.pack(values.given),
+        "named": sorted(values.named),
+        "pinned": codec.pack(values.pinned),
+        "starts": starts,
     }
     return json.dumps(stored)
 
 
+def stored_definitions(
+    stored: Mapping[str, Any], codec: Codec, state: Path
+) -> tuple[Path, Definition | None, Definition | None]:
+    """Return the root, the source and the inner pipeline of a stored request, as far as it can."""
+    root = state.resolve().parent / stored["root"]
+    source, inner = (codec.unpack_partly(stored[key] or "null") for key in ("source", "inner"))
+    return root, *(root / it if isinstance(it, str) else it for it in (source, inner))
+
+
 def completed(request: Request, stored: Mapping[str, Any], codec: Codec, state: Path) -> Request:
     """Fill in what a request to resume leaves to the journal."""
-    if request.options.max_parallel is None:
-        options = attrs.evolve(request.options, max_parallel=stored["max_parallel"])
-        request = attrs.evolve(request, options=options)
+    max_parallel = request.options.max_parallel or stored["max_parallel"]
+    options = attrs.evolve(request.options, max_parallel=max_parallel, is_resumed=True)
     if request.source is not None:
-        return request
+        return attrs.evolve(request, options=options)
     if stored["source"] is None or not codec.can_unpack(stored["source"]):
         raise PipelineError(
             f"the run {codec.run_id} was started from Python, with what a journal cannot hold. "
             f"To resume it, make the same call with run_id='{codec.run_id}'."
         )
-    root = state.resolve().parent / stored["root"]
-    source, inner = (codec.unpack(stored[key] or "null") for key in ("source", "inner"))
-    source, inner = (root / it if isinstance(it, str) else it for it in (source, inner))
-    return attrs.evolve(request, root=root, source=source, inner=inner)
-
-
-def relative_if_inside(path: Path, folder: Path) -> str:
-    return str(path.relative_to(folder) if path.is_relative_to(folder) else path)
+    root, source, inner = stored_definitions(stored, codec, state)
+    return attrs.evolve(request, root=root, source=source, inner=inner, options=options)

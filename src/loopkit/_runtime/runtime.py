@@ -2,7 +2,10 @@
 
 import asyncio
 import contextvars
+import shutil
 import threading
+import warnings
+import weakref
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, closing, suppress
@@ -12,14 +15,16 @@ from typing import TYPE_CHECKING, Any, Self, cast
 
 import attrs
 
+from loopkit._concurrency.channel import Channel
+from loopkit._concurrency.tasks import wait_shielded
 from loopkit._concurrency.threads import to_thread
+from loopkit._events import EventBus, Logged, OnEvent, listeners_in
 from loopkit._kernel.run import Options
-from loopkit._kernel.stream import Stream
-from loopkit._language.errors import PipelineError, RunFailed
-from loopkit._language.naming import digest_of
+from loopkit._language.errors import PipelineError
 from loopkit._language.plain import is_instance
-from loopkit._runtime import wrappers
-from loopkit._runtime.engine import Engine, OnEvent
+from loopkit._runtime.handle import RunHandle
+from loopkit._runtime.map import MAP_STEP, Rows, name_of, over_function, over_pipeline
+from loopkit._runtime.projects import Projects
 from loopkit._runtime.request import Request
 from loopkit._store.database import Database
 from loopkit._store.history import RunInfo, RunResult, StoredRun, find_run, list_runs
@@ -51,7 +56,12 @@ class Runtime:
         if isinstance(plugins, str):
             raise TypeError(f"plugins takes a list: plugins=[{plugins!r}]")
         folder, state = (None if path is None else Path(path) for path in (project, state_dir))
-        self._closed_engine = Engine(folder, plugins, state, on_event)
+        self._is_durable, self._state_dir = state is not None, state and state.absolute()
+        self._listeners = listeners_in(on_event)
+        self._projects = Projects(folder, plugins, self._state_dir, self._warn)
+        self._handles: set[RunHandle] = set()
+        #: The tables of a result outlive a temporary state folder, if they are still in use.
+        self._still_read: weakref.WeakSet[Database] = weakref.WeakSet()
         self._is_open = False
 
     async def __aenter__(self) -> Self:
@@ -65,13 +75,50 @@ class Runtime:
 
     async def __aexit__(self, *_: object) -> None:
         self._is_open = False
-        await self._closed_engine.close()
+        await wait_shielded(asyncio.create_task(self._close()))
 
-    @property
-    def _engine(self) -> Engine:
+    async def _close(self) -> None:
+        for handle in self._handles:
+            handle.cancel()
+        if self._handles:
+            await asyncio.wait([handle.task for handle in self._handles])
+        self._projects.close()
+        if self._state_dir and not self._is_durable:
+            await to_thread(_delete_state, self._state_dir, list(self._still_read))
+            self._state_dir = None
+
+    def _require_open(self) -> None:
         if not self._is_open:
             raise RuntimeError("a Runtime works within its block: async with Runtime() as runtime")
-        return self._closed_engine
+
+    @property
+    def _state(self) -> Path:
+        if self._state_dir is None:
+            import tempfile
+
+            self._state_dir = Path(tempfile.mkdtemp(prefix="loopkit-"))
+        return self._state_dir
+
+    def _warn(self, message: str) -> None:
+        """Tell of a problem that belongs to no run."""
+        if Logged in (events := EventBus(self._listeners)).wants:
+            events.emit(Logged("", "warning", message))
+        else:
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+
+    def _start(self, request: Request, on_event: OnEvent = None) -> RunHandle:
+        """Every run starts here, also one of the command line."""
+        listeners = [] if request.is_unheard else self._listeners + listeners_in(on_event)
+        handle = RunHandle(request, self._state, self._projects, listeners)
+
+        def forget(_: object) -> None:
+            self._handles.discard(handle)
+            if handle.database:
+                self._still_read.add(handle.database)
+
+        self._handles.add(handle)
+        handle.task.add_done_callback(forget)
+        return handle
 
     async def run(
         self,
@@ -89,8 +136,7 @@ class Runtime:
         exists resumes that run. Cancelling the caller cancels the run.
         """
         request = self._request(pipeline, vars, run_id, _options(max_parallel))
-        launch = self._engine.start(attrs.evolve(request, var_set=var_set), on_event)
-        return await self._engine.finish(launch)
+        return await self._start(attrs.evolve(request, var_set=var_set), on_event).result()
 
     async def resume(
         self,
@@ -101,11 +147,11 @@ class Runtime:
         on_event: OnEvent = None,
     ) -> RunResult:
         """Go on with a run, by default the latest. `vars` is for its secrets."""
-        engine = self._engine
-        folder, _ = await to_thread(_find, engine.state, run_id)
+        self._require_open()
+        folder, _ = await to_thread(_find, self._state, run_id)
         options = Options(retries_failed=retry_failed)
         request = Request(None, None, vars=vars or {}, run_id=folder.name, options=options)
-        return await engine.finish(engine.start(request, on_event))
+        return await self._start(request, on_event).result()
 
     async def result(self, run_id: "str | UUID") -> RunResult:
         """Return a run or a child as it now stands in its journal."""
@@ -115,16 +161,18 @@ class Runtime:
             with closing(StoredRun(folder)) as run, run.database.explaining_damage():
                 return run.result(path), run.database
 
-        result, database = await to_thread(read, self._engine.state)
-        self._engine.keep_readable(database)
+        self._require_open()
+        result, database = await to_thread(read, self._state)
+        self._still_read.add(database)
         return result
 
     async def runs(self) -> list[RunInfo]:
         """List the top-level runs, newest first."""
+        self._require_open()
         problems: list[str] = []
-        runs = await to_thread(list_runs, self._engine.state, problems.append)
+        runs = await to_thread(list_runs, self._state, problems.append)
         for problem in problems:
-            self._engine.warn(problem)
+            self._warn(problem)
         return runs
 
     @asynccontextmanager
@@ -147,32 +195,32 @@ class Runtime:
         `run_id` that exists, it resumes, and gives the earlier successes too. Leaving the block
         cancels what has not finished.
         """
-        engine = self._engine
-        stream = Stream(is_kept=engine.is_durable)
-        options = attrs.evolve(_options(max_parallel), stream=stream)
-        if callable(body):
-            request = self._request(
-                wrappers.over_function(body, items, keys), vars, run_id, options
+        if run_id is not None and not self._is_durable:
+            raise PipelineError(
+                "run_id is for a map that can be resumed, and this Runtime keeps nothing. Give it "
+                "a state_dir, or leave out run_id."
             )
-            request = attrs.evolve(request, name="map", body=wrappers.name_of(body))
+        results = Channel()
+        options = attrs.evolve(
+            _options(max_parallel), results=results, is_kept=self._is_durable, reopens=True
+        )
+        if callable(body):
+            request = self._request(over_function(body, items, keys), vars, run_id, options)
+            request = attrs.evolve(
+                request, name=MAP_STEP, function=body, function_name=name_of(body)
+            )
         else:
             request = self._request(body, vars, run_id, options)
-            wrapper = wrappers.over_pipeline(items, keys)
-            request = attrs.evolve(
-                request, source=wrapper, inner=request.source, body=digest_of(body)
-            )
-        launch = engine.start(request, on_event)
-        task = engine.task(launch)
-        task.add_done_callback(lambda _: launch.has_started.set())
-        task.add_done_callback(lambda _: stream.has_news.set())
+            request = attrs.evolve(request, source=over_pipeline(items, keys), inner=request.source)
+        handle = self._start(request, on_event)
         try:
-            await launch.has_started.wait()
-            if task.done():
-                task.result()
-            yield _Rows(stream, task)
+            await handle.started.wait()
+            if handle.task.done():
+                handle.task.result()
+            yield Rows(results, handle.task)
         finally:
-            launch.cancel()
-            await engine.finish(launch)
+            handle.cancel()
+            await handle.result()
 
     def _request(
         self,
@@ -181,12 +229,15 @@ class Runtime:
         run_id: "str | UUID | None",
         options: Options,
     ) -> Request:
+        self._require_open()
         run_id = str(run_id) if is_instance(run_id, "uuid", "UUID") else cast("str | None", run_id)
         if isinstance(pipeline, Mapping):
             return Request(
-                self._engine.root, pipeline, vars=vars or {}, run_id=run_id, options=options
+                self._projects.root, pipeline, vars=vars or {}, run_id=run_id, options=options
             )
-        root, file = self._engine.locate(pipeline if isinstance(pipeline, str) else Path(pipeline))
+        root, file = self._projects.locate(
+            pipeline if isinstance(pipeline, str) else Path(pipeline)
+        )
         return Request(root, file, vars=vars or {}, run_id=run_id, options=options)
 
 
@@ -203,22 +254,12 @@ def _options(max_parallel: int | None) -> Options:
     return Options(max_parallel=max_parallel)
 
 
-class _Rows(AsyncIterator[dict[str, Any]]):
-    def __init__(self, stream: Stream, task: asyncio.Task[RunResult]) -> None:
-        self._stream = stream
-        self._task = task
-
-    async def __anext__(self) -> dict[str, Any]:
-        stream = self._stream
-        while not stream.rows:
-            if self._task.done():
-                result = self._task.result()
-                if result.status != "success":
-                    raise RunFailed(result.error or "the run was cancelled.", result.id)
-                raise StopAsyncIteration
-            stream.has_news.clear()
-            await stream.has_news.wait()
-        return stream.take()
+def _delete_state(state: Path, still_read: list[Database]) -> None:
+    try:
+        for database in still_read:
+            database.detach()
+    finally:
+        shutil.rmtree(state, ignore_errors=True)
 
 
 def run(

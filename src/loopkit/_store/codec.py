@@ -5,7 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeGuard
@@ -29,7 +29,6 @@ SECRET_MARK = '{"$":"secret"'
 """A packed value holds a secret if it holds this."""
 
 _TAG = "$"
-_HIDDEN = '{"$": "hidden", "hash": "'
 _JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
 _TEXT = frozenset({str})
 _CHUNK_BYTES = 64 * 1024
@@ -77,19 +76,20 @@ class Codec:
     def unpack(self, text: str) -> Any:
         return None if text == NULL else self._from_json(text)
 
+    def unpack_partly(self, text: str, cause: str | None = None) -> Any:
+        """Unpack a value, with an `Unavailable` for each part whose secret is missing."""
+        try:
+            return self.unpack(text)
+        except InputError:
+            return json.loads(text, object_hook=partial(self._untagged_or_unavailable, cause))
+
+    def unpack_with_replacements(self, text: str) -> Any:
+        """Unpack a value as it would be made now, with the new value of each replaced secret."""
+        return json.loads(text, object_hook=partial(self._untagged, with_replacements=True))
+
     def can_unpack(self, text: str) -> bool:
         """Say whether this process has each secret that a packed value holds."""
-        try:
-            value = self.unpack(text) if self.secrets.are_missing else None
-            deque(value if isinstance(value, Table) else (), maxlen=0)
-        except InputError:
-            return False
-        return True
-
-    def pack_unsealed(self, value: Any) -> str:
-        """Pack a value as it was packed before anything in it was known to be secret."""
-        unaware = Codec(self.run_id, self.database, Secrets(""))
-        return "".join(_encode(unaware._tagged(value), 0))
+        return not self.secrets.are_missing or not why_unavailable(self.unpack_partly(text))
 
     @cached_property
     def scratch(self) -> "Codec":
@@ -97,16 +97,6 @@ class Codec:
         database = Database(None)
         database.open_to_write()
         return Codec(self.run_id, database, self.secrets)
-
-    def conceal(self, packed: str) -> str:
-        """Return what tells a value from others, and unpacks as null."""
-        return f'{_HIDDEN}{self.fingerprint(packed)}"}}'
-
-    def fingerprint(self, packed: str) -> str:
-        """Return a hash that is the same for equal values, concealed or not."""
-        if packed.startswith(_HIDDEN):
-            return packed.removeprefix(_HIDDEN).removesuffix('"}')
-        return self.secrets.hash(canonical(packed))
 
     def _tagged(self, value: Any) -> Any:
         kind, has_secrets = type(value), bool(self.secrets.forms)
@@ -154,14 +144,17 @@ class Codec:
         name = "path" if isinstance(value, Path) else kind.__name__.lower()
         return {_TAG: "secret", "type": "binary" if kind is bytes else name, "parts": parts}
 
-    def _untagged(self, entry: dict[str, Any]) -> Any:
+    def _untagged(self, entry: dict[str, Any], with_replacements: bool = False) -> Any:
         match entry.get(_TAG):
             case None:
                 return entry
             case "mapping":
-                return dict(entry["pairs"])
+                keys = (key for key, _ in entry["pairs"] if isinstance(key, Unavailable))
+                return (
+                    missing if (missing := next(keys, None)) is not None else dict(entry["pairs"])
+                )
             case "secret":
-                text = self.secrets.join(entry["parts"])
+                text = self.secrets.join(entry["parts"], with_replacements)
                 return text if text == MASK else scalars.READERS[entry["type"]](text)
             case "table":
                 return self._table(entry, lambda: self._stored_rows(entry["id"]), entry["columns"])
@@ -213,19 +206,15 @@ class Codec:
         )
 
     def result(self, row: IterationRow) -> dict[str, Any]:
-        try:
-            item = self.unpack(row.item)
-        except InputError:
-            item = json.loads(row.item, object_hook=self._untagged_or_unavailable)
+        cause = "this item holds a secret, which is never stored. Take it from the loop's source."
+        item = self.unpack_partly(row.item, cause)
         return result_row(self.run_id, row, item, self.unpack(row.output))
 
-    def _untagged_or_unavailable(self, entry: dict[str, Any]) -> Any:
+    def _untagged_or_unavailable(self, cause: str | None, entry: dict[str, Any]) -> Any:
         try:
             return self._untagged(entry)
-        except InputError:
-            return Unavailable(
-                "this item holds a secret, which is never stored. Take it from the loop's source."
-            )
+        except InputError as error:
+            return Unavailable(cause or str(error))
 
     def _table(
         self,
@@ -237,6 +226,19 @@ class Codec:
         table.database, table.reference = self.database, reference
         self.has_tables = True
         return table
+
+
+def why_unavailable(value: Any) -> str | None:
+    """Name the missing secret in what `unpack_partly` returned, if any part of it lacks one."""
+    if isinstance(value, Table):
+        try:
+            deque(value, maxlen=0)
+        except InputError as error:
+            return str(error)
+    elif isinstance(value, dict | list):
+        causes = map(why_unavailable, value.values() if isinstance(value, dict) else value)
+        return next(filter(None, causes), None)
+    return value.cause if isinstance(value, Unavailable) else None
 
 
 def canonical(packed: str) -> str:

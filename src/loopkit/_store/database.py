@@ -6,13 +6,13 @@ import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
 from loopkit._language.errors import PipelineError
 from loopkit._language.project import shown_path
-from loopkit._store.rows import APPLICATION_ID, FORMAT, LAYOUTS, MIGRATIONS
+from loopkit._store import migrations
+from loopkit._store.rows import APPLICATION_ID, FORMAT, LAYOUTS
 
 _Row = TypeVar("_Row")
 
@@ -46,8 +46,7 @@ class Database:
         connection.execute("PRAGMA wal_autocheckpoint = 8000")
         if (version := self._number("user_version")) < FORMAT:
             with self.transaction():
-                for statement in chain(*MIGRATIONS[version:], [f"PRAGMA user_version = {FORMAT}"]):
-                    connection.execute(statement)
+                migrations.migrate(connection, version)
 
     def open_to_read(self) -> None:
         """Raises `PipelineError` for a journal that this release cannot use, and leaves it be."""
@@ -60,6 +59,7 @@ class Database:
             is_empty = not self._number("schema_version")
             if 1 <= version <= FORMAT and application == APPLICATION_ID:
                 is_empty = not self.query("SELECT 1 FROM run")
+                migrations.adapt_reader(self._connection, version)
         name = shown_path(self.file)
         if is_empty:
             raise Unstarted(f"{name} is empty: the run never started. Start it anew.")
@@ -153,6 +153,11 @@ class Database:
         else:
             mode = "mode=rw" if os.access(file.parent, os.W_OK) else "immutable=1"
         return _connect(f"{file.absolute().as_uri()}?{mode}", uri=True)
+
+
+def scratch_connection() -> sqlite3.Connection:
+    """Open a database that is on disk only once it is large, and is deleted when closed."""
+    return sqlite3.connect("")
 
 
 def _connect(target: str, uri: bool = False) -> sqlite3.Connection:

@@ -21,8 +21,6 @@ from loopkit._store.rows import GONE, NULL, IterationRow, RunRow, SecretRow, Ste
 from loopkit._store.secrets import Secrets, name_masker
 from loopkit._store.state import is_held, is_run_id
 
-COUNTS = ("total", "started", "succeeded", "failed", "skipped")
-
 
 @attrs.frozen
 class StepResult:
@@ -131,11 +129,8 @@ class StoredRun:
         counts: dict[str, int] = json.loads(step.counts)
         if step.status != "running":
             return counts
-        sql = f"SELECT status, count(*) FROM iterations WHERE loop = ? AND position != {GONE}"
-        found = dict(self.database.query(f"{sql} GROUP BY status", step.path))
-        rows, skipped = sum(found.values()), found.get("skipped", 0)
-        outcomes = found.get("success", 0), found.get("failure", 0), skipped
-        return dict(zip(COUNTS, (counts["total"] or rows, rows - skipped, *outcomes), strict=True))
+        so_far, _ = queries.count_outcomes(self.database, step.path)
+        return so_far | {"total": counts["total"] or so_far["total"]}
 
     def iterations(self, step: StepRow, status: str | None = None) -> Iterator[dict[str, Any]]:
         """Return a loop's result rows, or those that have one status."""

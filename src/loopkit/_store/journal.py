@@ -1,18 +1,34 @@
 """The writing side of a journal: rows wait in memory, and one commit takes them all."""
 
 import asyncio
+import os
 import sqlite3
 import threading
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
+from loopkit._events import EventBus
 from loopkit._store.codec import Codec
 from loopkit._store.database import Database
-from loopkit._store.rows import LAYOUTS, FileRow, IterationRow, RunRow, SharedRow, StepRow, within
+from loopkit._store.fingerprint import fingerprint
+from loopkit._store.rows import (
+    LAYOUTS,
+    FileRow,
+    InputRow,
+    IterationRow,
+    RunRow,
+    SecretRow,
+    StepRow,
+    WriteRow,
+    within,
+)
 from loopkit._store.secrets import Secrets
 
-_BELONGS_TO = {StepRow: "frame", IterationRow: "loop", SharedRow: "frame", FileRow: "owner"}
+_BELONGS_TO = {
+    StepRow: "frame", IterationRow: "loop", WriteRow: "owner", FileRow: "owner", InputRow: "owner",
+}  # fmt: skip
 
 
 class Journal:
@@ -21,9 +37,14 @@ class Journal:
     So all that is saved between two awaits is committed together.
     """
 
-    def __init__(self, run_id: str, database: Database, head: RunRow) -> None:
+    def __init__(self, run_id: str, database: Database, head: RunRow, folder: Path) -> None:
         self.database = database
         self.head = head
+        #: The run's folder, which holds its records. It may not exist yet.
+        self.folder = folder
+        #: The folder from which the paths of files are stored, so that a project can move.
+        self.project = folder
+        self.events = EventBus(())
         self.secrets = Secrets(head.salt, self.save_from_any_thread)
         self.codec = Codec(run_id, database, self.secrets)
         self.waiting: defaultdict[type, dict[Any, None]] = defaultdict(dict)
@@ -31,17 +52,30 @@ class Journal:
         self._thread = threading.get_ident()
         self._on_failure: Callable[[sqlite3.Error], None] | None = None
         self._is_due = True  # Nothing is committed before `start`.
+        self._file: os.stat_result | None = None
 
     def start(self, on_failure: Callable[[sqlite3.Error], None]) -> None:
         """Begin to commit. The database must be open to write."""
         self._on_failure = on_failure
         self._is_due = False
         self.database.before_read = self._flush_on_own_thread
+        self._file = self.database.file.stat() if self.database.file else None
         self.save(self.head)
 
     def stop(self) -> None:
         self.flush()
         self._on_failure = None
+
+    def fingerprint(self, value: Any) -> str:
+        return fingerprint(value, self.head.salt)
+
+    def is_deleted(self) -> bool:
+        """SQLite would go on writing to a file that is gone, without a word."""
+        file = self.database.file
+        try:
+            return bool(file and self._file and not os.path.samestat(self._file, file.stat()))
+        except OSError:
+            return True
 
     def save(self, row: Any) -> None:
         self.waiting[type(row)][row] = None
@@ -78,22 +112,24 @@ class Journal:
         if threading.get_ident() == self._thread:
             self.flush()
 
-    def release_files(self, path: str) -> None:
-        """Let other items write the files that those below a step have written."""
+    def execute(self, statements: Iterable[tuple[str, Sequence[Any]]]) -> None:
+        """Commit what is waiting, and then these statements as one transaction."""
+        self.flush()
         with self.database.transaction() as connection:
-            connection.execute(f"DELETE FROM files WHERE {within('owner')}", [path])
+            for sql, values in statements:
+                connection.execute(sql, values)
 
-    def forget(self, path: str) -> list[IterationRow]:
-        """Delete a step, or what an iteration holds, with all that is below it.
+    def delete(self, paths: Sequence[str]) -> None:
+        """Delete these steps, or what these iterations hold, with all that is below them."""
+        own = "DELETE FROM steps WHERE frame = ? AND token = ?"
+        below = [
+            f"DELETE FROM {LAYOUTS[kind].table} WHERE {within(column)}"
+            for kind, column in _BELONGS_TO.items()
+        ]
+        statements = [(own, path.rpartition(".")[::2]) for path in paths]
+        self.execute([*statements, *((sql, [path]) for path in paths for sql in below)])
 
-        Returns the deleted rows of children, whose records must go too.
-        """
-        children = self.database.rows(IterationRow, f"{within('loop')} AND child != ''", path)
-        frame, _, token = path.rpartition(".")
-        with self.database.transaction() as connection:
-            connection.execute("DELETE FROM steps WHERE frame = ? AND token = ?", (frame, token))
-            for kind, column in _BELONGS_TO.items():
-                connection.execute(
-                    f"DELETE FROM {LAYOUTS[kind].table} WHERE {within(column)}", [path]
-                )
-        return children
+    def export_rows(self) -> dict[str, list[Any]]:
+        """Return the rows of a worker's journal as plain data, by table."""
+        layouts = (it for kind, it in LAYOUTS.items() if kind not in (RunRow, SecretRow))
+        return {layout.table: self.database.query(layout.select) for layout in layouts}

@@ -1,18 +1,14 @@
-"""Files that are written whole, and by one item of a run."""
+"""Files that are written whole or not at all."""
 
 import os
 import re
-from collections.abc import AsyncIterable, Iterator
+from collections.abc import AsyncIterable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from itertools import zip_longest
 from pathlib import Path
 from types import TracebackType
 
 from loopkit._language.actions import StepCheck
-from loopkit._language.errors import ActionError, InputError
-from loopkit._store import queries
-from loopkit._store.database import Database
-from loopkit._store.rows import GONE, FileRow
+from loopkit._language.errors import ActionError
 
 ONE_TARGET = "give exactly one of record and filename, to say where the file goes."
 
@@ -30,6 +26,7 @@ class OutputFile:
     def __init__(self, path: Path, name: str) -> None:
         self.path = path
         self.name = name
+        self._on_written: Callable[[], object] = object
 
     @staticmethod
     def check(step: StepCheck) -> None:
@@ -53,6 +50,8 @@ class OutputFile:
     ) -> None:
         try:
             self._writing.__exit__(kind, error, traceback)
+            if kind is None:
+                self._on_written()
         except OSError as failure:
             error = failure
         if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
@@ -114,40 +113,3 @@ def _copied_to(descriptor: int) -> Iterator[Path]:
         yield Path(temporary.name)
         with open(descriptor, "wb", closefd=False) as stream:
             shutil.copyfileobj(temporary, stream)
-
-
-def claim(database: Database, file: FileRow) -> None:
-    """Note that an item writes a file. Raises `InputError` if another item has done so."""
-    with database.lock:
-        for earlier in database.rows(FileRow, "hash = ?", file.hash):
-            if rival := _rival(database, earlier.owner, file.owner):
-                raise InputError(
-                    f"{file.name} is also the file of {rival}, whose data would be lost. Give each "
-                    "item a file of its own, or the step overwrite: true to keep the last."
-                )
-        database.write({FileRow: [file]})
-
-
-def _rival(database: Database, owner: str, asker: str) -> str | None:
-    """Name the item at `owner`, unless it is around or within `asker`, or has left its loop."""
-    if f"{owner}.".startswith(f"{asker}.") or f"{asker}.".startswith(f"{owner}."):
-        return None
-    name = None
-    for theirs, ours in zip_longest(_iterations(owner), _iterations(asker), fillvalue=""):
-        row = None if theirs == ours else queries.iteration_at(database, theirs)
-        if row is None or not row.number:
-            continue
-        # A resume knows that an item is gone only at the loop's end. One that failed and was
-        # mended has become a new item in the same place.
-        own = queries.iteration_at(database, ours)
-        has_its_place = own and (own.loop, own.position) == (row.loop, row.position)
-        if row.position == GONE or (has_its_place and row.status != "success"):
-            return None
-        name = name or f"item {row.position} of '{queries.step_name(database, row.loop)}'"
-    return name or "another item"
-
-
-def _iterations(path: str) -> list[str]:
-    """Return the path of each iteration on the way to one, and its own."""
-    parts = path.split(".")
-    return [".".join(parts[:end]) for end in range(3, len(parts) + 1, 2)]

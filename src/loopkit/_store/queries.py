@@ -1,10 +1,13 @@
-"""Reads a journal's long lists a page at a time, so that memory does not follow their length."""
+"""Reads a journal. Long lists come a page at a time, so memory does not follow their length."""
 
 import heapq
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from loopkit._store.database import Database
-from loopkit._store.rows import GONE, IterationRow, LogRow, StepRow, within
+from loopkit._store.rows import GONE, FileRow, InputRow, IterationRow, LogRow, StepRow, within
+
+COUNTS = ("total", "started", "succeeded", "failed", "skipped")
 
 _PAGE = 200
 
@@ -17,6 +20,96 @@ def step_name(database: Database, path: str) -> str:
     frame, _, token = path.rpartition(".")
     rows = database.rows(StepRow, "frame = ? AND token = ?", frame, token)
     return rows[0].name if rows else token
+
+
+class StepState(NamedTuple):
+    """How a step stands in the frames that a resume may enter."""
+
+    is_unfinished: bool
+    has_work_to_keep: bool
+
+
+def state_of_step(database: Database, token: str) -> StepState:
+    is_frame_done = (
+        "SELECT 1 FROM iterations WHERE loop = rtrim(rtrim(frame, '0123456789'), '.') "
+        "AND number = CAST(substr(frame, length(rtrim(frame, '0123456789')) + 1) AS INTEGER) "
+        "AND status = 'success' AND NOT iterations.ignored"
+    )
+    has_parts = "SELECT 1 FROM iterations WHERE loop = frame || '.' || token"
+    [state] = database.query(
+        f"SELECT max(status != 'success'), max(status = 'success' OR EXISTS ({has_parts})) "
+        "FROM steps WHERE token = ? AND status != 'skipped' AND resume != 'afresh' "
+        f"AND NOT EXISTS ({is_frame_done})",
+        token,
+    )
+    return StepState(*map(bool, state))
+
+
+def has_succeeded_step(database: Database, path: str) -> bool:
+    sql = f"SELECT 1 FROM steps WHERE {within('frame')} AND status = 'success' LIMIT 1"
+    return bool(database.query(sql, path))
+
+
+def last_work(database: Database) -> float:
+    """Return the time at which the last step or item ended."""
+    times = "SELECT max(ended) AS ended FROM steps UNION SELECT max(ended) FROM iterations"
+    return float(
+        database.query(f"SELECT total(last) FROM (SELECT max(ended) AS last FROM ({times}))")[0][0]
+    )
+
+
+def written_files(database: Database) -> Iterator[FileRow]:
+    sql, after = f"hash > ? AND writer != '' ORDER BY hash LIMIT {_PAGE}", ""
+    while rows := database.rows(FileRow, sql, after):
+        after = rows[-1].hash
+        yield from rows
+
+
+def inputs(database: Database) -> Iterator[InputRow]:
+    sql = f"(owner, kind, name) > (?, ?, ?) ORDER BY owner, kind, name LIMIT {_PAGE}"
+    after = "", "", ""
+    while rows := database.rows(InputRow, sql, *after):
+        after = rows[-1].owner, rows[-1].kind, rows[-1].name
+        yield from rows
+
+
+def input_fingerprints(database: Database, owner: str) -> list[str]:
+    return [row.fingerprint for row in database.rows(InputRow, "owner = ?", owner)]
+
+
+def count_users(database: Database, row: InputRow) -> tuple[int, int]:
+    """Return how many items, and how many steps outside any item, have finished with an input."""
+    if row.stamp and (item := iteration_at(database, row.owner)):
+        return int(item.status == "success"), 0
+    succeeded = (
+        "SELECT count(*) FROM iterations WHERE loop = frame || '.' || token "
+        f"AND status = 'success' AND position != {GONE}"
+    )
+    sql = (
+        f"SELECT total(CASE WHEN counts != '' THEN ({succeeded}) "
+        "ELSE status = 'success' AND frame != '' END), "
+        "total(counts = '' AND status = 'success' AND frame = '') "
+        f"FROM steps WHERE {within('frame')} AND token = ?2"
+    )
+    found = [database.query(sql, row.frame, token)[0] for token in row.users.split()]
+    # Several steps of one item may use it.
+    return int(max((it[0] for it in found), default=0)), int(sum(it[1] for it in found))
+
+
+def count_outcomes(database: Database, loop: str) -> tuple[dict[str, int], int]:
+    """Return a loop's counts, and the failures that it has let pass if it has finished."""
+    [(rows, succeeded, failed, skipped, within_items)] = database.query(
+        "SELECT count(*), total(status = 'success'), total(status = 'failure'), "
+        "total(status = 'skipped'), total(ignored * (status = 'success')) "
+        f"FROM iterations WHERE loop = ? AND position != {GONE}",
+        loop,
+    )
+    counts = map(int, (rows, rows - skipped, succeeded, failed, skipped))
+    return dict(zip(COUNTS, counts, strict=True)), int(failed + within_items)
+
+
+def children_below(database: Database, path: str) -> list[IterationRow]:
+    return database.rows(IterationRow, f"{within('loop')} AND child != ''", path)
 
 
 def iteration_at(database: Database, path: str) -> IterationRow | None:

@@ -10,6 +10,11 @@ from loopkit._store import queries
 from loopkit._store.database import Database
 
 
+def stored_path(path: Path, folder: Path) -> str:
+    """Spell a path from a folder if it lies inside, so that the two can move together."""
+    return str(path).removeprefix(f"{folder}/") if path != folder else "."
+
+
 def child_folder(parent_folder: Path, parent_path: str, name: str, path: str) -> Path:
     """Return the records folder of the child `name`, which runs at `path` in the journal."""
     return parent_folder / name / path[len(parent_path) + 1 :]

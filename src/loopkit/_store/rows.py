@@ -4,7 +4,7 @@ No column is null, since `sqlite3` binds None several times as slowly as text or
 """
 
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 import attrs
 
@@ -12,11 +12,21 @@ FORMAT = 2
 APPLICATION_ID = 0x4C504B54  # "LPKT"
 NULL = "null"
 
-# What a resume does with a step.
-KEEP = "keep"  # Takes its result as it is.
-CONTINUE = "continue"  # Goes on with the part of it that is unfinished.
-AGAIN = "again"  # Runs it as if it had not started, but its loops keep what succeeded.
-AFRESH = "afresh"  # Forgets it.
+
+class Resume:
+    """What a resume does with a step. Not an enum, whose members `sqlite3` binds slowly."""
+
+    #: Takes its result as it is.
+    REUSE: Final = "keep"
+    #: Goes on with the part of it that is unfinished.
+    CONTINUE: Final = "continue"
+    #: Runs it as if it had not started, but its loops keep what succeeded.
+    RERUN: Final = "again"
+    #: Forgets it.
+    RESET: Final = "afresh"
+    #: Runs it only for its data, which is needed and was not stored. No row holds this.
+    REREAD: Final = "reread"
+
 
 GONE = 0
 """The position of a step or an item that its pipeline or source no longer has."""
@@ -36,6 +46,10 @@ class RunRow:
     error: str = ""
     ignored: int = 0
 
+    @property
+    def path(self) -> str:
+        return ""
+
 
 @attrs.define(eq=False, repr=False)
 class StepRow:
@@ -46,7 +60,7 @@ class StepRow:
     digest: str
     started: float
     status: str = "running"
-    resume: str = AFRESH
+    resume: str = Resume.RESET
     ended: float = 0
     attempts: int = 0
     data: str = NULL
@@ -54,7 +68,7 @@ class StepRow:
     ignored: int = 0
     writes: str = ""
     counts: str = ""
-    source: str = ""
+    saw: str = ""
 
     @property
     def path(self) -> str:
@@ -78,7 +92,8 @@ class IterationRow:
     ignored: int = 0
     until: str = ""
     child: str = ""
-    received: str = ""
+    saw: str = ""
+    keyed_on: str = ""
 
     @property
     def path(self) -> str:
@@ -86,10 +101,15 @@ class IterationRow:
 
 
 @attrs.define(eq=False, repr=False)
-class SharedRow:
+class WriteRow:
+    owner: str
+    number: int
     frame: str
+    step: str
     name: str
-    value: str
+    kind: str
+    change: str
+    withdrawn: int = 0
 
 
 @attrs.define(eq=False, repr=False)
@@ -106,6 +126,7 @@ class SecretRow:
     hash: str
     name: str
     env: str
+    replaced_by: str = ""
 
 
 @attrs.define(eq=False, repr=False)
@@ -120,6 +141,31 @@ class FileRow:
     hash: str
     owner: str
     name: str
+    writer: str = ""
+    path: str = ""
+    is_record: int = 0
+    size: int = 0
+    modified: float = 0
+    last_byte: str = ""
+
+
+@attrs.define(eq=False, repr=False)
+class InputRow:
+    owner: str
+    kind: str
+    name: str
+    fingerprint: str
+    frame: str
+    users: str
+    stamp: str = ""
+    copy: str = ""
+
+
+@attrs.define(eq=False, repr=False)
+class OutlineRow:
+    file: str
+    name: str
+    steps: str
 
 
 class Layout(NamedTuple):
@@ -150,25 +196,23 @@ LAYOUTS: dict[type, Layout] = {
     RunRow: _layout(RunRow, "run", "salt"),
     StepRow: _layout(StepRow, "steps", "frame, token"),
     IterationRow: _layout(IterationRow, "iterations", "loop, number"),
-    SharedRow: _layout(SharedRow, "shared", "frame, name"),
+    WriteRow: _layout(WriteRow, "writes", "owner, number"),
     LogRow: _layout(LogRow, "log", None),
     SecretRow: _layout(SecretRow, "secrets", "id"),
     ChunkRow: _layout(ChunkRow, "chunks", None),
     FileRow: _layout(FileRow, "files", "hash"),
+    InputRow: _layout(InputRow, "inputs", "owner, kind, name"),
+    OutlineRow: _layout(OutlineRow, "outlines", "file"),
 }
 
-# Each list takes a journal from one format to the next, and the first makes format 1 of nothing.
-MIGRATIONS = (
-    (
-        *(layout.create for kind, layout in LAYOUTS.items() if kind is not FileRow),
-        # These two are partial, so that the usual row costs no entry in them.
-        "CREATE INDEX moved ON iterations (loop, position, number) WHERE position != number",
-        "CREATE INDEX log_of_child ON log (frame) WHERE frame != ''",
-        "CREATE UNIQUE INDEX chunk ON chunks (owner, number)",
-        f"PRAGMA application_id = {APPLICATION_ID}",
-    ),
-    (LAYOUTS[FileRow].create, "CREATE INDEX files_of_owner ON files (owner)"),
-)
+INDEXES = {
+    # These two are partial, so that the usual row costs no entry in them.
+    "moved": "INDEX moved ON iterations (loop, position, number) WHERE position != number",
+    "log_of_child": "INDEX log_of_child ON log (frame) WHERE frame != ''",
+    "chunk": "UNIQUE INDEX chunk ON chunks (owner, number)",
+    "files_of_owner": "INDEX files_of_owner ON files (owner)",
+    "writes_in_order": "INDEX writes_in_order ON writes (frame, name, kind = 'add', number)",
+}
 
 
 def within(column: str) -> str:

@@ -49,7 +49,6 @@ class Secrets:
         self._values: dict[str, str] = {}
         self._rows: dict[str, SecretRow] = {}
         self._stored: dict[str, SecretRow] = {}
-        self._changed: list[str] = []
         self._lengths: set[int] = set()
         self._pieces: set[str] = set()
         self._lines: tuple[str, ...] = ()
@@ -75,39 +74,45 @@ class Secrets:
                 self.add_parts(decoded, name)
 
     def add_parts(self, value: Any, name: str) -> None:
-        """Keep secret what a secret's text was converted to. Its parts change with that text."""
+        """Keep secret what a secret's text was converted to."""
         for number, text in enumerate(leaves(value), 1):
-            part = name and f"{name}, part {number}"
-            for old in self._stored.values() if name in self._changed and text.strip() else ():
-                if old.name == part and old.id not in self._values:
-                    self.learn(SecretRow(old.id, self.hash(text), part, ""), text)
-            self.add(text, part)
+            self.add(text, name and f"{name}, part {number}")
 
     def refill(self, rows: list[SecretRow], given: Mapping[str, Any]) -> list[str]:
         """Take the secrets of an earlier process from `given` or the environment.
 
-        Returns the names of those that have changed.
+        Returns the names of those that have been replaced. A new value is a new secret, since the
+        old one may stand in stored data by chance.
         """
         self._rows = {row.id: row for row in rows}
         self._stored = {row.hash: row for row in rows}
         if not rows:
             return []
-        for text in leaves([*given.values(), *os.environ.values()]):
-            for candidate in (text, *(form for pair in passwords(text) for form in pair)):
-                if row := self._stored.get(self.hash(candidate)):
-                    self.learn(row, candidate)
-        uses = Counter(row.name for row in rows)
-        self.names.update(uses)
+        self.recognise([*given.values(), *os.environ.values()])
+        self.names.update(row.name for row in rows)
+        current = [row for row in rows if not row.replaced_by]
+        uses, replaced = Counter(row.name for row in current), []
         # Where one name has had many values, a new one cannot tell which it replaces.
-        for row in (row for row in rows if uses[row.name] == 1):
+        for row in (row for row in current if uses[row.name] == 1):
             holder = row.name.removeprefix(PASSWORD_OF)
             texts = list(leaves(given.get(holder, os.environ.get(row.env))))
             if holder != row.name:
                 texts = [written for text in texts for written, _ in passwords(text)]
-            if len(texts) == 1 and texts[0].strip() and self.hash(texts[0]) != row.hash:
-                self._changed.append(row.name)
-                self.learn(SecretRow(row.id, self.hash(texts[0]), row.name, row.env), texts[0])
-        return self._changed
+            if len(texts) == 1 and texts[0].strip() and (digest := self.hash(texts[0])) != row.hash:
+                new = self._stored[digest] = SecretRow(digest[:12], digest, row.name, row.env)
+                self.learn(new, texts[0])
+                row.replaced_by = new.id
+                replaced.append(row.name)
+                if self._save:
+                    self._save(row)
+        return replaced
+
+    def recognise(self, value: Any) -> None:
+        """Learn each part of a value that was a secret in an earlier process."""
+        for text in leaves(value):
+            for candidate in (text, *(form for pair in passwords(text) for form in pair)):
+                if (row := self._stored.get(self.hash(candidate))) and row.id not in self._values:
+                    self.learn(row, candidate)
 
     def knows(self, name: str) -> bool:
         """Say whether a variable is a secret, or holds a password."""
@@ -151,22 +156,31 @@ class Secrets:
         parts = enumerate(re.split(f"({pattern})", text))
         return [self.forms[part] if index % 2 else part for index, part in parts if part]
 
-    def join(self, parts: list[Any]) -> str:
+    def join(self, parts: list[Any], with_replacements: bool = False) -> str:
         """Undo `split`. Raises `InputError` if a secret has not been given again."""
-        return "".join(part if isinstance(part, str) else self._value(*part) for part in parts)
+        return "".join(
+            part if isinstance(part, str) else self._value(part[0], part[1], with_replacements)
+            for part in parts
+        )
 
-    def _value(self, id: str, form: int) -> str:
+    def _value(self, id: str, form: int, with_replacements: bool) -> str:
+        while with_replacements and self._rows[id].replaced_by:
+            id = self._rows[id].replaced_by
         if id in self._values:
             return FORMS[form](self._values[id])
         if self._save is None:
             return MASK
         row = self._rows[id]
+        rerun = "the step that made it rerun: true (for map, rerun=True), so that it runs again."
         if not row.name:
-            raise InputError(
-                "a stored result holds a secret. Give the step that made it rerun: true."
-            )
+            raise InputError(f"a stored result holds a secret, which is never stored. Give {rerun}")
         holder = row.name.removeprefix(PASSWORD_OF)
         what = f"the secret '{holder}'" if holder == row.name else f"the password in '{holder}'"
+        if row.replaced_by:
+            raise InputError(
+                f"a stored value holds {what} as it was before it was replaced, and stored data is "
+                f"never rewritten. Resume with the old secret, or give {rerun}"
+            )
         ways = f"Set {row.env}, or add" if row.env else "Add"
         raise InputError(f"{what} is never stored. {ways} --set {holder} to be asked for it.")
 
@@ -227,6 +241,11 @@ def _masked(text: str, spans: Iterable[tuple[int, int]]) -> str:
             parts += [text[done:start], MASK]
         done = max(done, end)
     return "".join(parts) + text[done:]
+
+
+def envs_of(rows: Iterable[SecretRow]) -> dict[str, str]:
+    """Return the `env` of each variable that is a secret or holds a password."""
+    return {row.name.removeprefix(PASSWORD_OF): row.env for row in rows}
 
 
 def name_masker(secrets: Secrets, rows: Iterable[SecretRow]) -> Callable[[str], str]:

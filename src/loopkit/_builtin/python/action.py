@@ -37,6 +37,8 @@ async def python_call(
         from loopkit._builtin.processes.supervisor import Supervisor
         from loopkit._builtin.python.pool import Pool
 
+        # This process must not import it, so its file stands for it.
+        ctx.depends_on(ctx.project / f"{split_reference(function)[0].replace('.', '/')}.py")
         supervisor = await ctx.resource(Supervisor)
         pool = await ctx.resource(Pool, supervisor, ctx.import_module, ctx.project)
         return await pool.call(function, keywords, ctx.mask)
@@ -47,6 +49,7 @@ async def python_call(
             Function.find, function, ctx.import_module, ctx.project
         )
     found = known[function]
+    ctx.depends_on(function)
     result = (
         found.call(keywords) if found.is_async else await loopkit.to_thread(found.call, keywords)
     )

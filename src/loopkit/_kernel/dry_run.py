@@ -6,10 +6,12 @@ from typing import Any
 
 import attrs
 
+from loopkit._kernel.attempt import Attempt, Handler
+from loopkit._kernel.run import Run
 from loopkit._kernel.scope import Scope
 from loopkit._language.conditions import Condition
 from loopkit._language.errors import ActionError, without_passwords
-from loopkit._language.plan import Call, Step
+from loopkit._language.plan import Call
 from loopkit._language.policy import Policy
 from loopkit._language.reader import Expr
 from loopkit._language.sandbox import UNKNOWN, Unknowable
@@ -18,7 +20,7 @@ from loopkit._language.template import Template
 from loopkit._language.values import as_text
 
 
-async def ask(condition: Condition, scope: Scope) -> bool:
+async def evaluate_condition(condition: Condition, scope: Scope) -> bool:
     """What a dry run cannot know is true, so that steps are listed and loops end."""
     try:
         answer = condition(scope)
@@ -27,28 +29,19 @@ async def ask(condition: Condition, scope: Scope) -> bool:
     return answer if type(answer) is bool else bool(await answer)
 
 
-def is_guess(step: Step, scope: Scope) -> bool:
-    """Say whether a step ran only because its condition could not be known."""
-    if step.condition and scope.run.options.is_dry:
-        try:
-            step.condition(scope)
-        except (ActionError, Unknowable) as error:
-            return isinstance(error, Unknowable)
-    return False
-
-
-def policy(base: Policy, keys: Mapping[str, Expr], scope: Scope) -> Policy:
-    """Evaluate the executor's keys."""
-    if not scope.run.options.is_dry:
-        return base.overlaid(keys, scope)
+def evaluate_policy(base: Policy, keys: Mapping[str, Expr], attempt: Attempt) -> Policy:
+    if not attempt.run.options.is_dry:
+        return base.overlaid(keys, attempt.scope)
     for key, expr in keys.items():
         with suppress(Unknowable):
-            base = base.overlaid({key: expr}, scope)
+            base = base.overlaid({key: expr}, attempt.scope)
     return attrs.evolve(base, retries=0, rate=None, pause=0, backend=None)
 
 
-def arguments(call: Call, scope: Scope) -> dict[str, Any]:
-    """Return the arguments of a read-only action. Any other is listed, and raises `Unknowable`."""
+def evaluate_arguments(call: Call, scope: Scope, run: Run) -> dict[str, Any]:
+    """In a dry run, an action that is not read-only is listed, and this raises `Unknowable`."""
+    if not run.options.is_dry:
+        return call.arguments(scope)
     given = call.fixed | dict.fromkeys(call.varying, UNKNOWN)
     for keyword, evaluate in call.varying.items():
         with suppress(Unknowable):
@@ -58,16 +51,32 @@ def arguments(call: Call, scope: Scope) -> dict[str, Any]:
     if call.action.read_only and not any(given.get(keyword) is UNKNOWN for keyword in names):
         return given
     shown = (f" {names.get(keyword, keyword)}={_shown(value)}" for keyword, value in given.items())
-    _list(call.action.name + "".join(shown), scope)
+    _list(call.action.name + "".join(shown), run)
     raise Unknowable
 
 
-def say_unknown(step: Step, scope: Scope) -> None:
-    _list(f"'{step.name}', which needs what only a real run can know", scope)
+async def allow_unknown(inner: Handler, attempt: Attempt) -> Any:
+    try:
+        return await inner(attempt)
+    except Unknowable:
+        return UNKNOWN
 
 
-def _list(what: str, scope: Scope) -> None:
-    scope.run.print(without_passwords(scope.run.secrets.redact_text(f"would run {what}")))
+def is_unknown(attempt: Attempt, error: Exception) -> bool:
+    """Say whether a step failed only for what a dry run cannot know. If so, it is listed."""
+    step, run = attempt.step, attempt.run
+    if isinstance(error, ActionError) and step.condition and run.options.is_dry:
+        try:
+            step.condition(attempt.scope)
+        except (ActionError, Unknowable) as raised:
+            error = raised
+    if isinstance(error, Unknowable):
+        _list(f"'{step.name}', which needs what only a real run can know", run)
+    return isinstance(error, Unknowable)
+
+
+def _list(what: str, run: Run) -> None:
+    run.print(without_passwords(run.secrets.redact_text(f"would run {what}")))
 
 
 def _shown(value: Any) -> str:

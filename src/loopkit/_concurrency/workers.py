@@ -3,18 +3,20 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine
-from typing import Any
-
-from loopkit._kernel.run import Run
+from typing import Any, Protocol
 
 
-class Pool:
+class TaskCount(Protocol):
+    tasks: int
+
+
+class Workers:
     """`work` is what each worker does. `idle` holds those that may be cancelled on a stop."""
 
-    def __init__(self, run: Run, work: Callable[[], Coroutine[Any, Any, None]]) -> None:
+    def __init__(self, work: Callable[[], Coroutine[Any, Any, None]], count: TaskCount) -> None:
         self.idle: set[asyncio.Task[Any]] = set()
         self.is_taken = False
-        self._run = run
+        self._count = count
         self._work = work
         self._group: asyncio.TaskGroup | None = None
         self._room = 0
@@ -27,15 +29,15 @@ class Pool:
         self._room = most
         try:
             async with asyncio.TaskGroup() as self._group:
-                self._hire()
+                self._spawn()
         finally:
-            self._run.tasks -= most - self._room
+            self._count.tasks -= most - self._room
 
-    def _hire(self) -> None:
+    def _spawn(self) -> None:
         assert self._group is not None
         self._group.create_task(self._work())
         self._room -= 1
-        self._run.tasks += 1
+        self._count.tasks += 1
 
     async def wait_for_turn(self) -> None:
         # Not an asyncio.Lock, which is fair: once workers queue for that, it serves one a turn.
@@ -52,8 +54,8 @@ class Pool:
                 return
         if has_item and self._room:
             for _ in range(min(2, self._room)):
-                self._hire()
+                self._spawn()
 
-    def dismiss_idle(self) -> None:
+    def cancel_idle(self) -> None:
         for task in self.idle - {asyncio.current_task()}:
             task.cancel()

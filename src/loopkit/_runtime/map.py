@@ -1,22 +1,28 @@
-"""The one-step pipelines behind `map`: they run a function or a pipeline once for each item."""
+"""`map`: the one-step pipelines that run a function or a pipeline for each item, and its rows."""
 
+import asyncio
 import inspect
-from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sized
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sized
 from functools import partial
 from typing import Any
 
+from loopkit._concurrency.channel import Channel
 from loopkit._concurrency.threads import to_thread
 from loopkit._language.actions import Action, Iteration, Source
-from loopkit._language.errors import InputError, describe, suggest
+from loopkit._language.errors import InputError, RunFailed, describe, suggest
 from loopkit._language.loader import WRAPPED
 from loopkit._language.policy import ITEM_CONDITIONS, LOOP_KEYS
 from loopkit._language.reader import Expr
 from loopkit._language.rules import to_items
 from loopkit._language.signature import parameters_of
+from loopkit._language.table import Table
+from loopkit._store.history import RunResult
 
 Items = Iterable[Any] | AsyncIterable[Any]
 
-_KEYS = (*LOOP_KEYS, "fail_when")
+MAP_STEP = "map"
+
+_KEYS = (*LOOP_KEYS, "fail_when", "rerun")
 
 
 def over_function(function: Callable[..., Any], items: Items, keys: Mapping[str, Any]) -> Any:
@@ -63,9 +69,12 @@ def over_pipeline(items: Items, keys: Mapping[str, Any]) -> Any:
         total = len(source) if isinstance(source, Sized) else None
         if isinstance(source, AsyncIterable):
             return Source((row(item) async for item in source), total=total)
+        if isinstance(source, list | tuple | range | Table):  # A resume may go over these twice.
+            return Source(Table(lambda: map(row, source), length=total))
         return Source(map(row, source), total=total)
 
-    step = {"action": Action("map", rows, is_loop=True), "params": {"pipeline": WRAPPED}}
+    action = Action("map", rows, is_loop=True, reread=True)
+    step = {"action": action, "params": {"pipeline": WRAPPED}}
     return _pipeline(step, keys)
 
 
@@ -77,7 +86,7 @@ def _pipeline(step: dict[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
             value = _applied(key, value)
         if value is not None:
             step[key] = value
-    return {"steps": [{"name": "map", **step}]}
+    return {"steps": [{"name": MAP_STEP, **step}]}
 
 
 def _item(scope: Any) -> Any:
@@ -97,3 +106,23 @@ def _applied(key: str, function: Callable[[Any], Any]) -> Expr:
             raise InputError(f"{key} raised {describe(error)}", retry=True) from None
 
     return Expr(evaluate)
+
+
+class Rows(AsyncIterator[dict[str, Any]]):
+    """The result rows of the run that `task` is, as they finish."""
+
+    def __init__(self, channel: Channel, task: asyncio.Task[RunResult]) -> None:
+        self._channel, self._task = channel, task
+        task.add_done_callback(lambda _: channel.has_news.set())
+
+    async def __anext__(self) -> dict[str, Any]:
+        channel = self._channel
+        while not channel.rows:
+            if self._task.done():
+                result = self._task.result()
+                if result.status != "success":
+                    raise RunFailed(result.error or "the run was cancelled.", result.id)
+                raise StopAsyncIteration
+            channel.has_news.clear()
+            await channel.has_news.wait()
+        return channel.take()

@@ -7,7 +7,7 @@ from typing import Any
 
 
 @contextmanager
-def masking_streams(mask: Callable[[str], str]) -> Iterator[None]:
+def redacting_streams(mask: Callable[[str], str]) -> Iterator[None]:
     """Pass all text for stdout and stderr through `mask`."""
     with ExitStack() as exits:
         for stream in {sys.stdout, sys.stderr} - {None}:

@@ -5,14 +5,13 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any
 
-MOST_WAITING = 256
+_MOST_WAITING = 256
 
 
-class Stream:
-    """The loop waits while the reader is behind. Without `is_kept`, its rows are not journaled."""
+class Channel:
+    """The loop waits while the reader is behind."""
 
-    def __init__(self, is_kept: bool) -> None:
-        self.is_kept = is_kept
+    def __init__(self) -> None:
         self.rows: deque[dict[str, Any]] = deque()
         self.has_news = asyncio.Event()
         self.has_room = asyncio.Event()
@@ -26,11 +25,14 @@ class Stream:
     def take(self) -> dict[str, Any]:
         """Return the oldest row, once it is in the journal."""
         self.commit()
-        if len(self.rows) == MOST_WAITING:
+        if len(self.rows) == _MOST_WAITING:
             self.has_room.set()
         return self.rows.popleft()
 
+    def is_full(self) -> bool:
+        return len(self.rows) >= _MOST_WAITING
+
     async def wait_for_room(self) -> None:
-        while len(self.rows) >= MOST_WAITING:
+        while self.is_full():
             self.has_room.clear()
             await self.has_room.wait()

@@ -1,0 +1,56 @@
+"""The handler that calls an action."""
+
+import asyncio
+from functools import partial
+from inspect import isawaitable
+from typing import Any
+
+from loopkit._concurrency.threads import Thread, to_thread
+from loopkit._kernel.attempt import Attempt, Handler
+from loopkit._kernel.context import Context
+from loopkit._kernel.dry_run import evaluate_arguments
+from loopkit._language.plan import Call
+from loopkit._language.values import SCALARS
+
+
+async def call_action(
+    call: Call,
+    child: Handler | None,
+    attempt: Attempt,
+    arguments: dict[str, Any] | None = None,
+    thread: Thread | None = None,
+) -> Any:
+    """Call an action once all that came before it is in the journal. `child` is for its `ctx`."""
+    run, action, signature = attempt.run, call.action, call.signature
+    if not (child and action.read_only):
+        if run.checkpoint():
+            await asyncio.sleep(0)
+        if attempt.is_cancelled():
+            raise asyncio.CancelledError
+    slots, deadline = None if child or action.is_loop else run.slots, attempt.deadline
+    if slots:
+        await slots.acquire(deadline)
+    try:
+        # Nothing waits between here and the call, so `vars.set` reads and writes in one piece.
+        if arguments is None:
+            arguments = evaluate_arguments(call, attempt.scope, run)
+        if signature.context:
+            arguments[signature.context] = Context(attempt, child)
+        run.has_acted |= not (action.read_only or action.is_loop)
+        if signature.is_async:
+            result = action.function(**arguments)
+            result = result if signature.is_generator else await result
+        else:
+            result = await (thread.call if thread else to_thread)(
+                partial(action.function, **arguments)
+            )
+            # A plain decorator round an async function hands on its coroutine.
+            result = await result if isawaitable(result) else result
+    except BaseException as error:
+        raise attempt.failure(error) from None
+    finally:
+        if slots:
+            slots.release(deadline)
+        if not action.read_only:
+            attempt.entry.keep_changed_files()
+    return result if type(result) in SCALARS or action.is_loop else attempt.as_result(result)

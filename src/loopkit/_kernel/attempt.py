@@ -1,0 +1,131 @@
+"""An attempt: all that a handler gets."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from loopkit._kernel.limits import Deadline
+from loopkit._kernel.run import Run
+from loopkit._kernel.scope import Scope
+from loopkit._language.errors import ActionError, InputError, RunStopped, describe, traceback_of
+from loopkit._language.expressions import Evaluate, Text
+from loopkit._language.plain import plain
+from loopkit._language.plan import Step
+from loopkit._language.policy import Policy
+from loopkit._language.sandbox import UNKNOWN, Unknowable
+from loopkit._language.values import SCALARS
+from loopkit._store.entry import Entry
+
+NO_POLICY = Policy()
+
+
+@attrs.define(eq=False, repr=False)
+class Work:
+    """Where some steps run. For a whole pipeline, this is all that there is."""
+
+    run: Run
+    scope: Scope
+    entry: Entry
+    #: The nearest timeout around it.
+    deadline: Deadline | None = None
+    #: How many loops, groups and children are around it in this task.
+    depth: int = 0
+
+    def is_cancelled(self) -> bool:
+        """Say whether loopkit has cancelled this work.
+
+        A task's own count cannot tell: before Python 3.13, a `TaskGroup` that fails raises it.
+        """
+        deadline = self.deadline
+        while deadline and not deadline.has_expired:
+            deadline = deadline.outer
+        return deadline is not None or self.run.ending is not None
+
+    async def checkpoint(self) -> None:
+        """Commit what has finished, and stop here if the work is cancelled."""
+        if self.run.checkpoint():
+            await asyncio.sleep(0)
+        if self.is_cancelled():
+            raise asyncio.CancelledError
+
+    def failure(self, error: BaseException) -> BaseException:
+        """Return what to raise for an exception from a plugin's code."""
+        if isinstance(error, KeyboardInterrupt | GeneratorExit | RunStopped):
+            return error
+        # An action may turn a cancellation into an error, or meet one that is not its own.
+        if self.is_cancelled():
+            return asyncio.CancelledError()
+        if isinstance(error, Unknowable):
+            return error
+        if text := traceback_of(error):
+            self.entry.log_unheard("debug", text)
+        return error if isinstance(error, ActionError) else ActionError(describe(error))
+
+    def as_result(self, value: Any) -> Any:
+        """Return a value as a resume would get it back."""
+        if type(value) in SCALARS or value is UNKNOWN or not self.entry.view.is_kept:
+            return value
+        try:
+            return plain(value)
+        except RecursionError:
+            raise InputError("its result holds itself, or is too deep to keep.") from None
+
+    async def pack(self, value: Any) -> str:
+        try:
+            return await self.entry.pack(value)
+        except Exception as error:  # A table's rows come from a plugin's code.
+            raise self.failure(error) from None
+
+    def warn_once(self, message: str) -> None:
+        if self.run.is_first(message):
+            self.entry.log("warning", message)
+
+
+@attrs.define(eq=False, repr=False)
+class Attempt(Work):
+    """The work of a step, or of one item of a loop."""
+
+    step: Step = attrs.field(default=None)
+    policy: Policy = NO_POLICY
+    #: The paths that an action which reads files has asked for.
+    paths: list[Path] | None = None
+
+    def log_evidence(self, message: str) -> None:
+        """Log a debug line, which may quote a step's data. So with `reread`, it is not stored."""
+        item = self.entry.item
+        about = f"{item.title_with_label()}: " if item else ""
+        self.entry.log("debug", about + message, is_stored=not self.step.reread)
+
+    def first_seen(self, entry: Entry, shared: Collection[str]) -> Scope:
+        """Return the scope in which `entry` starts, which a resume gives the same values.
+
+        That is for some `shared` variables, which go on changing, and for volatile texts.
+        """
+        scope, values = self.scope, self.scope.values
+        if shared:
+            now = scope.owner.shared
+            values = {it: entry.recall("shared", it, now[it]) for it in shared} | values
+        return Scope(scope.owner, values, scope.steps, scope.item, scope.attempt, _Recall(entry))
+
+
+@attrs.define(eq=False, repr=False)
+class _Recall:
+    entry: Entry
+
+    def __call__(self, text: Text, scope: Scope, evaluate: Evaluate) -> Any:
+        value = evaluate(scope)
+        # Data that is read again is never stored, and a stream may have no end.
+        if isinstance(value, Iterator) or scope.owner.pipeline.rereads(text.data_steps):
+            return value
+        inputs = [text.source, scalars_in(scope, text.names), text.filters]
+        return self.entry.recall("values", self.entry.journal.fingerprint(inputs), value)
+
+
+def scalars_in(scope: Scope, names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name in names if type(value := scope.values.get(name)) in SCALARS}
+
+
+Handler = Callable[[Attempt], Awaitable[Any]]

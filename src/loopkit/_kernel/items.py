@@ -1,0 +1,133 @@
+"""Turns what a source gives into items, each with its scope and its entry."""
+
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import suppress
+from contextvars import copy_context
+from itertools import islice
+from types import CoroutineType
+from typing import Any
+
+import attrs
+
+from loopkit._concurrency.drawing import END, InTask, OnThread, next_in
+from loopkit._kernel import variables
+from loopkit._kernel.attempt import Attempt
+from loopkit._kernel.scope import Item, LoopRun, Scope
+from loopkit._kernel.sources import OpenSource
+from loopkit._language.actions import Iteration
+from loopkit._language.errors import InputError, Mismatch
+from loopkit._language.plan import Body, Child, Loop
+from loopkit._language.sandbox import MISSING
+from loopkit._store.entry import Visibility
+from loopkit._store.item_entry import ItemEntry
+from loopkit._store.item_index import Candidate
+
+
+@attrs.define(eq=False, repr=False)
+class ItemAttempt(Attempt):
+    entry: ItemEntry = attrs.field(default=None)
+    item: Item = attrs.field(default=None)
+    #: True or a reason if it is to be skipped, or the error that fails it before it starts.
+    verdict: bool | str | InputError = False
+    key: Any = MISSING
+
+
+class Items:
+    """`position` counts the items that have been drawn from the source."""
+
+    def __init__(
+        self, loop: Loop, attempt: Attempt, opened: OpenSource, shared: LoopRun, view: Visibility
+    ) -> None:
+        self.position, self.opened = 0, opened
+        self.previous: Callable[[], dict[str, Any]] | None = None
+        self._loop, self._attempt, self._shared, self._view = loop, attempt, shared, view
+        self._path = attempt.entry.path
+        self._is_async = isinstance(opened.drawer, OnThread | InTask)
+        self._context, self._has_columns = copy_context(), False
+        self._secret_paths = attempt.run.secret_cells.in_item(
+            attempt.step, attempt.scope.owner.pipeline
+        )
+
+    async def next(self) -> ItemAttempt | None:
+        drawer: Any = self.opened.drawer
+        drawn, error = await drawer.draw() if self._is_async else next_in(self._context, drawer)
+        if error:
+            raise self._attempt.failure(error)
+        if drawn is END:
+            return None
+        self.position += 1
+        attempt = self.enter(drawn, self.position)
+        if self._loop.key:
+            await self._read_key(attempt)
+        if self._attempt.run.secrets.are_missing:
+            self._attempt.run.secrets.recognise(attempt.item.value)
+        attempt.entry.describe(attempt.key)
+        if self._loop.is_live and type(drawn) is Iteration:
+            attempt.entry.keep_iteration(drawn)
+        return attempt
+
+    def enter(self, drawn: Any, position: int) -> ItemAttempt:
+        """Raises `Mismatch` for columns that no item could have."""
+        outer, value, columns, child = self._attempt, drawn, None, None
+        run, step, owner, verdict = outer.run, outer.step, outer.scope.owner, False
+        if type(drawn) is Iteration:
+            value, columns, child, verdict = drawn.item, drawn.vars, drawn.pipeline, drawn.skip  # type: ignore[assignment]
+            self._has_columns = columns is not None
+        item = Item(value, columns, child, self._shared, position, self.previous)
+        entry = ItemEntry(outer.entry, step, self._path, position, value, self._view)
+        if self._view.hidden is not None:
+            entry.hide(value, columns)
+        work, values, paths = step.work, outer.scope.values.copy(), self._secret_paths
+        steps = outer.scope.steps.copy() if type(work) is Body else outer.scope.steps
+        scope = Scope(owner, values, steps, item)
+        attempt = ItemAttempt(
+            run, scope, outer.deadline, outer.depth, step, outer.policy, None, entry, item, verdict
+        )
+        try:
+            plan = variables.feed(values, item, owner.pipeline, owner.locked, run)
+            if type(work) is Child:
+                if work.name is None:
+                    name = child or (work.pipeline and work.pipeline(scope))
+                    paths = run.secret_cells.in_item(step, owner.pipeline, name)
+            elif plan and plan.near_misses:
+                given = self._shared.item_name, self._shared.source.counter
+                variables.refuse_near_misses(plan, "column", values, given, owner.pipeline, owner)
+        except Mismatch:
+            raise
+        except InputError as error:
+            attempt.verdict = verdict or error
+        if paths:
+            variables.learn_cells(paths, (value, columns), run)
+        return attempt
+
+    async def _read_key(self, attempt: ItemAttempt) -> None:
+        if self._loop.key and not isinstance(attempt.verdict, InputError):
+            try:
+                key = self._loop.key(attempt.scope)
+                attempt.key = attempt.as_result(
+                    await key if isinstance(key, CoroutineType) else key
+                )
+            except InputError as error:
+                attempt.verdict = attempt.verdict or error
+
+    async def key_of(self, drawn: Any, position: int) -> Any:
+        """Return the key that an item would have, or `MISSING`."""
+        if self._has_columns and isinstance(drawn, Mapping):  # The journal holds the item alone.
+            drawn = Iteration(drawn, drawn)
+        with suppress(Mismatch):
+            await self._read_key(attempt := self.enter(drawn, position))
+            return attempt.key
+        return MISSING
+
+    async def scan(self, first: int) -> AsyncIterator[Candidate]:
+        """Yield the source's items from a position on, without drawing them."""
+        assert self.opened.again is not None
+        rest = islice(await self.opened.again(), first - 1, None)
+        for position in range(first, 2**62):
+            drawn, error = next_in(self._context, rest)
+            if error:
+                raise self._attempt.failure(error)
+            if drawn is END:
+                return
+            key = await self.key_of(drawn, position) if self._loop.key else MISSING
+            yield Candidate(position, drawn.item if type(drawn) is Iteration else drawn, key)

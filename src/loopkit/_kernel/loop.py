@@ -1,0 +1,329 @@
+"""The one executor: runs a handler once for each item of a source, as a policy says."""
+
+import asyncio
+import math
+from contextlib import AsyncExitStack
+from contextvars import copy_context
+from fractions import Fraction
+
+from loopkit._concurrency.tasks import in_context
+from loopkit._concurrency.workers import Workers
+from loopkit._events import Progress
+from loopkit._kernel import sources
+from loopkit._kernel.attempt import Attempt, Handler
+from loopkit._kernel.dry_run import evaluate_condition, evaluate_policy
+from loopkit._kernel.errors import StepFailure
+from loopkit._kernel.items import ItemAttempt, Items
+from loopkit._kernel.matching import ResumedItems
+from loopkit._kernel.run import CANCELLED_BY_CODE
+from loopkit._kernel.scope import LoopRun
+from loopkit._kernel.steps import BoundBody, read_deferred
+from loopkit._language import rules
+from loopkit._language.errors import ActionError, InputError, Mismatch
+from loopkit._language.plan import Loop
+from loopkit._language.policy import PER_ITEM_KEYS, default_policy
+from loopkit._language.sandbox import Unknowable
+from loopkit._store.loop_entry import LoopEntry
+
+
+async def run_loop(loop: Loop, handler: Handler, body: BoundBody | None, attempt: Attempt) -> None:
+    """`handler` runs one item, and `body` is the one within it, if it is inline."""
+    await _Execution(loop, handler, body, attempt).run()
+
+
+async def realign(loop: Loop, attempt: Attempt) -> bool:
+    """Put a finished loop's items in the order that its source has now. False if it cannot."""
+    entry = attempt.entry
+    assert isinstance(entry, LoopEntry)
+    async with AsyncExitStack() as exits:
+        items = await _open(loop, attempt, entry, Progress(), exits)
+        if items.opened.again is None:
+            return False
+        exits.push_async_callback((resumed := ResumedItems(loop, attempt, entry, items)).close)
+        await entry.realign(resumed.index, await resumed.scan(1))
+    return True
+
+
+async def _open(
+    loop: Loop, attempt: Attempt, entry: LoopEntry, progress: Progress, exits: AsyncExitStack
+) -> Items:
+    step, scope, options = attempt.step, attempt.scope, attempt.run.options
+    try:
+        opened = await sources.open_source(loop, attempt, entry, exits)
+    finally:  # Only now, since the source may be a shared variable that its own items change.
+        entry.replay_writes([step])
+    source, progress.total = opened.source, opened.source.total
+    keys = {k: it for k, it in step.policy.items() if it.is_literal or k not in PER_ITEM_KEYS}
+    defaults = default_policy({**loop.defaults, **source.defaults})
+    policy = attempt.policy = evaluate_policy(defaults, keys, attempt)
+    name, remote = loop.item_name.evaluate(scope), None
+    rules.check_running_loop(step, name, source, policy, scope.owner.pipeline)
+    if policy.backend and source.total != 0 and options.connect and not entry.is_reused:
+        remote = await options.connect(policy.backend, attempt)
+    view = entry.view_of_items(policy, is_kept=options.is_kept or entry.frame != "")
+    shared = LoopRun(name, source, progress, scope.values, scope.item, remote)
+    return Items(loop, attempt, opened, shared, view)
+
+
+class _Execution:
+    """One run of one loop step."""
+
+    def __init__(self, loop: Loop, handler: Handler, body: BoundBody | None, attempt: Attempt):
+        assert isinstance(attempt.entry, LoopEntry)
+        self._loop, self._handler, self._body, self._attempt = loop, handler, body, attempt
+        self._step, self._run, self._entry = attempt.step, attempt.run, attempt.entry
+        self._progress, self._context = Progress(), copy_context()
+        self._workers = Workers(self._work, attempt.run)
+        self._results = None if self._entry.frame else attempt.run.options.results
+        self._item_keys = {
+            key: it
+            for key, it in self._step.policy.items()
+            if key in PER_ITEM_KEYS and not it.is_literal
+        }
+        self._drawn = self._number = self._counter = 0
+        self._is_ended = self._is_stopped = False
+        self._fatal_error: ActionError | Unknowable | None = None
+        self._first_failure: ActionError | None = None
+
+    async def run(self) -> None:
+        """Raises `ActionError` if the loop fails, even if `on_error` lets the pipeline go on."""
+        attempt, entry = self._attempt, self._entry
+        try:
+            async with AsyncExitStack() as exits:
+                await self._run_items(exits)
+        except ActionError as error:
+            self._fatal_error = error
+        finally:
+            entry.end_loop(self._progress)
+        if isinstance(self._fatal_error, Unknowable):
+            raise self._fatal_error
+        await sources.reshape(self._loop, attempt, entry)
+        if self._fatal_error:
+            raise StepFailure(self._fatal_error, self._step, is_final=True)
+        if self._drawn == 0:
+            message = f"'{self._step.name}' has nothing to do: its list is empty"
+            entry.log("info", message, cause=message)
+        self._judge()
+
+    async def _run_items(self, exits: AsyncExitStack) -> None:
+        loop, attempt, entry, progress = self._loop, self._attempt, self._entry, self._progress
+        self._items = items = await _open(loop, attempt, entry, progress, exits)
+        self._policy, self._source, owner = attempt.policy, items.opened.source, attempt.scope.owner
+        owner.operations += (self._source.total or 0) * loop.operations
+        rules.check_operations(loop, owner.operations, owner.pipeline)
+        entry.begin_loop(progress)
+        self._next, resumed = items.next, None
+        if entry.resumes:
+            exits.push_async_callback((resumed := ResumedItems(loop, attempt, entry, items)).close)
+            self._number, self._counter = resumed.index.last_number, resumed.index.last_counter
+            self._next = resumed.next
+        await self._workers.run(min(self._policy.parallel, progress.total or self._policy.parallel))
+        # A worker that is cancelled ends without a word, and must not pass for a finished one.
+        if attempt.is_cancelled():
+            raise asyncio.CancelledError
+        ended = progress.succeeded + progress.failed + progress.skipped
+        if not self._is_stopped and (ended < self._drawn or not self._is_ended):
+            self._stop(InputError(f"not every item has ended. The loop was {CANCELLED_BY_CODE}"))
+        if resumed:
+            for ignored in await resumed.end(self._is_stopped):
+                self._count_kept(ignored)
+            entry.warn_of_lost_items(self._number > resumed.index.last_number)
+
+    async def _work(self) -> None:
+        """Be one worker: draw an item, wait until it may start, run it, and go on to the next."""
+        workers, task, pause = self._workers, asyncio.current_task(), 0.0
+        assert task is not None
+        try:
+            while not self._is_ended:
+                # An action may have swallowed the cancellation.
+                if task.cancelling() and self._attempt.is_cancelled():
+                    raise asyncio.CancelledError
+                workers.idle.add(task)
+                if workers.is_taken:
+                    await workers.wait_for_turn()
+                workers.is_taken, item = True, None
+                try:
+                    item = await self._draw()
+                except (ActionError, Unknowable) as error:
+                    self._stop(error)
+                finally:
+                    workers.end_turn(item is not None)
+                if item and pause:
+                    await self._pause(pause)
+                if item and self._policy.rate:
+                    await self._run.pacers[self._step].wait(self._policy.rate)
+                workers.idle.discard(task)
+                if item and not self._is_stopped:
+                    await self._iterate(item)
+                    pause = item.policy.pause
+        except Exception as error:
+            self._run.crash(error)
+        # The worker that is next in the queue must also learn that the loop has ended.
+        workers.end_turn(False)
+
+    async def _pause(self, seconds: float) -> None:
+        if "pause" not in self._step.policy and self._run.is_first(self._step):
+            waits = f"'{self._step.name}' waits {seconds:g} s between items."
+            self._entry.log("info", f"{waits} For no wait, set pause: 0.")
+        await asyncio.sleep(seconds)
+
+    async def _draw(self) -> ItemAttempt | None:
+        """Return the next item that must run. The ones before it get their rows."""
+        while not self._is_ended:
+            if self._results and self._results.is_full():
+                await self._results.wait_for_room()
+            if (attempt := await self._next()) is None:
+                self._is_ended, self._progress.total = True, self._drawn
+            elif attempt.entry.is_done:
+                self._drawn += 1
+                self._count_kept(attempt.entry.row.ignored)
+                self._report(attempt)
+                if self._loop.until:
+                    await self._ask_until(attempt)
+            elif (self._loop.stop_when or self._loop.where) and await self._ends_before(attempt):
+                self._is_ended = True
+            elif self._admit(attempt):
+                return attempt
+            if self._run.should_yield():
+                await asyncio.sleep(0)
+        return None
+
+    async def _ends_before(self, attempt: ItemAttempt) -> bool:
+        """Ask `stop_when` and then `where`, unless the item had started before a resume."""
+        loop, entry, scope = self._loop, attempt.entry, attempt.scope
+        is_new = not entry.row.number and not isinstance(attempt.verdict, InputError)
+        if loop.stop_when and is_new and await evaluate_condition(loop.stop_when, scope):
+            return True
+        if loop.where and not attempt.verdict and not entry.resumes:
+            try:
+                attempt.verdict = not await evaluate_condition(loop.where, scope)
+            except InputError as error:
+                attempt.verdict = error
+        return False
+
+    def _admit(self, attempt: ItemAttempt) -> bool:
+        """Number an item, and ask the guard. True means that the item must run."""
+        entry, verdict, guard = attempt.entry, attempt.verdict, self._policy.max_iterations
+        self._drawn += 1
+        if guard is not None and self._drawn > guard and self._source.total is None:
+            raise rules.past_guard("has gone on past", guard)
+        self._number = entry.admit(self._number)
+        if not verdict:
+            if counter := self._source.counter:
+                self._counter = entry.count(self._counter)
+                attempt.scope.values[counter] = entry.row.counter
+            return True
+        if isinstance(verdict, InputError):
+            self._progress.started += 1
+            self._run.has_acted = True
+            self._fail(attempt, verdict)
+        else:
+            entry.skip(verdict)
+            self._progress.skipped += 1
+            self._report(attempt)
+            self._stop_unless_tolerable()
+        return False
+
+    async def _iterate(self, attempt: ItemAttempt) -> None:
+        run, entry, checkpoints = self._run, attempt.entry, self._run.checkpoints
+        run.has_acted = True
+        entry.begin()
+        self._progress.started += 1
+        try:
+            if self._item_keys:
+                attempt.policy = evaluate_policy(self._policy, self._item_keys, attempt)
+                entry.view = entry.view._replace(
+                    is_silent=entry.view.is_silent or attempt.policy.silent
+                )
+            output = await in_context(self._context.copy(), self._handler(attempt))
+            is_stored = output is not None and entry.view.is_kept
+            entry.succeed(output, await attempt.pack(output) if is_stored else None)
+        except ActionError as error:
+            self._fail(attempt, error)
+        except (asyncio.CancelledError, Exception) as error:
+            entry.close(error)
+            raise
+        else:
+            self._progress.succeeded += 1
+            self._report(attempt)
+            if self._loop.until:
+                await self._ask_until(attempt)
+        # A body without an action never gives way by itself.
+        if run.checkpoints == checkpoints:
+            await attempt.checkpoint()
+
+    async def _ask_until(self, attempt: ItemAttempt) -> None:
+        entry, scope = attempt.entry, attempt.scope
+        if self._loop.until and entry.until is None:
+            if entry.is_done:
+                scope.values.update(entry.restore(self._body.body if self._body else None))
+                if self._body:
+                    await self._body.restore(attempt)
+                    await read_deferred(self._body.body.uses, attempt)
+            asked = scope.fork(scope.values | {"output": entry.result()["output"]})
+            try:
+                entry.answer_until(await evaluate_condition(self._loop.until, asked))
+            except ActionError as error:
+                self._stop(InputError(entry.redact(str(error))))
+        self._is_ended |= bool(entry.until)
+
+    def _count_kept(self, ignored: int) -> None:
+        self._progress.started += 1
+        self._progress.succeeded += 1
+        self._progress.kept += 1
+        self._entry.count_ignored(ignored)
+
+    def _fail(self, attempt: ItemAttempt, error: ActionError) -> None:
+        entry, failure = attempt.entry, StepFailure.of(error, self._step)
+        entry.fail(error)
+        self._progress.failed += 1
+        # The items of an inner loop have told their own causes.
+        is_inner = failure.step.loop and failure.step is not self._step and not failure.is_final
+        cause = f"items of '{failure.step.name}' failed" if is_inner else str(error)
+        entry.log("warning", failure.with_place(f"{entry.title_with_label()} failed"), cause=cause)
+        self._first_failure = self._first_failure or InputError(f"{entry.title}: {entry.row.error}")
+        self._first_failure.retry |= error.retry
+        self._report(attempt)
+        if isinstance(error, Mismatch):
+            self._stop(error)
+        self._stop_unless_tolerable()
+
+    def _report(self, attempt: ItemAttempt) -> None:
+        entry = attempt.entry
+        if self._policy.parallel == 1 and entry.row.status != "skipped":
+            self._items.previous = entry.result
+        if self._results:
+            self._results.put(entry.result())
+        entry.announce_end()
+
+    def _is_tolerable(self) -> bool:
+        """Say whether the failures so far can still be within `tolerate`."""
+        progress, allowance = self._progress, self._policy.tolerate
+        if isinstance(allowance, Fraction):
+            if progress.total is None:
+                return True
+            allowance = math.floor(allowance * (progress.total - progress.skipped))
+        return progress.failed <= allowance
+
+    def _stop_unless_tolerable(self) -> None:
+        if self._policy.on_error == "stop" and not self._is_tolerable():
+            self._stop(None)
+
+    def _stop(self, error: ActionError | Unknowable | None) -> None:
+        """Start nothing new, and let running items finish."""
+        self._fatal_error = self._fatal_error or error
+        if not self._is_stopped:
+            self._is_ended = self._is_stopped = True
+            self._workers.cancel_idle()
+
+    def _judge(self) -> None:
+        progress, first = self._progress, self._first_failure
+        if self._is_tolerable() or self._policy.on_error == "ignore":
+            self._entry.count_ignored(progress.failed)
+        if first and not self._is_tolerable():
+            more = f"{progress.failed:,} of {progress.started:,} items failed"
+            more += ", which is more than tolerate allows" if self._policy.tolerate else ""
+            if (untried := (progress.total or 0) - progress.started - progress.skipped) > 0:
+                more += f", and {untried:,} were not tried"
+            more += ". First, "
+            raise ActionError(f"{more if progress.failed > 1 else ''}{first}", first.retry)

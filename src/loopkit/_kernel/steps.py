@@ -1,0 +1,231 @@
+"""Runs a list of steps: in order or by level, as `run_on`, `condition` and a resume say."""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any
+
+import attrs
+
+from loopkit._concurrency.threads import to_thread
+from loopkit._kernel import dry_run
+from loopkit._kernel.attempt import NO_POLICY, Attempt, Handler, Work
+from loopkit._kernel.errors import StepFailure
+from loopkit._kernel.variables import learn_cells
+from loopkit._language.errors import ActionError
+from loopkit._language.expressions import ANY_STEP
+from loopkit._language.plan import Body, Step
+from loopkit._language.reader import Uses
+from loopkit._language.sandbox import UNKNOWN, Unknowable
+from loopkit._language.table import Table
+from loopkit._language.values import SCALARS, Unavailable
+from loopkit._store.loop_entry import LoopEntry
+from loopkit._store.step_entry import Result, StepEntry, new_result
+
+# Each level of nesting takes several frames of the stack, and a new task starts with none.
+_LEVELS_IN_A_TASK = 16
+_NO_ROWS = SCALARS | {dict}  # These spare most results the slow test for a table.
+
+
+@attrs.frozen(eq=False, repr=False)
+class BoundBody:
+    body: Body
+    stages: list[list[BoundStep]]
+    #: False for a group, whose steps stand in the frame around it.
+    has_frame: bool
+
+    async def run(self, work: Work) -> Any:
+        """Return the body's output, or raise the first failure of its steps."""
+        entry, options = work.entry, work.run.options
+        if self.has_frame:
+            if work.scope.owner.shared and entry is entry.pipeline:
+                entry.pipeline.share(work.scope.owner.shared, work.warn_once)
+            if entry.resumes:
+                reopens = options.reopens and not entry.frame
+                entry.plan_resume(self.body, options.retries_failed, reopens)
+        first: StepFailure | None = None
+        failed_rank = 0
+        for stage in self.stages:
+            is_after_failure = first is not None and failed_rank < stage[0].step.rank
+            if len(stage) == 1:
+                failure = await stage[0].run(work, is_after_failure)
+            else:
+                failure = await _run_together(stage, work, is_after_failure)
+            if failure and first is None:
+                first, failed_rank = failure, stage[0].step.rank
+        if first:
+            raise first
+        if options.is_resumed:
+            await read_deferred(self.body.uses, work)
+        return work.as_result(self.body.output(work.scope)) if self.body.output else None
+
+    async def restore(self, work: Work) -> StepFailure | None:
+        """Take finished steps from the journal. Only one that is read again can fail."""
+        failures = [await step.run(work, False) for stage in self.stages for step in stage]
+        return next(filter(None, failures), None)
+
+
+async def _run_together(stage: list[BoundStep], work: Work, after: bool) -> StepFailure | None:
+    # Their writes were made in some order, in which they must be made again.
+    work.entry.replay_writes(it for bound in stage for it in bound.step.with_members())
+    work.run.tasks += len(stage)
+    try:
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(step.run(work, after)) for step in stage]
+    finally:
+        work.run.tasks -= len(stage)
+    return next(filter(None, (task.result() for task in tasks)), None)
+
+
+@attrs.frozen(eq=False, repr=False)
+class BoundStep:
+    """The outermost layer, which records a step and what comes of it."""
+
+    step: Step
+    handler: Handler
+    members: BoundBody | None
+    #: Puts a finished loop's items in the order that its source has now. False if it cannot.
+    realign: Handler | None
+
+    async def run(self, parent: Work, is_after_failure: bool) -> StepFailure | None:
+        """Return the step's failure, if it counts."""
+        step, run, scope = self.step, parent.run, parent.scope
+        entry = (LoopEntry if step.loop else StepEntry)(parent.entry, step)
+        attempt = Attempt(run, scope, entry, parent.deadline, parent.depth, step)
+        try:
+            if entry.plan:
+                if entry.is_reused:
+                    return await self._reuse(attempt, entry)
+                await entry.prepare_resume()
+            if step.run_on != "always" and is_after_failure != (step.run_on == "failure"):
+                return scope.steps.update(entry.skip(is_final=False))
+            if run.options.is_resumed:
+                await read_deferred(step.uses, attempt)
+            is_asked = step.condition and not entry.has_started
+            if is_asked and not await dry_run.evaluate_condition(step.condition, scope):  # type: ignore[arg-type]
+                return scope.steps.update(entry.skip(is_final=not is_after_failure))
+            entry.begin(is_after_failure)
+            if step.policy and not step.loop:
+                attempt.policy = dry_run.evaluate_policy(NO_POLICY, step.policy, attempt)
+            data = await (self._nested(attempt) if step.has_parts else self.handler(attempt))
+            if not step.loop:
+                entry.result["data"] = data
+                if type(data) not in _NO_ROWS and isinstance(data, Table | list):
+                    await _inspect_rows(attempt, entry, data)
+                if data is not None and not step.reread:
+                    entry.keep_data(await attempt.pack(data))
+        except (ActionError, Unknowable) as error:
+            if not dry_run.is_unknown(attempt, error):
+                return _fail(attempt, entry, StepFailure.of(error, step))  # type: ignore[arg-type]
+            entry.result.update(dict.fromkeys(entry.result.keys() & {"data", "counts"}, UNKNOWN))
+        except (asyncio.CancelledError, Exception) as error:
+            # A task group would cancel other steps, which could not know that it is loopkit's.
+            if isinstance(error, Exception):
+                run.crash(error)
+            if not entry.is_reused:
+                scope.steps[step.name] = entry.finish(asyncio.CancelledError())
+            raise asyncio.CancelledError from None
+        scope.steps[step.name] = entry.finish(None)
+        return None
+
+    def _nested(self, attempt: Attempt) -> Any:
+        attempt.depth = (attempt.depth + 1) % _LEVELS_IN_A_TASK
+        work = self.handler(attempt)
+        return work if attempt.depth else asyncio.ensure_future(work)
+
+    async def _reuse(self, attempt: Attempt, entry: StepEntry) -> StepFailure | None:
+        step, scope = self.step, attempt.scope
+        failure = await self.members.restore(attempt) if self.members else None
+        entry.replay_writes([step])
+        if drifts := entry.drifts():
+            if (
+                step.loop
+                and self.realign
+                and (sources := set(filter(step.loop.uses.reads, drifts)))
+            ):
+                await read_deferred(step.loop.uses, attempt)
+                if await self.realign(attempt):
+                    drifts = {name: it for name, it in drifts.items() if name not in sources}
+            entry.refuse_drifts(drifts)
+        scope.values.update(entry.reuse())
+        result = scope.steps[step.name] = entry.result
+        if step.loop:
+            scope.owner.operations += result["counts"]["total"] * step.loop.operations
+        elif result["error"]:
+            _fail_cut_members(attempt, result["error"])
+        elif step.reread and result["status"] == "success" and not step.has_parts:
+            result = scope.steps[step.name] = Result(result)
+            result.read = _Deferred(self.handler, attempt, result)
+        return failure
+
+
+async def _inspect_rows(attempt: Attempt, entry: StepEntry, rows: Table | list[Any]) -> None:
+    run, step, pipeline = attempt.run, attempt.step, attempt.scope.owner.pipeline
+    # A later loop may hand some cells to a child as secrets, and they are stored before that.
+    if paths := run.secret_cells.in_rows(step, pipeline):
+        # Where a whole item is the secret, a row with columns is only what it is taken from.
+        if isinstance(next(iter(rows), None), Mapping):
+            paths = paths - {()}
+        await to_thread(learn_cells, paths, rows, run)
+    if step.reread and not run.options.is_dry:
+        await entry.compare_rows(rows, pipeline.has_several_readers(step))
+
+
+def _fail(attempt: Attempt, entry: StepEntry, error: StepFailure) -> StepFailure | None:
+    step = attempt.step
+    is_ignored = attempt.policy.on_error == "ignore" and not (error.is_final and error.step is step)
+    if entry.view.hidden:  # The steps further out do not know all that is hidden here.
+        error.args = (entry.redact(str(error)),)
+    if is_ignored:
+        message = error.with_place(f"'{step.name}' failed, which on_error ignores")
+        entry.log("warning", message, quiet=step.loop is not None, cause=str(error))
+    else:
+        # The console hears of it once, from the item or the top-level step that it fails.
+        is_passed_on = entry.frame != "" or (step.group is not None and error.step is not step)
+        entry.log("error", error.with_place(f"'{step.name}' failed"), quiet=is_passed_on)
+    if _fail_cut_members(attempt, str(error)):
+        entry.fail_cut_members(str(error))
+    attempt.scope.steps[step.name] = entry.finish(error, is_ignored)
+    return None if is_ignored else error
+
+
+def _fail_cut_members(attempt: Attempt, error: str) -> bool:
+    """A group's timeout leaves some members cancelled, and others not reached."""
+    steps, is_cut = attempt.scope.steps, False
+    for member in attempt.step.members():
+        result = steps.setdefault(member.name, new_result(member, "skipped"))
+        if result["status"] == "cancelled":
+            result.update(status="failure", error=error)
+            is_cut = True
+    return is_cut
+
+
+async def read_deferred(uses: Uses, work: Work) -> None:
+    """Read again the data that a resume did not expect to need, as for a failure handler."""
+    steps = work.scope.steps
+    for name in list(steps) if ANY_STEP in uses.steps else uses.steps:
+        if isinstance(result := steps.get(name), Result) and result.read:
+            await result.read()
+
+
+@attrs.define(eq=False, repr=False)
+class _Deferred:
+    """Leaves the step's row as it is, so that a failure here undoes nothing."""
+
+    _handler: Handler
+    _attempt: Attempt
+    _result: Result
+    _lock: asyncio.Lock = attrs.Factory(asyncio.Lock)
+
+    async def __call__(self) -> None:
+        attempt = self._attempt
+        async with self._lock:
+            if self._result.read:
+                attempt.entry.view = attempt.entry.view._replace(is_kept=False)
+                try:
+                    attempt.policy = NO_POLICY.overlaid(attempt.step.policy, attempt.scope)
+                    self._result["data"] = await self._handler(attempt)
+                except ActionError as error:
+                    self._result["data"] = Unavailable(str(error))
+                self._result.read = None

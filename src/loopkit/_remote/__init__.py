@@ -1,0 +1,1 @@
+"""The two ends of a backend, which runs children on other machines."""

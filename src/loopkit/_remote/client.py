@@ -1,0 +1,176 @@
+"""Runs one attempt of one child on a backend, and takes its history and records into this run."""
+
+import asyncio
+import io
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import attrs
+
+from loopkit._concurrency.tasks import wait_shielded
+from loopkit._concurrency.threads import to_thread
+from loopkit._events import Logged
+from loopkit._kernel.attempt import Work
+from loopkit._kernel.errors import StepFailure
+from loopkit._kernel.run import Run
+from loopkit._language.errors import ActionError, InputError, Place, RunStopped
+from loopkit._language.project import SETTINGS_FILE
+from loopkit._language.table import Table
+from loopkit._remote.messages import MANIFEST, Answer, Bundle, Job, decode, encode
+from loopkit._store.rows import SecretRow
+
+Send = Callable[[bytes], Awaitable[bytes]]
+Backend = Callable[[Mapping[str, Any], bytes], AbstractAsyncContextManager[Send]]
+
+MAX_BUNDLE_BYTES = 64 * 1024 * 1024
+
+_TRAVELLING = (".yaml", ".yml", ".py")
+
+
+async def connect(name: str, work: Work) -> Callable[[Work], Awaitable[Any]]:
+    """Open a backend, and return what runs a child on it."""
+    await _sender(name, work)
+    return partial(_run_child, name)
+
+
+async def _sender(name: str, work: Work) -> Send:
+    try:
+        return await work.run.resources.get(_open, (work.run, name), work.warn_once)  # type: ignore[no-any-return]
+    except Exception as error:
+        raise work.failure(error) from None
+
+
+@asynccontextmanager
+async def _open(run: Run, name: str) -> AsyncIterator[Send]:
+    backend: Backend = run.loader.catalog.backends[name]
+    async with backend(run.project.plugin.get(name, {}), await to_thread(_bundle, run)) as send:
+        yield send
+
+
+def _bundle(run: Run) -> bytes:
+    import zipfile
+    from importlib.metadata import version
+
+    root, size = run.project.root, 0
+    manifest = Bundle(
+        version=version("loopkit-runtime"),
+        root=str(root),
+        run_id=run.id,
+        max_parallel=run.options.max_parallel,
+        backends=[*run.loader.catalog.backends],
+        head=[*attrs.astuple(attrs.evolve(run.journal.head, request="", digests=""))],
+    )
+    files = {*_project_files(root, run.loader.state), *run.loader.pipelines}
+    content = io.BytesIO()
+    with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as bundle:
+        bundle.writestr(MANIFEST, encode(manifest))
+        for file in (file for file in files if file.is_relative_to(root)):
+            if (size := size + file.stat().st_size) > MAX_BUNDLE_BYTES:
+                raise InputError(
+                    f"the project's pipelines and Python files pass the limit of "
+                    f"{MAX_BUNDLE_BYTES >> 20} MB that a backend can send. Move others out of it."
+                )
+            bundle.write(file, file.relative_to(root))
+    return content.getvalue()
+
+
+def _project_files(root: Path, state: Path | None) -> Iterator[Path]:
+    for folder, inner, names in os.walk(root):
+        if "pyvenv.cfg" in names or Path(folder) == state:
+            inner.clear()
+            continue
+        inner[:] = [name for name in inner if not name.startswith(".") and name != "node_modules"]
+        found = (Path(folder, n) for n in names if n.endswith(_TRAVELLING) or n == SETTINGS_FILE)
+        yield from (
+            file for file in found if file.is_file() and file.resolve().is_relative_to(root)
+        )
+
+
+async def _run_child(name: str, work: Work) -> Any:
+    run, entry, send = work.run, work.entry.pipeline, await _sender(name, work)
+    job = encode(_job(work))
+    await work.checkpoint()
+    try:
+        reply = await send(job)
+    except Exception as error:
+        raise work.failure(error) from None
+    answer = await _unzip(reply, entry.records)
+    for row, text in answer.secrets:
+        run.secrets.learn(SecretRow(*row), text)
+    for line in answer.console:
+        if isinstance(line, str):
+            run.print(line)
+        else:
+            entry.emit(Logged(*line))
+    entry.count_ignored(answer.ignored)
+    entry.take_in(answer.rows, answer.has_tables)
+    if answer.abort:
+        raise RunStopped(answer.abort)
+    if answer.error:
+        failure, body = ActionError(*answer.error), work.scope.owner.pipeline.body
+        if answer.place and body.stages:
+            failure = StepFailure(failure, body.stages[0][0])
+            failure.place = Place(*answer.place)
+        raise failure
+    return run.journal.codec.unpack(answer.output)
+
+
+def _job(work: Work) -> Job:
+    run, scope, owner, entry = work.run, work.scope, work.scope.owner, work.entry.pipeline
+    file, root = owner.pipeline.file, run.project.root
+    if file is None or entry.caller is None or not file.is_relative_to(root):
+        raise InputError("a backend needs the child as a file in the project.")
+    items, item = list[tuple[str, list[Any]]](), entry.item
+    while item:
+        items.insert(0, (item.loop_name, [*attrs.astuple(item.row)]))
+        item = item.parent.item
+    names = [it["env"] for it in run.project.databases.values() if isinstance(it, dict)]
+    names += [name for known in run.loader.pipelines.values() for name in known.environment]
+    values = {
+        "values": scope.values,
+        "shared": owner.shared,
+        "hidden": entry.view.hidden,
+        "project_defaults": run.project_defaults,
+        "previous": scope.lookup("iteration")["previous"],
+    }
+    return Job(
+        file=str(file.relative_to(root)),
+        parent=entry.caller.frame,
+        depth=owner.depth,
+        locked=[*owner.locked],
+        attempt=scope.attempt,
+        is_silent=entry.view.is_silent,
+        verbosity=entry.view.verbosity,
+        items=items,
+        records=str(entry.records),
+        environ={name: run.options.environ[name] for name in names if name in run.options.environ},
+        secrets=[([*attrs.astuple(row)], text) for row, text in run.secrets.known()],
+        packed=run.journal.codec.pack(_with_lists_for_tables(values)),
+    )
+
+
+def _with_lists_for_tables(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _with_lists_for_tables(entry) for key, entry in value.items()}
+    if isinstance(value, list | tuple | Table):
+        return [_with_lists_for_tables(entry) for entry in value]
+    return value
+
+
+async def _unzip(reply: bytes, records: Path) -> Answer:
+    import zipfile
+
+    with zipfile.ZipFile(io.BytesIO(reply)) as answer:
+        if files := [name for name in answer.namelist() if name != MANIFEST]:
+            try:
+                # A thread that was abandoned would write into the next attempt's folder.
+                await wait_shielded(
+                    asyncio.create_task(to_thread(answer.extractall, records, files))
+                )
+            except OSError as error:
+                raise ActionError(f"{records} cannot be written: {error.strerror}.") from None
+        return decode(Answer, answer.read(MANIFEST))

@@ -1,0 +1,111 @@
+"""A top-level run, seen from outside."""
+
+import asyncio
+from functools import partial
+from pathlib import Path
+
+from loopkit._concurrency.tasks import wait_shielded
+from loopkit._concurrency.threads import reusing_threads, to_thread
+from loopkit._events import Event, Listener
+from loopkit._kernel.run import Run
+from loopkit._language.errors import PipelineError
+from loopkit._runtime import finish, inputs, start
+from loopkit._runtime.identity import refuse_another_job
+from loopkit._runtime.projects import Projects
+from loopkit._runtime.request import Request
+from loopkit._store.database import Database
+from loopkit._store.history import RunResult
+from loopkit._store.run_folder import RunFolder
+from loopkit._store.state import new_run_id, run_folder
+
+
+class RunHandle:
+    """Making one starts the run, in a task of its own."""
+
+    def __init__(
+        self,
+        request: Request,
+        state: Path,
+        projects: Projects,
+        listeners: list[tuple[type[Event], Listener]],
+    ) -> None:
+        self.id = new_run_id() if request.run_id is None else request.run_id
+        self.folder = run_folder(state, self.id)
+        #: Set once the first step may start, or the run has ended without one.
+        self.started = asyncio.Event()
+        #: Once it has ended: whether there was anything to do, how many failures were let pass,
+        #: and the database from which the tables in its result are read.
+        self.had_work, self.ignored = False, 0
+        self.database: Database | None = None
+        self._request, self._projects, self._listeners = request, projects, listeners
+        self._run: Run | None = None
+        self._is_cancelled = False
+        self.task = asyncio.create_task(self._live(state))
+        self.task.add_done_callback(lambda _: self.started.set())
+
+    def cancel(self) -> None:
+        self._is_cancelled = True
+        if self._run:
+            self._run.stop("cancelled")
+
+    async def result(self) -> RunResult:
+        """Raises `PipelineError` if the run is refused. Cancelling this wait cancels the run."""
+        return await wait_shielded(self.task, self.cancel)
+
+    def redact(self, text: str) -> str:
+        return self._run.secrets.redact_text(text) if self._run else text
+
+    async def _live(self, state: Path) -> RunResult:
+        request, options = self._request, self._request.options
+        folder = RunFolder(self.folder if options.is_kept and not options.is_dry else None)
+        with reusing_threads():
+            try:
+                if request.run_id is not None:
+                    check = partial(refuse_another_job, request, state)
+                    await to_thread(folder.open_existing, request.source is None, check)
+                head = folder.head
+                reopens = head and (options.reopens or (options.retries_failed and head.ignored))
+                if head and head.status == "success" and not reopens:
+                    self.ignored = head.ignored
+                    return await self._stored_result(folder)
+                return await self._run_steps(folder)
+            finally:
+                await to_thread(folder.close)
+
+    async def _check(self, folder: RunFolder) -> start.TopLevel:
+        top = await start.check(self._request, folder, self.folder, self._projects, self._listeners)
+        self._run = top.run
+        if self._is_cancelled:
+            self.cancel()
+        return top
+
+    async def _run_steps(self, folder: RunFolder) -> RunResult:
+        top = await self._check(folder)
+        await start.begin(top, folder)
+        if results := self._request.options.results:
+            results.commit = top.run.journal.flush
+        self.started.set()
+        result, journal = await finish.run_to_end(top), top.run.journal
+        self.had_work = result.status != "success" or not finish.is_idle_repeat(top)
+        self.ignored = journal.head.ignored
+        self.database = journal.database if journal.codec.has_tables else None
+        return result
+
+    async def _stored_result(self, folder: RunFolder) -> RunResult:
+        """A finished run is no answer for other values, and may be none for other files."""
+        try:
+            await to_thread(folder.database.open_to_read)
+            top = await self._check(folder)
+            with folder.database.explaining_damage():
+                changes = await to_thread(top.run.inputs.changes)
+        except PipelineError:
+            if self._request.vars or self._request.var_set:
+                raise
+        else:
+            edited = [start.shown_name(it) for it in top.pipelines if top.entry.has_changed(it)]
+            edited += map(inputs.name_of_change, changes)
+            for name in edited[: inputs.MOST_WARNINGS]:
+                cause = f"{name} has changed since the run {self.id} succeeded, and nothing runs."
+                top.entry.log("warning", f"{cause} For a new result, start a run with another id.")
+        result, self.database = await to_thread(folder.stored_result)
+        return result

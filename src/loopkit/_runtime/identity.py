@@ -1,0 +1,77 @@
+"""Refuses another job under a known run id, which would get the first one's results."""
+
+import json
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+from typing import Any, NoReturn
+
+from loopkit._language.errors import PipelineError
+from loopkit._language.project import shown_path
+from loopkit._runtime.each import TABLE_STEP, table_of
+from loopkit._runtime.map import MAP_STEP
+from loopkit._runtime.request import Request, stored_definitions
+from loopkit._store import queries
+from loopkit._store.fingerprint import code_fingerprint, file_fingerprint
+from loopkit._store.history import StoredRun
+
+
+def refuse_another_job(request: Request, state: Path, run: StoredRun) -> None:
+    if request.source is None or request.root is None:
+        return
+    stored, head, target = json.loads(run.head.request), run.head, request.inner or request.source
+    root, source, inner = stored_definitions(stored, run.codec, state)
+    was_wrapped = stored.get("is_wrapped", inner is not None)
+    name = target.stem if isinstance(target, Path) else request.name
+    is_wrapped = request.inner is not None
+    # An earlier release stored nothing of a mapping that `map` ran.
+    if name != head.pipeline or (was_wrapped != is_wrapped and (was_wrapped or source)):
+        _refuse(run, f"{head.pipeline}{' for each row' * was_wrapped}")
+    file = inner or source
+    if isinstance(file, Path) and isinstance(target, Path) and _is_another_file(file, target):
+        _refuse(run, shown_path(file))
+    was, now = table_of(source), table_of(request.source)
+    if was and now and not _is_same_table(was, now, request.root, run):
+        sheet = f", sheet {was[1]}" if was[1] else ""
+        _refuse(run, f"{head.pipeline} for each row of {shown_path(root / was[0])}{sheet}")
+    if (
+        request.function
+        and (first := stored.get("body"))
+        and _is_another_function(request, first, run)
+    ):
+        _refuse(run, f"another function, {first}")
+
+
+def _refuse(run: StoredRun, job: str) -> NoReturn:
+    raise PipelineError(
+        f"the run {run.id} is a run of {job}. Resume it as that, or choose another id."
+    )
+
+
+def _is_another_file(first: Path, now: Path) -> bool:
+    """One that is no longer there has moved, and a copy is as good."""
+    with suppress(OSError):
+        return first != now and first.read_bytes() != now.read_bytes()
+    return False
+
+
+def _is_same_table(was: tuple[str, Any], now: tuple[str, Any], root: Path, run: StoredRun) -> bool:
+    if was[0] == now[0] or was[1] != now[1]:
+        return was == now
+    with suppress(OSError):
+        content = file_fingerprint(root / now[0], run.head.salt)
+        return content in queries.input_fingerprints(run.database, f".{TABLE_STEP}")
+    return False
+
+
+def _is_another_function(request: Request, first: str, run: StoredRun) -> bool:
+    """One with the same name has been edited, unless the name tells nothing."""
+    code = code_fingerprint(request.function, run.head.salt)
+    known = queries.input_fingerprints(run.database, MAP_STEP)
+    if code in known:
+        return False
+    are_lambdas = all(str(it).endswith("<lambda>") for it in (first, request.function_name))
+    if first != request.function_name and not are_lambdas:
+        return True
+    is_anonymous = are_lambdas or isinstance(request.function, partial)
+    return bool(known) and is_anonymous and run.head.status == "success"

@@ -1,0 +1,65 @@
+"""The projects that a runtime has loaded, each with its plugins."""
+
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+from loopkit._language.errors import InputError, PipelineError
+from loopkit._language.loader import SUFFIXES, PipelineLoader
+from loopkit._language.project import SETTINGS_FILE, find_root, load_project
+from loopkit._plugins.importer import Importer
+from loopkit._plugins.registry import Registry, load_plugins
+
+
+class Projects:
+    """`folder` is where names are looked up, and `state` holds no pipeline."""
+
+    def __init__(
+        self,
+        folder: Path | None,
+        plugins: Iterable[Any],
+        state: Path | None,
+        warn: Callable[[str], None],
+    ) -> None:
+        self._folder = folder.resolve() if folder else None
+        self._plugins, self._state, self._warn = list(plugins), state, warn
+        self._registries: dict[Path, Registry] = {}
+
+    @property
+    def root(self) -> Path:
+        """The project of a pipeline that is given by name or as a mapping."""
+        if self._folder and not self._folder.is_dir():
+            raise PipelineError(f"the project {self._folder} is not a folder.")
+        return find_root(self._folder or Path.cwd())
+
+    def registry(self, root: Path) -> Registry:
+        if root not in self._registries:
+            registry = load_plugins(load_project(root), Importer(root), self._plugins)
+            self._registries[root] = registry
+            for message in registry.warnings:
+                self._warn(message)
+        return self._registries[root]
+
+    def loader(self, root: Path) -> PipelineLoader:
+        return PipelineLoader(self.registry(root).catalog, self._state)
+
+    def locate(self, pipeline: str | Path) -> tuple[Path, Path]:
+        """Return the project and the file of a pipeline, from its path or its name."""
+        root, path = self.root, Path(pipeline)
+        is_path = isinstance(pipeline, Path) or path.suffix in SUFFIXES or not self._folder
+        places = [self._folder / path] if self._folder else []
+        for file in [*places, path] if is_path else places:
+            if file.is_file():
+                file = file.parent.resolve() / file.name
+                own = find_root(file.parent)
+                is_within = self._folder and file.is_relative_to(root)
+                return (root if is_within and not (own / SETTINGS_FILE).is_file() else own), file
+        try:
+            return root, self.loader(root).locate(str(pipeline), self._folder or Path.cwd())
+        except InputError as error:
+            raise PipelineError(str(error)) from None
+
+    def close(self) -> None:
+        for registry in self._registries.values():
+            registry.importer.close()
+        self._registries.clear()

@@ -1,0 +1,202 @@
+"""The start of a top-level run: all that can refuse it before anything runs."""
+
+import json
+import os
+from collections import ChainMap
+from collections.abc import Iterator
+from contextlib import contextmanager
+from datetime import date
+from pathlib import Path
+from time import time
+
+import attrs
+
+from loopkit._concurrency.threads import to_thread
+from loopkit._events import Event, EventBus, Listener
+from loopkit._kernel import variables
+from loopkit._kernel.attempt import Work
+from loopkit._kernel.run import Run
+from loopkit._kernel.scope import PipelineRun, Scope
+from loopkit._language.errors import InputError, PipelineError, RunStopped
+from loopkit._language.plan import Pipeline
+from loopkit._language.project import shown_path
+from loopkit._remote.client import connect
+from loopkit._runtime import inputs
+from loopkit._runtime.projects import Projects
+from loopkit._runtime.request import Request, StartingValues, completed, pack_request
+from loopkit._store.entry import Visibility
+from loopkit._store.inputs import InputKind
+from loopkit._store.journal import Journal
+from loopkit._store.outline import update_outline
+from loopkit._store.rows import RunRow
+from loopkit._store.run_entry import RunEntry
+from loopkit._store.run_folder import RunFolder
+from loopkit._store.secrets import envs_of
+
+
+@attrs.frozen(eq=False, repr=False)
+class TopLevel:
+    """A run that has been checked. `target` is the pipeline that it is named after."""
+
+    request: Request
+    run: Run
+    entry: RunEntry
+    scope: Scope
+    target: Pipeline
+    #: The warnings to give once it has started.
+    notices: list[str]
+
+    @property
+    def work(self) -> Work:
+        return Work(self.run, self.scope, self.entry)
+
+    @property
+    def pipelines(self) -> list[Pipeline]:
+        """Those that have been loaded, but no wrapper."""
+        return [*dict.fromkeys([self.target, *self.run.loader.pipelines.values()])]
+
+
+async def check(
+    request: Request,
+    folder: RunFolder,
+    path: Path,
+    projects: Projects,
+    listeners: list[tuple[type[Event], Listener]],
+) -> TopLevel:
+    """Check the pipeline and the variables that it is given. This writes nothing."""
+    head = folder.head or RunRow("", os.urandom(16).hex(), time(), date.today().isoformat())
+    journal, stored = Journal(path.name, folder.database, head, path), json.loads(head.request)
+    notices = [
+        f"the secret '{name}' has changed since this run last used it. Stored results that hold "
+        "the old value are not rewritten."
+        for name in journal.secrets.refill(folder.secrets, request.vars)
+    ]
+    with _refusing(journal):
+        if stored:
+            request = completed(request, stored, journal.codec, path.parent.parent)
+        run, pipeline, target = await _load(request, journal, folder, projects, listeners)
+        given = inputs.supplied(request, target, run)
+        view = Visibility(request.options.is_kept, verbosity=request.options.verbosity)
+        entry = RunEntry(journal, view, pipeline.name, resumes=bool(stored))
+        if stored:
+            pinned = entry.saw["defaults"] = journal.codec.unpack_partly(stored["pinned"])
+            given = inputs.continued(stored["vars"], pinned, given, target, run)
+            notices += inputs.changed_environment(pinned, target, run)
+    # No column replaces a value that the caller gave by name.
+    named = frozenset(stored.get("named", ()) if stored else request.vars)
+    owner = PipelineRun(pipeline, run, entry, None, -1 if request.inner else 0, named, {}, {})
+    return TopLevel(request, run, entry, Scope(owner, given, {}), target, notices)
+
+
+async def _load(
+    request: Request,
+    journal: Journal,
+    folder: RunFolder,
+    projects: Projects,
+    listeners: list[tuple[type[Event], Listener]],
+) -> tuple[Run, Pipeline, Pipeline]:
+    assert request.root is not None and request.source is not None
+    if request.enters_project:
+        os.chdir(request.root)
+        os.environ["PWD"] = str(request.root)
+    registry, loader = projects.registry(request.root), projects.loader(request.root)
+    # A function of `map` may ask for any settings.
+    if registry.stray_settings and not request.function:
+        raise PipelineError(*registry.stray_settings)
+    inner = None
+    if request.inner is not None:
+        loader.set_wrapped(inner := await to_thread(loader.load, request.inner, request.name))
+    pipeline = await to_thread(loader.load, request.source, request.name)
+    hooks = [(Event, hook) for hook in registry.listeners if not request.is_unheard]
+    journal.project, journal.events = request.root, EventBus([*listeners, *hooks])
+    # A secret that is given by name also reaches the child that takes it from the environment.
+    envs = {env: name for name, env in envs_of(folder.secrets).items() if name in request.vars}
+    overlay = {env: str(request.vars[name]) for env, name in envs.items() if env}
+    environ = ChainMap(overlay, request.options.environ)  # type: ignore[arg-type]
+    options = attrs.evolve(request.options, environ=environ, connect=connect)
+    files = journal.folder / "files"
+    if options.is_dry:
+        import tempfile
+
+        files = Path(tempfile.gettempdir(), f"loopkit-{os.urandom(8).hex()}")
+    run = Run(loader, registry.importer, journal, options, files)
+    if request.function_name:
+        run.inputs.functions[request.function_name] = request.function
+        # A lambda that was mended may have another name.
+        if stored := json.loads(journal.head.request):
+            run.inputs.functions[stored.get("body")] = request.function
+    inputs.learn_passwords(run)
+    for known in (inner or pipeline, *loader.pipelines.values()):
+        inputs.learn_secrets(run, known)
+    return run, pipeline, inner or pipeline
+
+
+async def begin(top: TopLevel, folder: RunFolder) -> None:
+    """Give the variables their values, open the journal, and match the steps with those in it."""
+    run, entry, journal, request = top.run, top.entry, top.run.journal, top.request
+    given, own = top.scope.values.copy(), top.scope.owner.pipeline
+    with _refusing(journal):
+        variables.declare(top.work)
+        await to_thread(folder.open_to_write)
+        if own is not top.target:
+            update_outline(journal, "", own, entry.resumes)
+        if entry.resumes:
+            top.notices.extend(await to_thread(inputs.describe_changes, run))
+        for pipeline in top.pipelines:
+            top.notices.extend(_admit(top, pipeline))
+        packed = "null"
+        if entry.view.is_kept:
+            values = StartingValues(given, top.scope.owner.locked, inputs.pinned_values(entry))
+            arguments = (
+                request,
+                values,
+                folder.starts + 1,
+                journal.codec,
+                journal.folder.parent.parent,
+            )
+            packed = await to_thread(pack_request, *arguments)
+            if request.function_name:
+                run.inputs.note(own.body.stages[0][0], InputKind.FUNCTION, request.function_name)
+        entry.begin_run(top.target.name, packed)
+    if folder.lacks_log:
+        top.notices.append(
+            "journal.db-wal is not beside the journal. Unless a program has opened that and folded "
+            "it in, the last steps of the run are lost, and run again."
+        )
+    journal.start(run.crash)
+    journal.flush()
+    if not journal.waiting:
+        folder.count_start()
+
+    def on_load(pipeline: Pipeline) -> None:
+        for notice in _admit(top, pipeline):
+            entry.log("warning", notice)
+
+    run.loader.on_load = on_load
+
+
+def _admit(top: TopLevel, pipeline: Pipeline) -> list[str]:
+    """Take a pipeline into the run, and return the warnings for that. May raise `ResumeRefused`."""
+    run, entry = top.run, top.entry
+    inputs.learn_secrets(run, pipeline)
+    key = "" if pipeline is top.scope.owner.pipeline else entry.key_of(pipeline)
+    update_outline(run.journal, key, pipeline, entry.resumes)
+    run.inputs.note_plan(pipeline, top.scope.owner.locked)
+    if top.request.function:  # Its pipeline is loopkit's own.
+        return []
+    entry.note_version(pipeline)
+    changed = f"{shown_name(pipeline)} has changed. Steps that still match keep their work."
+    return [changed] if entry.has_changed(pipeline) else []
+
+
+def shown_name(pipeline: Pipeline) -> str:
+    return shown_path(pipeline.file) if pipeline.file else "the pipeline"
+
+
+@contextmanager
+def _refusing(journal: Journal) -> Iterator[None]:
+    try:
+        with journal.database.explaining_damage():
+            yield
+    except (InputError, RunStopped) as error:
+        raise PipelineError(journal.secrets.redact_text(str(error))) from None

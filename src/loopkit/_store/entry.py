@@ -1,0 +1,377 @@
+"""Entries: the pipelines, steps and items of a run, as its journal holds them.
+
+The kernel tells an entry what has happened, and only entries write rows.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from time import time
+from typing import Any, NamedTuple
+
+from loopkit._concurrency.threads import to_thread
+from loopkit._events import Event, Logged, RunFinished, RunStarted
+from loopkit._language.errors import ActionError, InputError, RunStopped
+from loopkit._language.plan import Body, Step
+from loopkit._language.table import Table
+from loopkit._language.updates import Update
+from loopkit._store import files, queries, records
+from loopkit._store.codec import canonical, why_unavailable
+from loopkit._store.inputs import FileWatch, note_file
+from loopkit._store.journal import Journal
+from loopkit._store.output_file import OutputFile, is_stream
+from loopkit._store.records import stored_path
+from loopkit._store.resume import ResumePlan
+from loopkit._store.rows import LAYOUTS, NULL, FileRow, IterationRow, LogRow
+from loopkit._store.secrets import without
+from loopkit._store.shared import SharedVariables
+
+PRINTED = "print"
+"""The level, in the log, of what a pipeline printed."""
+
+
+class Visibility(NamedTuple):
+    """What is stored and shown of an entry, and of those below it."""
+
+    #: Whether anything goes to the journal.
+    is_kept: bool = True
+    #: Whether what it prints stays off the console.
+    is_silent: bool = False
+    verbosity: str = "normal"
+    #: The values that must stay out of the history. None where items may go in.
+    hidden: tuple[Any, ...] | None = None
+
+
+class Entry:
+    """What pipelines, steps and items have in common."""
+
+    __slots__ = (
+        "_saw", "frame", "item", "journal", "parent", "pipeline", "plan", "resumes", "row", "view",
+        "watches",
+    )  # fmt: skip
+
+    journal: Journal
+    row: Any
+    parent: Entry | None
+    #: The run of a pipeline that this is part of.
+    pipeline: PipelineEntry
+    #: The path of the steps that run directly within this entry.
+    frame: str
+    view: Visibility
+    #: Whether the journal has unfinished work of it.
+    resumes: bool
+    #: What a resume does with the steps of `frame`.
+    plan: ResumePlan | None
+    #: The entry of the nearest item at or around it.
+    item: Any
+    #: The files that have been read with `reread`, in its frame and those around it.
+    watches: list[FileWatch]
+    _saw: dict[str, Any] | None
+
+    def __init__(self, parent: Entry, row: Any, frame: str) -> None:
+        self.row, self.parent, self.journal, self.frame = row, parent, parent.journal, frame
+        self.pipeline, self.view, self.item = parent.pipeline, parent.view, parent.item
+        self.resumes, self.plan, self._saw, self.watches = False, None, None, parent.watches
+
+    @property
+    def path(self) -> str:
+        return self.row.path  # type: ignore[no-any-return]
+
+    @property
+    def attempts(self) -> int:
+        return self.row.attempts  # type: ignore[no-any-return]
+
+    @property
+    def idempotency_key(self) -> str:
+        parts, item = [self.path], self.item
+        while item:
+            parts.append(canonical(item.row.keyed_on or item.row.item))
+            item = item.parent.item
+        return self.journal.secrets.hash("\n".join(parts))
+
+    def save(self) -> None:
+        if self.view.is_kept:
+            self.journal.save(self.row)
+
+    def close(self, error: BaseException | None) -> None:
+        """Save how the entry has ended."""
+        row = self.row
+        row.status = "success" if error is None else status_after(error)
+        if row.status == "failure":
+            row.error = self.redact(str(error))
+        row.ended = time()
+        if self.view.is_kept:
+            self.journal.save(row)
+
+    def count_ignored(self, failures: int) -> None:
+        self.row.ignored += failures
+
+    async def pack(self, value: Any) -> str:
+        """Return a result as the journal holds it. Raises whatever reading a table raises."""
+        if value is None or not self.view.is_kept:
+            return NULL
+        codec = self.journal.codec
+        if isinstance(value, Table) and not codec.holds(value):
+            return await to_thread(codec.pack, value)
+        return codec.pack(value)
+
+    def unpack(self, packed: str) -> Any:
+        """A missing secret stops the run, since a failure might undo finished work."""
+        try:
+            return self.journal.codec.unpack(packed)
+        except InputError as error:
+            raise RunStopped(str(error)) from None
+
+    def plan_resume(self, body: Body, retries_failed: bool, reopens: bool) -> None:
+        self.plan = ResumePlan(self.journal, self.frame, body)
+        self.plan.decide(self.pipeline.shared, retries_failed, reopens)
+
+    def replay_writes(self, steps: Iterable[Step]) -> None:
+        """Bring the shared variables up to what these steps had written before the resume."""
+        if self.plan and (shared := self.pipeline.shared) and self.frame == self.pipeline.frame:
+            shared.replay(step.token for step in steps)
+
+    def hide(self, *values: Any) -> None:
+        """Keep some values out of the history, if the entry's items must stay out."""
+        if self.view.hidden is not None:
+            self.view = self.view._replace(hidden=(*self.view.hidden, *values))
+
+    @property
+    def saw(self) -> dict[str, Any]:
+        """What the entry has started on, which it must get again after a resume."""
+        if self._saw is None:
+            self._saw = self.journal.codec.unpack_partly(self.row.saw) if self.row.saw else {}
+        return self._saw
+
+    def recall(self, kind: str, name: str, now: Any) -> Any:
+        """Return a value as the entry first saw it, unless it held a secret that is missing now."""
+        seen = self.saw.setdefault(kind, {})
+        if name not in seen or (self.journal.secrets.are_missing and why_unavailable(seen[name])):
+            seen[name] = now
+        return seen[name]
+
+    def keep_what_it_saw(self) -> None:
+        """Store `saw`. What is no plain data is left out, and a resume finds it anew."""
+        if not (self._saw and self.view.is_kept):
+            return
+        # These could give away a hidden item.
+        private = () if self.view.hidden is None else ("values", "defaults", "iteration")
+        parts = []
+        for kind, seen in self._saw.items():
+            if seen != {} and kind not in private:
+                with suppress(InputError):
+                    parts.append(f'"{kind}":{self.journal.codec.pack(seen)}')
+        self.row.saw = f"{{{','.join(parts)}}}" if parts else ""
+        self.journal.save(self.row)
+
+    def write_variables(
+        self, copied: Mapping[str, Any], shared: Iterable[tuple[str, Any, Update]]
+    ) -> None:
+        """Write the shared variables, and note the copied ones for a resume. From any thread."""
+        if self.pipeline.shared:
+            self.pipeline.shared.write(self.path, shared)
+
+    async def start_again(self) -> None:
+        """Forget the attempt that has failed, and count the next."""
+        await self.forget()
+        self.row.attempts += 1
+        self.row.ignored, self.resumes = 0, False
+
+    async def forget(self) -> None:
+        """Delete what the entry has done: its rows, shared writes and children's records."""
+        await self._forget([self.path])
+
+    async def _forget(self, paths: list[str]) -> None:
+        folders = [folder for path in paths for folder in self._folders_of_children(path)]
+        if self.pipeline.shared:
+            self.pipeline.shared.discard(paths)
+        self.journal.delete(paths)
+        for folder in filter(Path.exists, folders):
+            await to_thread(shutil.rmtree, folder, True)
+
+    def _folders_of_children(self, path: str) -> Iterator[Path]:
+        """Yield the records folder of each child at or below a path."""
+        pipeline = self.pipeline
+        if (folder := pipeline.records).exists():
+            database = self.journal.database
+            own = queries.iteration_at(database, path)
+            for row in [own] if own and own.child else queries.children_below(database, path):
+                yield records.child_folder(folder, pipeline.frame, row.child, row.path)
+
+    def output_file(self, path: Path, name: str, is_record: bool, overwrite: bool) -> OutputFile:
+        """Without `overwrite`, raises `InputError` if another item has written the file."""
+        journal, output, item = self.journal, OutputFile(path, name), self.item
+        if is_stream(path):
+            return output
+        for watch in self.watches:
+            watch.keep_if_at(path)
+        hash = journal.secrets.hash(os.path.realpath(path))
+        file = FileRow(hash, item.path if item else "", self.redact(name))
+        has_own_folder = is_record and len(file.owner) <= len(self.pipeline.frame)
+        if item and not (overwrite or has_own_folder):
+            files.claim(journal.database, file)
+        if journal.database.file and self.view.is_kept and file.name == name:
+            output._on_written = lambda: files.note_written(journal, file, path, self.path)
+        return output
+
+    def note_file(self, path: Path, step: Step, readers: list[Step], data: Any) -> None:
+        """Note that a step has read `data` from a file. This blocks: use a thread."""
+        is_item = self.item is self
+        frame, users = ("", []) if is_item else (self.frame, [it.token for it in readers])
+        row = note_file(self.journal, path, self.path, frame, users, self.redact)
+        if row and readers and step.reread and not is_item and self.view.hidden is None:
+            self.watches.append(FileWatch(self.journal, row, path, data))
+
+    def keep_changed_files(self) -> None:
+        """Call this after an action, which may have changed a file that a resume must read."""
+        for watch in self.watches:
+            watch.keep_if_changed()
+
+    def redact(self, text: str) -> str:
+        """Take out of a message what the history must not hold."""
+        text = self.journal.secrets.redact_text(text)
+        return without(self.view.hidden, text) if self.view.hidden else text
+
+    def log(
+        self,
+        level: str,
+        message: str,
+        quiet: bool = False,
+        cause: str | None = None,
+        is_stored: bool = True,
+    ) -> None:
+        message = self.redact(message)
+        if is_stored:
+            self._store_line(level, message)
+        if Logged in self.journal.events.wants:
+            is_silenced = level == "info" and self.view.verbosity == "silent"
+            quiet = quiet or is_silenced or level == "debug"
+            cause = cause and self.redact(cause)
+            self.emit(Logged(self.pipeline.run_id, level, message, quiet, cause))
+
+    def log_unheard(self, level: str, message: str) -> None:
+        """Put a line in the log, and tell no listener."""
+        self._store_line(level, self.redact(message))
+
+    def _store_line(self, level: str, message: str) -> None:
+        if self.view.is_kept:
+            self.journal.save(LogRow(self.pipeline.frame, time(), level, message))
+
+    def emit(self, event: Event) -> None:
+        for warning in self.journal.events.emit(event):
+            self.log("warning", warning)
+
+
+class PipelineEntry(Entry):
+    """The top-level run, or a child. A loop's child has the same row as its item."""
+
+    __slots__ = ("caller", "name", "shared")
+
+    caller: PipelineEntry | None
+    name: str
+    shared: SharedVariables | None
+
+    @classmethod
+    def child_of(cls, parent: Entry, attempt: int) -> PipelineEntry:
+        """A child that is no loop's is the iteration 0 of its step."""
+        if parent.item is parent:
+            entry = cls(parent, parent.row, parent.frame)
+            entry._saw = parent.saw
+        else:
+            path, database = f"{parent.path}.0", parent.journal.database
+            old = queries.iteration_at(database, path) if parent.resumes else None
+            row = old or IterationRow(parent.path, 0, 0, started=time())
+            row.status, row.error, row.attempts, row.ignored = "running", "", attempt, 0
+            entry = cls(parent, row, path)
+        entry.pipeline, entry.caller, entry.shared = entry, parent.pipeline, None
+        entry.resumes, entry.watches = parent.resumes, parent.watches.copy()
+        return entry
+
+    @property
+    def run_id(self) -> str:
+        return self.journal.codec.run_id + self.frame
+
+    @property
+    def parent_id(self) -> str | None:
+        return self.caller.run_id if self.caller else None
+
+    @property
+    def records(self) -> Path:
+        """Its records folder, which may not exist yet."""
+        if (caller := self.caller) is None:
+            return self.journal.folder / "records"
+        return records.child_folder(caller.records, caller.frame, self.name, self.frame)
+
+    async def restart_unless(self, name: str, can_go_on: bool) -> None:
+        """Keep a child's finished steps only if it is still the pipeline with this name."""
+        assert self.parent is not None
+        if self.row.child != name:
+            self.saw.pop("defaults", None)
+        # Without any step, a crash may have come between forgetting them and deleting the records.
+        has_steps = queries.steps_of(self.journal.database, self.frame)
+        if not (can_go_on and self.row.child == name and has_steps):
+            await self.parent._forget([self.frame])
+            self.resumes = False
+
+    def begin(self, name: str) -> None:
+        self.name = self.row.child = name
+        if self.view.is_kept:
+            self.journal.save(self.row)
+
+    def share(self, values: dict[str, Any], warn: Callable[[str], None]) -> None:
+        """Take charge of the pipeline's shared variables, which have their defaults."""
+        self.shared = SharedVariables(self.journal, self.frame, values, warn)
+        if self.resumes:
+            self.shared.load()
+
+    def end(self, error: BaseException | None, output: str = NULL) -> None:
+        """End a child that has a row of its own."""
+        assert self.parent is not None
+        self.row.output = output
+        self.parent.count_ignored(self.row.ignored)
+        self.close(error)
+
+    def take_in(self, tables: dict[str, list[Any]], has_tables: bool) -> None:
+        """Store the rows that a worker has written for this child.
+
+        Workers know nothing of each other's files, so only now can a clash raise `InputError`.
+        """
+        journal, claimed = self.journal, []
+        for kind, layout in LAYOUTS.items():
+            for row in (kind(*fields) for fields in tables.get(layout.table, ())):
+                if kind is FileRow:
+                    claimed.append(row)
+                elif self.view.is_kept or has_tables:
+                    journal.save(row)
+        for file in claimed:
+            files.claim(journal.database, file)
+        for path in self.records.rglob("*") if self.view.is_kept else ():
+            name = stored_path(path, journal.project)
+            if path.is_file() and self.redact(name) == name:
+                file = FileRow(journal.secrets.hash(os.path.realpath(path)), self.path, name)
+                files.note_written(journal, file, path, self.path)
+
+    def announce_start(self) -> None:
+        self.emit(RunStarted(self.run_id, self.name, self.parent_id))
+        if self.caller and self.view.verbosity == "children":
+            self.log("info", f"{self.name} started, as {self.run_id}")
+
+    def announce_end(self, error: BaseException | None) -> None:
+        status, cause = status_after(error), None
+        if status == "failure":
+            cause = self.redact(str(error))
+        if self.caller and self.view.verbosity == "children":
+            self.log("info", f"{self.name} ended with {status}, as {self.run_id}")
+        ignored = self.row.ignored
+        self.emit(RunFinished(self.run_id, self.name, self.parent_id, status, cause, ignored))
+
+
+def status_after(error: BaseException | None) -> str:
+    """Any exception but an `ActionError` has cancelled the work."""
+    if error is None:
+        return "success"
+    return "failure" if isinstance(error, ActionError) else "cancelled"

@@ -1,0 +1,184 @@
+"""What finished work has used from outside the run: files, functions, plugins and settings."""
+
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from enum import StrEnum
+from functools import lru_cache, reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NamedTuple
+
+from loopkit._language.errors import without_passwords
+from loopkit._language.plan import Call, Child, Pipeline, Step
+from loopkit._language.project import Project
+from loopkit._store import queries
+from loopkit._store.fingerprint import code_fingerprint, file_fingerprint, source_file
+from loopkit._store.journal import Journal
+from loopkit._store.records import stored_path
+from loopkit._store.rows import InputRow
+
+
+class InputKind(StrEnum):
+    #: Named by its path from the project.
+    FILE = "file"
+    PLUGIN = "plugin"
+    #: Named as `module:name`.
+    FUNCTION = "function"
+    #: Named by its section of `loopkit.toml` and its key, as in `vars.region`.
+    SETTING = "setting"
+
+
+class Change(NamedTuple):
+    """An input that has been edited, and the finished items and other steps that have used it."""
+
+    kind: str
+    name: str
+    items: int
+    steps: int
+
+
+class Inputs:
+    """`functions` holds those that no import can find, by name."""
+
+    def __init__(
+        self, journal: Journal, project: Project, import_module: Callable[[str], ModuleType]
+    ) -> None:
+        self.functions: dict[str, Any] = {}
+        self._journal, self._project, self._import_module = journal, project, import_module
+        self._noted: set[tuple[str, str, object]] = set()
+
+    def note(self, step: Step, kind: InputKind, source: str | Path) -> None:
+        """Note, from any thread, that a step uses an input as it now is."""
+        if (key := (step.token, kind, source)) not in self._noted:
+            self._noted.add(key)
+            name = stored_path(source, self._project.root) if isinstance(source, Path) else source
+            is_fit = self._journal.secrets.redact_text(name) == name
+            if is_fit and (now := self.fingerprint(kind, name)):
+                row = InputRow(step.token, kind.value, name, now, "", step.token)
+                self._journal.save_from_any_thread(row)
+
+    def note_plan(self, pipeline: Pipeline, supplied: Collection[str]) -> None:
+        """Note the plugins and the settings that a pipeline's steps are known to use."""
+        settings = {name for name, it in pipeline.variables.items() if it.from_project}
+        for step in pipeline.body.walk():
+            parts = step.work, step.loop and step.loop.source
+            actions = (part.action.function for part in parts if isinstance(part, Call))
+            for file in filter(None, map(source_file, (*actions, *step.uses.filters))):
+                self.note(step, InputKind.PLUGIN, file)
+            for name in settings.intersection(step.uses.names).difference(supplied):
+                self.note(step, InputKind.SETTING, f"vars.{name}")
+            child = step.work.child if isinstance(step.work, Call) else step.work
+            if isinstance(child, Child) and child.var_set:
+                self.note(step, InputKind.SETTING, "var_sets")
+
+    def fingerprint(self, kind: str, name: str) -> str | None:
+        """Return None for a file that is gone, as one that the run has archived is."""
+        salt = self._journal.head.salt
+        if kind == InputKind.SETTING:
+            section, _, key = name.partition(".")
+            value = getattr(self._project, section)
+            value = value.get(key) if key else value
+            is_url = section == "databases" and isinstance(value, str)
+            return self._journal.fingerprint(without_passwords(value) if is_url else value)
+        if kind == InputKind.FUNCTION:
+            module, _, path = name.partition(":")
+            with suppress(Exception, SystemExit):  # The step that needs it says what is wrong.
+                function = self.functions.get(name)
+                function = function or reduce(getattr, path.split("."), self._import_module(module))
+                return code_fingerprint(function, salt)
+            return None
+        return _fingerprint_of_file(file := self._project.root / name, _stamp_of(file), salt)
+
+    def changes(self) -> list[Change]:
+        """Return the inputs that are no longer as they were noted. This blocks: use a thread."""
+        database, root = self._journal.database, self._project.root
+        found: dict[tuple[str, str], Change] = {}
+        for row in queries.inputs(database):
+            is_untouched = row.copy or (row.stamp and row.stamp == _stamp_of(root / row.name))
+            if is_untouched or self.fingerprint(row.kind, row.name) in (None, row.fingerprint):
+                continue
+            items, steps = queries.count_users(database, row)
+            known = found.get((row.kind, row.name), Change(row.kind, row.name, 0, 0))
+            # Several steps of one item may use it, while each item notes its own files.
+            items = known.items + items if row.stamp else max(known.items, items)
+            found[row.kind, row.name] = known._replace(items=items, steps=known.steps + steps)
+        return [*found.values()]
+
+
+def note_file(
+    journal: Journal,
+    path: Path,
+    owner: str,
+    frame: str,
+    users: list[str],
+    redact: Callable[[str], str],
+) -> InputRow | None:
+    """Note that the entry at `owner` has read a file, for the steps with the tokens `users`."""
+    name, stamp = stored_path(path, journal.project), _stamp_of(path)
+    content = _fingerprint_of_file(path, stamp, journal.head.salt)
+    if content is None or redact(name) != name:
+        return None
+    row = InputRow(owner, InputKind.FILE.value, name, content, frame, " ".join(users), stamp)
+    journal.save_from_any_thread(row)
+    return row
+
+
+def _stamp_of(path: Path) -> str:
+    """Return what shows, without a read, that a file has not been touched. Empty if it is gone."""
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return ""
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns}"
+
+
+@lru_cache(maxsize=64)
+def _fingerprint_of_file(path: Path, stamp: str, salt: str) -> str | None:
+    """Hash a file once, however many items read it. A pipe could be read only once."""
+    with suppress(OSError):
+        return file_fingerprint(path, salt) if path.is_file() else None
+    return None
+
+
+def drop_copies(journal: Journal, edited_after: float | None = None) -> None:
+    """Erase the copies of what some files held: of all, or of those that have been edited."""
+
+    def edit_time(row: InputRow) -> float:
+        with suppress(OSError):
+            return (journal.project / row.name).stat().st_mtime
+        return 0
+
+    rows = journal.database.rows(InputRow, "copy != ''")
+    if rows := [it for it in rows if edited_after is None or edit_time(it) > edited_after]:
+        journal.execute([("PRAGMA secure_delete = 1", ()), *_erasing(rows)])
+
+
+def _erasing(rows: Iterable[InputRow]) -> Iterator[tuple[str, list[str]]]:
+    for row in rows:
+        yield "DELETE FROM chunks WHERE instr(?, owner)", [row.copy]
+        yield "UPDATE inputs SET copy = '' WHERE owner = ?", [row.owner]
+
+
+class FileWatch:
+    """What a step has read from a file. It is stored only if the run itself changes that file.
+
+    A resume could not read it again then, as with a cursor that the run has advanced.
+    """
+
+    def __init__(self, journal: Journal, row: InputRow, path: Path, data: Any) -> None:
+        self._journal, self._row, self._path, self._data = journal, row, path, data
+
+    def keep_if_changed(self) -> None:
+        if not self._row.copy and _stamp_of(self._path) not in (self._row.stamp, ""):
+            self._keep()
+
+    def keep_if_at(self, target: Path) -> None:
+        """Call this, from any thread, before a file is written."""
+        with suppress(OSError):
+            if not self._row.copy and target.samefile(self._path):
+                self._keep()
+
+    def _keep(self) -> None:
+        self._row.copy = self._journal.codec.pack(self._data)
+        self._journal.database.write({InputRow: [self._row]})

@@ -1,0 +1,288 @@
+"""The entry of one item of a loop."""
+
+import reprlib
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from time import time
+from typing import Any, Self
+
+from loopkit._events import IterationFinished
+from loopkit._language.actions import Iteration
+from loopkit._language.errors import ActionError, InputError, ResumeRefused
+from loopkit._language.plain import plain
+from loopkit._language.plan import Body, Call, Step
+from loopkit._language.sandbox import MISSING
+from loopkit._language.updates import Update
+from loopkit._language.values import PositionalRow, as_text
+from loopkit._store import files, queries
+from loopkit._store.codec import canonical, result_row, why_unavailable
+from loopkit._store.entry import Entry, Visibility
+from loopkit._store.item_index import Match, conceal, is_hidden
+from loopkit._store.resume import ResumePlan
+from loopkit._store.rows import GONE, NULL, IterationRow
+
+_GONE_RECORDS = "gone"
+_LABEL_WIDTH = 160
+
+
+class ItemEntry(Entry):
+    """`is_done` says that the item has succeeded in an earlier process."""
+
+    __slots__ = ("_iteration", "_key", "_output", "_step", "_value", "is_done", "loop_name")
+
+    parent: Entry
+    row: IterationRow
+
+    def __init__(
+        self, loop: Entry, step: Step, path: str, position: int, value: Any, view: Visibility
+    ) -> None:
+        Entry.__init__(self, loop, IterationRow(path, 0, position), "")
+        self.item, self.view, self.watches, self.is_done = self, view, loop.watches.copy(), False
+        self._step, self._value, self._key, self._output = step, value, MISSING, MISSING
+        self._iteration: Iteration | None = None
+        self.loop_name = step.name
+
+    @classmethod
+    def at(cls, loop: Any, row: IterationRow) -> Self:
+        """Return the entry of a stored item, in the entry of a loop."""
+        entry = cls(loop, loop.step, row.loop, row.position, None, loop.view)
+        entry.row, entry.frame = row, row.path
+        return entry
+
+    @classmethod
+    def stand_in(cls, around: Entry, loop_name: str, row: IterationRow, value: Any) -> Self:
+        """Return what a worker knows of an item around its child. It is only read."""
+        entry = cls.__new__(cls)
+        Entry.__init__(entry, around, row, row.path)
+        entry.item, entry.loop_name, entry._value = entry, loop_name, value
+        entry._key = around.journal.codec.unpack_partly(row.key) if row.key else MISSING
+        return entry
+
+    @property
+    def title(self) -> str:
+        return f"item {self.row.position} of '{self.loop_name}'"
+
+    def title_with_label(self) -> str:
+        return self.title + self._label()
+
+    def _label(self) -> str:
+        """Name the item in the log, by its key or its content."""
+        if self.view.hidden is not None:
+            return ""
+        value = self._value if self._key is MISSING else self._key
+        if isinstance(value, PositionalRow):
+            value = ", ".join(map(as_text, value.values()))
+        try:
+            text = as_text(plain(value))
+        except InputError:
+            text = reprlib.repr(value)
+        # Cut only after masking, which would not know the ends of a secret.
+        text = self.redact(text)
+        return f" ({text[:_LABEL_WIDTH]}{'…' if len(text) > _LABEL_WIDTH else ''})"
+
+    @property
+    def _has_parts(self) -> bool:
+        return not isinstance(self._step.work, Call) or self._step.work.child is not None
+
+    def describe(self, key: Any) -> None:
+        """Put the item and its key in the row. Raises `InputError` if they cannot be kept."""
+        self._key = key
+        if self.view.is_kept:
+            pack = self.journal.codec.pack if self.view.hidden is None else self._conceal
+            self.row.item = pack(self._value)
+            if key is not MISSING:
+                self.row.key = pack(key)
+
+    def _conceal(self, value: Any) -> str:
+        return conceal(self.journal, plain(value))
+
+    def keep_iteration(self, drawn: Iteration) -> None:
+        """Have all that the source said of the item stored, in case it does not say it again."""
+        if drawn.vars is not None or drawn.pipeline:
+            self._iteration = drawn
+
+    def as_drawn(self) -> Iteration:
+        """Return a stored item as its source gave it."""
+        row, said = self.row, self.saw.get("iteration", {})
+        value = self.journal.codec.unpack_partly(row.item)
+        is_lost = is_hidden(row.item) or why_unavailable([value, said])
+        if is_lost and row.status not in ("success", "skipped"):
+            raise ResumeRefused(
+                f"{self.title} is half done, but its source no longer has it, and the journal does "
+                "not hold its values. Put it back. To drop it, give the loop reread: true for "
+                "this one resume."
+            )
+        if self._step.loop and self._step.loop.adapt and not is_lost:
+            value = self._step.loop.adapt([value])[0]
+        columns = value if said.get("vars") is True else said.get("vars")
+        skip = row.status == "skipped" and (row.error or True)
+        return Iteration(value, columns, pipeline=said.get("pipeline"), skip=skip)
+
+    async def adopt(self, match: Match, retries_failed: bool) -> None:
+        """Take over the item's row of an earlier process."""
+        new, old = self.row, match.row
+        self.row, self.frame = old, old.path
+        if old.position != new.position or old.key != new.key:
+            old.key = new.key
+            self.move_to(new.position)
+        elif self.pipeline.shared:
+            self.pipeline.shared.restore(old.path)
+        self.is_done = old.status == "success" and not (old.ignored and retries_failed)
+        if old.item != new.item and (match.is_same or not self.is_done):
+            if not match.is_same:
+                await self.forget()
+                old.attempts, old.child, old.keyed_on = 0, "", ""
+            elif not old.keyed_on and canonical(old.item) != canonical(new.item):
+                old.keyed_on = old.item
+            old.item = new.item
+            self.save()
+        self.resumes = not self.is_done and old.attempts > 0
+
+    async def adopt_as_it_is(self, row: IterationRow, retries_failed: bool) -> None:
+        self.row.item, self.row.key = row.item, row.key
+        await self.adopt(Match(row, is_same=True), retries_failed)
+        if self.resumes:
+            lost = f"{self.title_with_label()} is no longer in its source"
+            drop = "To drop it, give the loop reread: true for one resume"
+            self.log("info", f"{lost}, but is half done, and so goes on. {drop}.", cause=drop)
+
+    def place(self, position: int) -> int:
+        self.row.position = position
+        return position
+
+    def move_to(self, position: int) -> None:
+        """Give the item a place in the loop's table. One that had left gets its work back."""
+        if self.row.position == GONE:
+            for record in self._records():
+                _move(self._aside(record), record)
+        if self.pipeline.shared:
+            self.pipeline.shared.restore(self.path)
+        self.row.position = position
+        self.save()
+
+    def leave(self) -> None:
+        """Leave the loop's table and the records. All is kept, in case the item comes back."""
+        if self.row.position != GONE:
+            self.row.position = GONE
+            self.save()
+        for record in self._records():
+            # The row first: a crash in between is then made good by the next call.
+            self.journal.flush()
+            _move(record, self._aside(record))
+
+    def _records(self) -> Iterator[Path]:
+        if (self.journal.folder / "records").exists():
+            yield from self._folders_of_children(self.path)
+            yield from files.records_below(self.journal, self.path)
+
+    def _aside(self, record: Path) -> Path:
+        folder = self.journal.folder
+        return folder / _GONE_RECORDS / self.path[1:] / record.relative_to(folder)
+
+    def admit(self, last_number: int) -> int:
+        """Give a new item the next number. Returns the last that is then in use."""
+        row = self.row
+        if row.number:
+            return last_number
+        row.number = last_number + 1
+        self.frame = f"{row.loop}.{row.number}"
+        return row.number
+
+    def count(self, last_counter: int) -> int:
+        """Do for the loop's counter what `admit` does for its numbers."""
+        self.row.counter = self.row.counter or last_counter + 1
+        return max(last_counter, self.row.counter)
+
+    def begin(self) -> None:
+        row = self.row
+        if self.resumes and self.pipeline.shared and not self._has_parts:
+            self.pipeline.shared.discard([self.frame])
+        row.status, row.started, row.attempts, row.ignored = "running", time(), 1, 0
+        row.output, row.error, row.until = NULL, "", ""
+        if drawn := self._iteration:
+            columns = drawn.vars is drawn.item or drawn.vars
+            self.saw["iteration"] = {"vars": columns, "pipeline": drawn.pipeline}
+            self.keep_what_it_saw()
+        if self.view.is_kept:
+            self.journal.save(row)
+
+    def succeed(self, output: Any, packed: str | None) -> None:
+        row, self._output = self.row, output
+        row.output = packed or NULL
+        if row.ignored:
+            self.parent.count_ignored(row.ignored)
+        elif row.saw:  # Nothing will enter it again, but a mended `until` may read its writes.
+            self._saw = {"writes": self.saw.get("writes", {})}
+            self.keep_what_it_saw()
+        self.close(None)
+
+    def fail(self, error: ActionError) -> None:
+        self._output = None
+        self.close(error)
+
+    def skip(self, reason: object) -> None:
+        self.row.status = "skipped"
+        self.row.error = self.redact(reason) if isinstance(reason, str) else ""
+        self.save()
+
+    def announce_end(self) -> None:
+        row, step = self.row, self._step
+        if step.loop and step.loop.description and not self.is_done:
+            self.log("info", f"'{step.name}'{self._label()}: {row.status}", quiet=True)
+        if IterationFinished in self.journal.events.wants:
+            run_id, error = self.pipeline.run_id, row.error or None
+            self.emit(IterationFinished(run_id, step.name, row.position, row.status, error))
+
+    @property
+    def until(self) -> bool | None:
+        """The answer of the loop's `until`, if it has been asked."""
+        return self.row.until == "true" if self.row.until else None
+
+    def answer_until(self, answer: bool) -> None:
+        """It is saved, since it may rest on shared variables that have moved on."""
+        self.row.until = "true" if answer else "false"
+        self.save()
+
+    def restore(self, body: Body | None) -> Mapping[str, Any]:
+        """Plan to reuse the steps of a finished item, and return what its action had written."""
+        if body:
+            self.plan = ResumePlan(self.journal, self.frame, body)
+        return self.saw.get("writes", {})  # type: ignore[no-any-return]
+
+    def write_variables(
+        self, copied: Mapping[str, Any], shared: Iterable[tuple[str, Any, Update]]
+    ) -> None:
+        if copied and self._step.loop and self._step.loop.until:
+            self.saw.setdefault("writes", {}).update(copied)
+            self.journal.on_own_thread(self.keep_what_it_saw)
+        super().write_variables(copied, shared)
+
+    async def start_again(self) -> None:
+        await super().start_again()
+        self.plan = None
+        if self._has_parts:
+            self.save()
+
+    async def forget(self) -> None:
+        if self._has_parts:
+            await self._forget([self.frame])
+            self._saw = {"iteration": self.saw.get("iteration", {})}
+            self.keep_what_it_saw()
+        elif self.pipeline.shared:
+            self.pipeline.shared.discard([self.frame])
+
+    def has_done_something(self) -> bool:
+        """False for an item that failed in its first step."""
+        database = self.journal.database
+        return self.row.status != "failure" or queries.has_succeeded_step(database, self.path)
+
+    def result(self) -> dict[str, Any]:
+        """Return the item's row of the loop's table."""
+        output = self.unpack(self.row.output) if self._output is MISSING else self._output
+        return result_row(self.journal.codec.run_id, self.row, self._value, output)
+
+
+def _move(source: Path, target: Path) -> None:
+    if source.exists() and not (target.is_dir() and any(target.iterdir())):
+        target.parent.mkdir(parents=True, exist_ok=True)
+        source.replace(target)

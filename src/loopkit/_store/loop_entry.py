@@ -1,0 +1,155 @@
+"""The entry of a step that loops."""
+
+import asyncio
+import json
+from collections.abc import Iterable
+from itertools import islice
+from typing import Any
+
+from loopkit._concurrency.threads import to_thread
+from loopkit._events import LoopStarted, Progress
+from loopkit._language.plan import Loop, Step
+from loopkit._language.policy import Policy
+from loopkit._store import queries
+from loopkit._store.codec import why_unavailable
+from loopkit._store.entry import Entry, Visibility
+from loopkit._store.item_entry import ItemEntry
+from loopkit._store.item_index import ItemIndex
+from loopkit._store.queries import COUNTS
+from loopkit._store.resume import Drift
+from loopkit._store.rows import GONE, IterationRow
+from loopkit._store.step_entry import Result, StepEntry
+
+_BATCH = 200
+
+
+class LoopEntry(StepEntry):
+    __slots__ = ("_half_done", "_lost", "loop")
+
+    result: Result
+
+    def __init__(self, parent: Entry, step: Step) -> None:
+        super().__init__(parent, step)
+        assert step.loop is not None
+        self.loop: Loop = step.loop
+        #: How many items have left that had succeeded, and that were half done.
+        self._lost = self._half_done = 0
+        if self.is_reused and self.old:
+            self.row.saw = self.old.saw
+
+    def is_unchanged(self, what: str, digest: str) -> bool:
+        """Say whether the loop's source or `until` is as it was, and note what it is now."""
+        was, self.saw[what] = self.saw.get(what), digest
+        return was in (digest, self.step.digest)
+
+    def stored_query(self) -> Any:
+        rows = self.saw.get("query")
+        return None if self.journal.secrets.are_missing and why_unavailable(rows) else rows
+
+    async def keep_query(self, rows: Any) -> Any:
+        self.saw["query"] = stored = self.unpack(await to_thread(self.journal.codec.pack, rows))
+        return stored
+
+    def view_of_items(self, policy: Policy, is_kept: bool) -> Visibility:
+        view = self.view = self.view._replace(verbosity=policy.verbosity or self.view.verbosity)
+        hidden = view.hidden if policy.record_values else view.hidden or ()
+        return Visibility(is_kept, view.is_silent or policy.silent, view.verbosity, hidden)
+
+    def begin_loop(self, progress: Progress) -> None:
+        loop, name = self.loop, self.step.name
+        if loop.until and not self.is_unchanged("until", loop.until_digest) and self.resumes:
+            # Each item's writes come back as it is reached, so `until` sees them as they were.
+            if self.pipeline.shared:
+                self.pipeline.shared.withdraw([self.path])
+            self.journal.execute([("UPDATE iterations SET until = '' WHERE loop = ?", [self.path])])
+        self.row.counts = json.dumps(dict.fromkeys(COUNTS, 0) | {"total": progress.total})
+        self.keep_what_it_saw()
+        self.save()
+        if loop.description:
+            self.log("info", f"'{name}' ({loop.description}): {progress.total:,} values")
+        if LoopStarted in self.journal.events.wants:
+            is_nested, verbosity = self.item is not None, self.view.verbosity
+            self.emit(LoopStarted(self.pipeline.run_id, name, progress, is_nested, verbosity))
+
+    def end_loop(self, progress: Progress) -> None:
+        """Make the loop's table and its counts its result."""
+        length = progress.started + progress.skipped
+        progress.total = length if progress.total is None else progress.total
+        progress.finished = True
+        if self.resumes:
+            length = queries.count_present(self.journal.database, self.path)
+        self._set_result({name: getattr(progress, name) for name in COUNTS}, length)
+
+    def _set_result(self, counts: dict[str, int], length: int) -> None:
+        table, self.result.path = self.journal.codec.results(self.path, length), self.path
+        self.result.update(data=table, counts=counts)
+        self.row.counts, self.row.data = json.dumps(counts), self.journal.codec.pack(table)
+
+    async def remove_items(self, rows: Iterable[IterationRow]) -> None:
+        """Take some items out of the table, the records and the shared variables."""
+        rest = iter(rows)
+        while batch := [ItemEntry.at(self, row) for row in islice(rest, _BATCH)]:
+            present = [item for item in batch if item.row.position != GONE]
+            for item in present:
+                self._lost += item.row.status == "success"
+                is_unfinished = item.row.status not in ("success", "skipped")
+                self._half_done += is_unfinished and self.loop.is_live and item.has_done_something()
+            if present and self.pipeline.shared:
+                self.pipeline.shared.withdraw([item.path for item in present])
+            for item in batch:
+                item.leave()
+            await asyncio.sleep(0)
+
+    async def keep_unreached(
+        self, rows: Iterable[tuple[int, IterationRow]], keeps_unfinished: bool
+    ) -> list[int]:
+        """Keep the successes that a failed loop has not reached, each at its position.
+
+        Returns how many failures each has ignored.
+        """
+        kept, unfinished = [], []
+        for position, row in rows:
+            if row.status == "success" and position != GONE:
+                ItemEntry.at(self, row).move_to(position)
+                kept.append(row.ignored)
+            elif row.position != GONE and not keeps_unfinished:
+                unfinished.append(row)
+            if len(kept) % _BATCH == _BATCH - 1:
+                await asyncio.sleep(0)
+        half_done = self._half_done  # These will be back.
+        await self.remove_items(unfinished)
+        self._half_done = half_done
+        return kept
+
+    def warn_of_lost_items(self, has_new_items: bool) -> None:
+        name = self.step.name
+        if self._lost and has_new_items and not self.loop.key:
+            self.log(
+                "warning",
+                f"{self._lost:,} of the items of '{name}' that had succeeded are no longer in "
+                "its source, and others are new. An item whose content has changed counts as new, "
+                "and has run again. To know items by one column, give the loop a key.",
+            )
+        if self._half_done:
+            self.log(
+                "warning",
+                f"{self._half_done:,} of the items of '{name}' were half done, and stay so, as its "
+                "source no longer has them.",
+            )
+
+    async def realign(self, index: ItemIndex, has_new_items: bool) -> None:
+        """Give the items of a finished loop the positions that `index` has found for them."""
+        assert self.old is not None and self.plan is not None
+        if has_new_items:
+            raise self._refusal(f"the source of '{self.step.name}' now has rows that it never saw")
+        self.row, has_moved = self.old, False
+        for position, row in index.not_taken():
+            if row.position != position:
+                ItemEntry.at(self, row).move_to(position)
+                has_moved = True
+        await self.remove_items(index.unmatched())
+        counts, self.row.ignored = queries.count_outcomes(self.journal.database, self.path)
+        if has_moved or counts["total"] != json.loads(self.row.counts)["total"]:
+            self.plan.drifts[self.step.name] = Drift.MOVED
+        self._set_result(counts, counts["total"])
+        self.save()

@@ -1,0 +1,171 @@
+"""A pipeline's steps as the journal last knew them, and which of them an edited file still has."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import attrs
+
+from loopkit._language.errors import ResumeRefused
+from loopkit._language.plan import Body, Call, Pipeline, Step
+from loopkit._store import queries
+from loopkit._store.database import Database
+from loopkit._store.journal import Journal
+from loopkit._store.rows import OutlineRow
+
+
+@attrs.define(eq=False)
+class Node:
+    """One step. The members of a group stand beside it, as they do in the journal."""
+
+    #: What the journal knows it by, and what the pipeline would call it without that.
+    token: str
+    own_token: str
+    name: str
+    order: int
+    #: Its action, `loop` or `group`. Empty if that is not known.
+    kind: str
+    #: The steps of a group's or a list's stage run at the same time.
+    stage: int
+    #: The steps of each of its iterations.
+    body: list["Node"]
+    meaning: str = ""
+    #: The token of the group that it is in.
+    group: str = ""
+    is_remote: bool = False
+    #: A step that an edit has removed stays, so that it finds its work if it comes back.
+    is_gone: bool = False
+
+
+def read_outline(row: OutlineRow) -> list[Node]:
+    nodes: list[Node] = json.loads(row.steps, object_hook=lambda fields: Node(**fields))
+    return nodes
+
+
+def update_outline(journal: Journal, file: str, pipeline: Pipeline, is_resumed: bool) -> None:
+    """Give each step the token that it had before an edit, and store the steps as they now are.
+
+    Raises `ResumeRefused` if work that has succeeded might run again.
+    """
+    stored = journal.database.rows(OutlineRow, "file = ?", file) if is_resumed else []
+    nodes = _align(journal.database, read_outline(stored[0]) if stored else [], pipeline.body)
+    journal.save(OutlineRow(file, pipeline.name, json.dumps(nodes, default=attrs.asdict)))
+
+
+def _align(database: Database, old: list[Node], body: Body) -> list[Node]:
+    steps = list(body.with_members())
+    pairs = _match(database, old, steps) if old else {}
+    taken = {node.token for node in old}
+    own_tokens = {step: step.token for step in steps}
+    for step in steps:
+        if step in pairs:
+            step.token = pairs[step].token
+        while step not in pairs and step.token in taken:
+            step.token += "@"
+        taken.add(step.token)
+    nodes = []
+    for step, stage, group in _placed(body, ""):
+        inner = pairs[step].body if step in pairs else []
+        nodes.append(
+            Node(
+                token=step.token,
+                own_token=own_tokens[step],
+                name=step.name,
+                order=step.order,
+                kind=_kind(step),
+                stage=stage,
+                body=_align(database, inner, work) if (work := _loop_body(step)) else inner,
+                meaning=step.meaning,
+                group=group,
+                is_remote="backend" in step.policy,
+            )
+        )
+    matched = set(pairs.values())
+    return nodes + [attrs.evolve(node, is_gone=True) for node in old if node not in matched]
+
+
+def _placed(body: Body, group: str) -> Iterator[tuple[Step, int, str]]:
+    for number, stage in enumerate(body.stages):
+        for step in stage:
+            yield step, number, group
+            if step.group:
+                yield from _placed(step.group, step.token)
+
+
+def _loop_body(step: Step) -> Body | None:
+    return step.work if step.loop and isinstance(step.work, Body) else None
+
+
+def _kind(step: Step) -> str:
+    if step.loop:
+        return "loop"
+    return step.work.action.name if isinstance(step.work, Call) else "group"
+
+
+def _match(database: Database, old: list[Node], steps: list[Step]) -> dict[Step, Node]:
+    """Pair steps with nodes by each likeness in turn, the surest first."""
+    pairs: dict[Step, Node] = {}
+    uses = Counter(map(_stem, (node.own_token for node in old)))
+    uses |= Counter(_stem(step.token) for step in steps)
+
+    def members(step: Step) -> list[str]:
+        return [member.token for member in _loop_body(step) or ()]
+
+    def pair(of_step: Callable[[Step], list[Any]], of_node: Callable[[Node], list[Any]]) -> None:
+        free, matched = dict[Any, list[Node]](), set(pairs.values())
+        for node in sorted(old, key=lambda node: node.is_gone):
+            for key in of_node(node):
+                free.setdefault(key, []).append(node)
+        for step in (step for step in steps if step not in pairs):
+            candidates = (node for key in of_step(step) for node in free.get(key, ()))
+            if found := next((node for node in candidates if node not in matched), None):
+                pairs[step] = found
+                matched.add(found)
+
+    # The uses of one named loop have the same text, and differ in their steps.
+    pair(
+        lambda step: [(_stem(step.token), member) for member in members(step)],
+        lambda node: [(_stem(node.own_token), member.own_token) for member in node.body],
+    )
+    pair(lambda step: [(step.token, step.meaning)], lambda node: [(node.own_token, node.meaning)])
+    pair(
+        lambda step: [step.meaning] if uses[_stem(step.token)] == 1 else [],
+        lambda node: [node.meaning] if uses[_stem(node.own_token)] == 1 else [],
+    )
+    pair(lambda step: [step.token], lambda node: [node.own_token])
+    pair(lambda step: [step.name] if step.is_named else [], lambda node: [node.name])
+
+    matched = set(pairs.values())
+    lost = [node for node in old if node not in matched and not node.is_gone]
+    # A step that only reads costs nothing to run again, and a group's work is its members'.
+    new = [it for it in steps if it not in pairs and not (it.only_reads or it.group or it.rerun)]
+    for kind in dict.fromkeys(map(_kind, new)):
+        of_kind = [step for step in new if _kind(step) == kind]
+        places = {step.order for step in of_kind if not step.loop}
+        rivals = [it for it in lost if it.kind == kind or (not it.kind and it.order in places)]
+        pairs |= _mended(database, rivals, of_kind)
+    return pairs
+
+
+def _stem(token: str) -> str:
+    return token.partition("@")[0]
+
+
+def _mended(database: Database, lost: list[Node], new: list[Step]) -> dict[Step, Node]:
+    """A new step in the place of one that had not finished is that step, mended."""
+    states = {node: queries.state_of_step(database, node.token) for node in lost}
+    likeliest = sorted(lost, key=lambda node: not states[node].is_unfinished)[: len(new)]
+    pairs, lost = {}, [node for node in lost if node in likeliest]
+    for node, step in zip(lost, new, strict=False):
+        if not states[node].has_work_to_keep:
+            continue
+        is_renamed = step.is_named and node.name == node.own_token
+        if not states[node].is_unfinished or is_renamed or len(new) > len(lost):
+            raise ResumeRefused(
+                f"{step.place}: this step may be '{node.name}', edited, whose finished work would "
+                f"then run again. If it is, give it name: {node.name}. If it is a new step, give "
+                "it rerun: true for this one resume."
+            )
+        pairs[step] = node
+    return pairs
