@@ -1,6 +1,7 @@
 """`sql.query`, `sql.execute` and `sql.insert`, for SQLite and PostgreSQL."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 import loopkit
@@ -10,10 +11,12 @@ from loopkit._builtin.sql.address import Address, locate, possible_syntaxes
 from loopkit._builtin.sql.script import writes_file
 
 if TYPE_CHECKING:
+    from loopkit._builtin.sql.pools import Pools
     from loopkit._builtin.sql.session import Session
 
 _Result = TypeVar("_Result")
 _READING_VERBS = scanner.SELECTING_VERBS | {"explain", "show", "set", "pragma"}
+_EMPTY = Address(read_only=True, is_default=True)
 
 
 def _check(step: loopkit.StepCheck) -> None:
@@ -36,11 +39,11 @@ def _check(step: loopkit.StepCheck) -> None:
 
 @loopkit.action("sql.query", read_only=True, check=_check)
 async def query(ctx: loopkit.Context, query: Template, database: Template | None = None) -> Table:
-    """Run a query, and give its rows as a table.
+    """Run a query, and return its rows as a table.
 
     Each `{{ }}` value in `query` is a bound parameter, or a quoted name with `| identifier`.
-    `database` is a name from `[databases]`, a URL or an SQLite file; by default it is in memory,
-    and starts empty. The rows are read to their end, and kept on disk.
+    `database` is a name from `[databases]`, a URL or an SQLite file; the default is the run's own,
+    which starts empty and is kept for a resume. The rows are read to their end, and kept on disk.
     """
     address, label = locate(ctx, database)
     statements = await loopkit.to_thread(scanner.statements_of, query, address.syntax)
@@ -54,7 +57,11 @@ async def query(ctx: loopkit.Context, query: Template, database: Template | None
         writes = writes or any(map(writes_file, statements))
     if address.file and not writes and not address.file.exists():
         # Reading must not leave an empty file behind, as opening it would.
-        address, label = Address(read_only=True), f"{label} (there is no such file)"
+        address, label = _EMPTY, f"{label} (there is no such file)"
+    elif address.is_default and not ctx.dry_run and not writes:
+        changes_settings = any(statement.sets_pragma for statement in statements)
+        if not changes_settings and (await _pools(ctx)).default_file(ctx).is_blank:
+            address = _EMPTY
 
     def work(session: "Session") -> Table:
         return session.query(statements, ctx.table, writes=writes, dry_run=ctx.dry_run)
@@ -116,7 +123,15 @@ async def _run(
     work: "Callable[[Session], _Result]",
     writes: bool = True,
 ) -> _Result:
+    pools = await _pools(ctx)
+    if address.is_default and not address.read_only and not ctx.dry_run:
+        file = pools.default_file(ctx)
+        address = address._replace(file=file.path)
+        work = partial(file.run, work, writes=writes, always_reruns=ctx.always_reruns)
+    return await pools.run(address, work, writes=writes, label=label, warn=ctx.warn_once)
+
+
+async def _pools(ctx: loopkit.Context) -> "Pools":
     from loopkit._builtin.sql.pools import Pools
 
-    pools = await ctx.resource(Pools)
-    return await pools.run(address, work, writes=writes, label=label, warn=ctx.warn_once)
+    return await ctx.resource(Pools)

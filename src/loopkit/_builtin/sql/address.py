@@ -1,4 +1,4 @@
-"""What a `database` param points to: a PostgreSQL URL, an SQLite file, or memory."""
+"""What a `database` param points to: a PostgreSQL URL, an SQLite file, or the default database."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -22,19 +22,17 @@ _NEEDLESS_SQLITE_OPTIONS = ("uri", "timeout", "check_same_thread")
 
 
 class Address(NamedTuple):
-    """With neither `url` nor `file`, it is the run's own SQLite database in memory."""
+    """With neither `url` nor `file`, it is an SQLite database in memory."""
 
     url: str | None = None
     file: Path | None = None
     read_only: bool = False
+    #: Whether it is the run's own SQLite database, or an empty one in its place.
+    is_default: bool = False
 
     @property
     def syntax(self) -> Syntax:
         return POSTGRESQL if self.url else SQLITE
-
-    @property
-    def in_memory(self) -> bool:
-        return not (self.url or self.file)
 
     @property
     def passwords(self) -> list[str]:
@@ -54,7 +52,7 @@ class Address(NamedTuple):
 def locate(ctx: loopkit.Context, database: Template | None) -> tuple[Address, str]:
     """Also returns what messages call the database, which is never its URL."""
     if database is None:
-        return Address(), "SQLite"
+        return Address(is_default=True), "SQLite"
     name = str(database)
     if name in ctx.databases:
         label, database = f"the database '{name}'", Template((ctx.databases[name],))
@@ -68,7 +66,7 @@ def locate(ctx: loopkit.Context, database: Template | None) -> tuple[Address, st
         return address, label or "PostgreSQL"
     file, read_only = _sqlite_file(database)
     if not file.parts or str(file) == _MEMORY:
-        return Address(), label or "SQLite"
+        return Address(is_default=True), label or "SQLite"
     # One file has one queue of writers, by whatever path it is reached.
     return Address(file=ctx.path(file).resolve(), read_only=read_only), label or str(file)
 
@@ -91,7 +89,7 @@ def _refuse_unknown_name(text: str, names: Iterable[str]) -> None:
     if not text:
         raise ActionError(
             f"the database is empty or null. Give a name, a URL or a file; or {_MEMORY} for the "
-            "database in memory.",
+            "default database.",
             retry=False,
         )
     if not re.search("[./:=]", text):

@@ -13,6 +13,7 @@ import anyio
 import loopkit
 from loopkit import ActionError
 from loopkit._builtin.sql.address import Address
+from loopkit._builtin.sql.default_file import DefaultFile
 
 if TYPE_CHECKING:
     from sqlalchemy import Engine
@@ -33,8 +34,8 @@ class _Pool:
 
     def __init__(self, address: Address) -> None:
         self.address = address
-        # A database in memory is its one connection.
-        self._size = 1 if address.in_memory else CONNECTIONS_PER_DATABASE
+        # The default database has one connection, so that its settings hold for all steps.
+        self._size = 1 if address.is_default else CONNECTIONS_PER_DATABASE
         self.slots = anyio.Semaphore(self._size)
         self.writers_turn = nullcontext() if address.url else anyio.Lock()
         self.users = 0
@@ -67,12 +68,19 @@ class Pools:
 
     def __init__(self) -> None:
         self._pools: dict[Address, _Pool] = {}
+        self._default_file: DefaultFile | None = None
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await _close(list(self._pools.values()))
+        if self._default_file:
+            self._default_file.delete_unless_kept()
+
+    def default_file(self, ctx: loopkit.Context) -> DefaultFile:
+        self._default_file = self._default_file or DefaultFile(ctx.run_folder.resolve())
+        return self._default_file
 
     async def run(
         self,
@@ -103,7 +111,7 @@ class Pools:
             pool.users -= 1
 
     def _take_surplus(self) -> list[_Pool]:
-        idle = [at for at, pool in self._pools.items() if not pool.users and not at.in_memory]
+        idle = [at for at, pool in self._pools.items() if not pool.users and not at.is_default]
         return [self._pools.pop(address) for address in idle[:-IDLE_DATABASES]]
 
 
@@ -168,20 +176,20 @@ class _Job(Generic[_Result]):
             finally:
                 with self._session_lock:
                     self._session = None
-                is_spoilt = self.stopped.is_set() or session.is_spoilt
+                needs_cleanup = self.stopped.is_set() or session.needs_cleanup
                 try:
                     session.reset()
                 except Exception:  # It is broken; the step's own error says how.
-                    is_spoilt = True
-                if is_spoilt and not self._pool.address.in_memory:
+                    needs_cleanup = True
+                if needs_cleanup and not self._pool.address.is_default:
                     connection.invalidate()
 
 
 def _session_class(address: Address) -> type[Session]:
-    if address.in_memory:
-        from loopkit._builtin.sql.memory import MemorySession
+    if address.is_default:
+        from loopkit._builtin.sql.default_session import DefaultSession
 
-        return MemorySession
+        return DefaultSession
     if not address.url:
         from loopkit._builtin.sql.sqlite import SQLiteSession
 

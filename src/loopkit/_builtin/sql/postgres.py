@@ -96,7 +96,7 @@ class PostgresSession(Session):
     def _begin(self, mode: str, writes: bool) -> None:
         self.send(f"begin {mode}")
 
-    def _spoils(self, statement: Statement) -> bool:
+    def _leaves_state(self, statement: Statement) -> bool:
         # DISCARD ALL leaves a library loaded, the seed set, and a setting of the user's own empty.
         is_call = not {"set_config", "setseed"}.isdisjoint(statement.words)
         return is_call or statement.verb in ("set", "load")
@@ -131,7 +131,7 @@ class PostgresSession(Session):
 
     def _parameter_types(self, text: str, values: list[Any]) -> list[int]:
         """Ask the server which type it would read each parameter as."""
-        self._heed_stop()
+        self._raise_if_stopped()
         transformer = Transformer(self._driver)
         transformer.dump_sequence(values, [PyFormat.AUTO] * len(values))
         result = self._driver.pgconn.prepare(b"", text.encode(), transformer.types)
@@ -150,7 +150,7 @@ class PostgresSession(Session):
 
     def _rows(self, statement: Statement) -> Rows:
         # A server-side cursor would take only a plain SELECT, and give it a worse plan.
-        self._heed_stop()
+        self._raise_if_stopped()
         size = ROWS_PER_FETCH if psycopg.capabilities.has_stream_chunked() else 1
         values = self._bind(statement)
         with (
@@ -168,7 +168,7 @@ class PostgresSession(Session):
             yield [result.fname(number).decode() for number in range(result.nfields)]
             while rows:
                 yield from rows
-                self._heed_stop()
+                self._raise_if_stopped()
                 rows = list(islice(stream, ROWS_PER_FETCH))
 
 

@@ -37,13 +37,13 @@ class Session(ABC):
         self, connection: Connection, stopped: threading.Event, warn: Callable[[str], None]
     ) -> None:
         #: Whether the step may have left something on the connection that `reset` cannot undo.
-        self.is_spoilt = False
+        self.needs_cleanup = False
         #: The columns of each table that a value went to, by position and by name.
         self._tables: dict[tuple[str, ...], dict[int | str, Column]] = {}
         self._connection = connection
         self._driver: Any = connection.connection.driver_connection
         self._stopped = stopped
-        self._warn = warn
+        self.warn = warn
 
     @staticmethod
     @abstractmethod
@@ -78,7 +78,7 @@ class Session(ABC):
     def _begin(self, mode: str, writes: bool) -> None: ...
 
     @abstractmethod
-    def _spoils(self, statement: Statement) -> bool:
+    def _leaves_state(self, statement: Statement) -> bool:
         """Return whether a statement may leave something that only closing would undo."""
 
     @abstractmethod
@@ -95,7 +95,7 @@ class Session(ABC):
 
     def send(self, text: str, parameters: Any = ()) -> CursorResult[Any]:
         """Run SQL with one tuple of parameters, or with each tuple in a list."""
-        self._heed_stop()
+        self._raise_if_stopped()
         return self._connection.exec_driver_sql(text, parameters)
 
     @contextmanager
@@ -133,7 +133,9 @@ class Session(ABC):
         self, script: Script, writes: bool = True, dry_run: bool = False
     ) -> Iterator[Sequence[Statement]]:
         """Run what stands round a script's body, and yield the body."""
-        self.is_spoilt = any(map(self._spoils, [*script.before, *script.body, *script.after]))
+        self.needs_cleanup = any(
+            map(self._leaves_state, [*script.before, *script.body, *script.after])
+        )
         for statement in script.before:
             self._execute(statement)
         if dry_run:
@@ -150,7 +152,7 @@ class Session(ABC):
             except DBAPIError as error:
                 # The work is committed, so a failure would have a retry do it twice.
                 verb = statement.verb.upper()
-                self._warn(f"kept the step's work, but the {verb} after it failed: {error.orig}")
+                self.warn(f"kept the step's work, but the {verb} after it failed: {error.orig}")
 
     def _bind(self, statement: Statement) -> list[Any]:
         """Adapt each value, to its column where the statement shows which that is."""
@@ -201,7 +203,7 @@ class Session(ABC):
         for _ in self._rows(statement):
             pass
 
-    def _heed_stop(self) -> None:
+    def _raise_if_stopped(self) -> None:
         if self._stopped.is_set():
             raise Stopped
 

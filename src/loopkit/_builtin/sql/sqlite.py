@@ -33,23 +33,12 @@ class SQLiteSession(Session):
     def engine(address: Address, **options: Any) -> sqlalchemy.Engine:
         file = address.file
 
-        def connect() -> sqlite3.Connection:
-            if file and not address.read_only:
-                file.parent.mkdir(parents=True, exist_ok=True)
-            place = file.as_uri() if file else "file::memory:"
-            return sqlite3.connect(
-                f"{place}?mode={'ro' if address.read_only else 'rwc'}",
-                uri=True,
-                timeout=_LOCK_WAIT_SECONDS,
-                check_same_thread=False,
-            )
-
         def refuse_if_replaced(_: object, record: Any, __: object) -> None:
             # Another step may have removed the file, and a connection would not notice.
             if file and record.info.setdefault("file", _identity(file)) != _identity(file):
                 raise DisconnectionError
 
-        engine = sqlalchemy.create_engine("sqlite://", creator=connect, **options)
+        engine = sqlalchemy.create_engine("sqlite://", creator=lambda: connect(address), **options)
         sqlalchemy.event.listen(engine, "checkout", refuse_if_replaced)
         return engine
 
@@ -78,7 +67,7 @@ class SQLiteSession(Session):
                 if getattr(error.orig, "sqlite_errorcode", None) not in _WORTH_WAITING_FOR:
                     raise
             if time.monotonic() - since > _SECONDS_BEFORE_WARNING:
-                self._warn("is locked by another connection. Waiting; timeout sets a limit.")
+                self.warn("is locked by another connection. Waiting; timeout sets a limit.")
             # Where waiting could deadlock, SQLite answers at once.
             self._stopped.wait(0.01)
 
@@ -103,7 +92,7 @@ class SQLiteSession(Session):
         # Two transactions that both read first and write later would deadlock.
         self.send(f"begin {mode or 'immediate'}" if writes else "begin")
 
-    def _spoils(self, statement: Statement) -> bool:
+    def _leaves_state(self, statement: Statement) -> bool:
         if statement.verb == "create":
             return bool(re.search(r"(?i)\btemp(orary)?\b", statement.text))
         # A PRAGMA can take effect as it is compiled, and so under EXPLAIN too.
@@ -122,6 +111,19 @@ class SQLiteSession(Session):
             yield list(result.keys()) if result.returns_rows else []
             while result.returns_rows and (rows := result.fetchmany(ROWS_PER_FETCH)):
                 yield from rows
+
+
+def connect(address: Address) -> sqlite3.Connection:
+    file = address.file
+    if file and not address.read_only:
+        file.parent.mkdir(parents=True, exist_ok=True)
+    place = file.as_uri() if file else "file::memory:"
+    return sqlite3.connect(
+        f"{place}?mode={'ro' if address.read_only else 'rwc'}",
+        uri=True,
+        timeout=_LOCK_WAIT_SECONDS,
+        check_same_thread=False,
+    )
 
 
 def _identity(file: Path) -> int | None:
