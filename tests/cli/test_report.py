@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from loopkit._cli.report import content, tree
 from loopkit._cli.report.charts import MOST_SPANS, Histogram, Timeline
 from loopkit._cli.report.page import render
-from loopkit._cli.report.scan import IterationFacts
 from loopkit._store.history import StoredRun
+from loopkit._store.scan import IterationFacts
 
 TENTH_FAILS = """
     vars: {n: 3}

@@ -5,7 +5,7 @@ from itertools import accumulate, chain, pairwise, repeat
 from math import floor, inf, log10
 from typing import Any
 
-from loopkit._cli.report.scan import IterationFacts
+from loopkit._store.scan import IterationFacts
 
 MOST_SPANS = 300
 """Up to this many iterations are drawn one by one. More are counted by slices of time."""

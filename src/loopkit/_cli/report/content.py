@@ -8,9 +8,10 @@ from typing import Any
 
 from loopkit._cli.report import entries
 from loopkit._cli.report.loops import Candidates, LoopSummary
-from loopkit._cli.report.scan import Route, Scan
 from loopkit._cli.report.tree import Tree
+from loopkit._store import previews
 from loopkit._store.history import StoredRun
+from loopkit._store.scan import Route, Scan
 
 MOST_BYTES = 5_000_000
 """For the entries. The limits on the tree and the charts keep all else under 4 MB."""
@@ -33,7 +34,7 @@ class Content:
     def __init__(self, run: StoredRun, root: str) -> None:
         self._run, self._root, self._now = run, root, time()
         # One view of a live run for all the queries, so that the figures agree with each other.
-        run.database.query("BEGIN")
+        previews.begin_snapshot(run.database)
         self._scan = Scan(run.database, root)
         self._tree = Tree(self._scan)
         self._loops = {
@@ -47,7 +48,7 @@ class Content:
         self.top = entries.top_entry(run, root)
         self._entries = [to_json(self.top)]
         self._ids = {root: 0}
-        self._room = MOST_BYTES - len(self._entries[0])
+        self._bytes_left = MOST_BYTES - len(self._entries[0])
         for path in self._in_order_of_interest():
             if not self._include(path):
                 break
@@ -90,11 +91,11 @@ class Content:
     def _in_order_of_interest(self) -> Iterator[str]:
         """Loops take turns, so that a long one does not crowd out the others."""
         return chain(
-            _in_turns(loop.highlights() for loop in self._loops.values()),
-            _in_turns(some.sample() for some in self._candidates),
-            _in_turns(some.with_status("failure") for some in self._candidates),
-            _in_turns(some.with_status("running", "cancelled") for some in self._candidates),
-            _in_turns(some.with_status("success", "skipped") for some in self._candidates),
+            _round_robin(loop.highlights() for loop in self._loops.values()),
+            _round_robin(some.sample() for some in self._candidates),
+            _round_robin(some.with_status("failure") for some in self._candidates),
+            _round_robin(some.with_status("running", "cancelled") for some in self._candidates),
+            _round_robin(some.with_status("success", "skipped") for some in self._candidates),
         )
 
     def _include(self, path: str) -> bool:
@@ -105,8 +106,8 @@ class Content:
             path = path.rsplit(".", 2)[0]
         for path in reversed(missing):
             text = to_json(self._entry(path))
-            self._room -= len(text)
-            if self._room < 0 or len(self._entries) > MOST_ENTRIES:
+            self._bytes_left -= len(text)
+            if self._bytes_left < 0 or len(self._entries) > MOST_ENTRIES:
                 return False
             self._ids[path] = len(self._entries)
             self._entries.append(text)
@@ -124,5 +125,5 @@ class Content:
         return entry
 
 
-def _in_turns(sources: Iterable[Iterator[str]]) -> Iterator[str]:
+def _round_robin(sources: Iterable[Iterator[str]]) -> Iterator[str]:
     yield from filter(None, chain.from_iterable(zip_longest(*sources)))

@@ -9,9 +9,9 @@ from typing import Any
 from loopkit._cli.causes import Cause, Causes
 from loopkit._cli.report.cells import cut
 from loopkit._cli.report.charts import Histogram, Timeline
-from loopkit._cli.report.scan import ITEM_WIDTH, IterationFacts
 from loopkit._store.history import StoredRun
 from loopkit._store.rows import IterationRow
+from loopkit._store.scan import ITEM_WIDTH, IterationFacts
 from loopkit._store.secrets import leaves
 
 _CAUSES_SHOWN, _CAUSE_WIDTH = 12, 300

@@ -8,8 +8,8 @@ from typing import Any
 import attrs
 
 from loopkit._cli.report.cells import NAME_WIDTH, cut
-from loopkit._cli.report.scan import Route, Scan, StepFacts
 from loopkit._store.history import StoredRun
+from loopkit._store.scan import Route, Scan, StepFacts
 
 MOST_NODES = 500
 MOST_LOOPS = 50
