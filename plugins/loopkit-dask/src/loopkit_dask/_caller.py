@@ -137,7 +137,7 @@ class _Sender:
         self._client = client
         self._address = address
         self._unsent: list[tuple[_Job, asyncio.Future[Any]]] = []
-        self._under_way = 0
+        self._in_flight = 0
         self._crashes = 0
         self._next_fetch: asyncio.Event | None = None
         # This is `get_worker().plugins[name]`, in words that any scheduler can unpickle.
@@ -220,14 +220,14 @@ class _Sender:
             )
 
     async def _answer(self, future: Any) -> bytes | str:
-        self._under_way += 1
+        self._in_flight += 1
         try:
             await future.exception()
             await self._fetch_time().wait()
             # Dask makes one request of these fetches, which a cancelled wait would cancel for all.
             [answer] = await asyncio.shield(asyncio.gather(future, return_exceptions=True))
         finally:
-            self._under_way -= 1
+            self._in_flight -= 1
             future.release()
         if isinstance(answer, BaseException):
             raise answer
@@ -237,6 +237,6 @@ class _Sender:
         """Let finished jobs gather, for longer the more there are that may join them."""
         if self._next_fetch is None or self._next_fetch.is_set():
             self._next_fetch = asyncio.Event()
-            seconds = min(self._under_way * _WAIT_FOR_EACH_JOB, _LONGEST_WAIT)
+            seconds = min(self._in_flight * _WAIT_FOR_EACH_JOB, _LONGEST_WAIT)
             asyncio.get_running_loop().call_later(seconds, self._next_fetch.set)
         return self._next_fetch

@@ -37,15 +37,15 @@ async def run_isolated(bundle: bytes, job: bytes, memory_limit: int | None) -> b
         )
     writer.write(cloudpickle.dumps((_serve, bundle, job)))
     # The process is awaited first, since one that it forked may hold the channel open.
-    reading = asyncio.create_task(reader.read())
+    read_task = asyncio.create_task(reader.read())
     try:
         if (code := await _wait(process, memory_limit)) < 0:
             raise ChildProcessError(signal.strsignal(-code))
-        if code or not (answer := await reading):
+        if code or not (answer := await read_task):
             raise ChildProcessError(f"exit code {code}")
         return answer
     finally:
-        reading.cancel()
+        read_task.cancel()
         writer.close()
         try:
             with suppress(TimeoutError):

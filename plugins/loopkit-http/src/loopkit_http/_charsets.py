@@ -46,7 +46,7 @@ def codec_for(charset: str | None) -> str:
 
 
 def is_encoding(name: str) -> bool:
-    """Say whether Python has a codec of this name for text, which base64 is not."""
+    """Return whether Python has a codec of this name for text, which base64 is not."""
     try:
         "".encode(name)
     except (LookupError, ValueError):

@@ -15,7 +15,7 @@ from loopkit_http._compression import ACCEPT_ENCODING, UnsupportedCompression
 from loopkit_http._proxies import Proxies, Proxy
 from loopkit_http._redirects import REDIRECT_STATUSES, Hop, RefusedRedirect, next_hop
 from loopkit_http._request import Request
-from loopkit_http._silence import Watch, Watchdog
+from loopkit_http._silence import IdleMonitor, IdleTimer
 
 _MOST_REDIRECTS = 10
 
@@ -23,9 +23,9 @@ _MOST_REDIRECTS = 10
 class Client:
     def __init__(self) -> None:
         self._proxies = Proxies()
-        self._watchdog = Watchdog()
+        self._idle_monitor = IdleMonitor()
         self.session = aiohttp.ClientSession(
-            # How many run at once is up to the step's `parallel`, and for how long to `Watchdog`.
+            # The step's `parallel` limits how many run at once, and `IdleMonitor` for how long.
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(),
             # Items may belong to different tenants, so none inherits the cookies of another.
@@ -47,7 +47,7 @@ class Client:
             for _ in range(_MOST_REDIRECTS + 1):
                 if (proxy := self._proxies.find(hop.url)) and proxy.login:
                     proxy.login.keep_secret(ctx)
-                watch = self._watchdog.add(request.idle_timeout)
+                watch = self._idle_monitor.add(request.idle_timeout)
                 try:
                     async with watch.timeout, self._start(hop, proxy, watch) as response:
                         watch.response = response
@@ -57,7 +57,7 @@ class Client:
                         if response.status not in REDIRECT_STATUSES or not location:
                             raise await rejection(ctx, request, response)
                 finally:
-                    self._watchdog.remove(watch)
+                    self._idle_monitor.remove(watch)
                 hop = next_hop(hop, response.status, location)
             raise RefusedRedirect(f"was redirected more than {_MOST_REDIRECTS} times.")
         except RefusedRedirect as error:
@@ -67,7 +67,7 @@ class Client:
             raise _failure(request, proxy, error) from None
 
     def _start(
-        self, hop: Hop, proxy: Proxy | None, watch: Watch
+        self, hop: Hop, proxy: Proxy | None, watch: IdleTimer
     ) -> AbstractAsyncContextManager[ClientResponse]:
         method, url, headers, body = hop
         proxy_headers = None
@@ -95,7 +95,7 @@ def _encode_origin(origin: str) -> str:
 
 
 def _failure(request: Request, proxy: Proxy | None, error: Exception) -> ActionError:
-    """Say what broke in our own words, since aiohttp's may quote the encoded URL."""
+    """Return what broke in our own words, since aiohttp's may quote the encoded URL."""
     retry = True
     no_connection = f"could not connect through {proxy}" if proxy else "could not connect"
     match error:

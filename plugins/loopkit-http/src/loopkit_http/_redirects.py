@@ -26,7 +26,9 @@ def next_hop(hop: Hop, status: int, location: str) -> Hop:
     method, url, headers, body = hop._replace(url=_resolve(hop.url, location))
     if url.scheme not in ("http", "https"):
         raise RefusedRedirect("was redirected to a URL that is not HTTP.")
-    if method == "POST" and (status == 301 or (status == 302 and _is_respelt(hop.url, url))):
+    if method == "POST" and (
+        status == 301 or (status == 302 and _differs_only_in_form(hop.url, url))
+    ):
         raise _refusal(status, url, "which would turn it into a GET")
     if (status == 303 and method != "HEAD") or (status == 302 and method == "POST"):
         method, body = "GET", None
@@ -46,8 +48,8 @@ def _resolve(base: URL, location: str) -> URL:
     return base.join(reference)
 
 
-def _is_respelt(old: URL, new: URL) -> bool:
-    """Say whether two URLs differ, but only in the scheme, a www. or a final slash.
+def _differs_only_in_form(old: URL, new: URL) -> bool:
+    """Return whether two URLs differ, but only in the scheme, a www. or a final slash.
 
     A 302 after a POST usually leads to its result. One like this means that it was not handled.
     """

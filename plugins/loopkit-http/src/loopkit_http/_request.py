@@ -65,7 +65,9 @@ def problems(params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     if (seconds := params.get("idle_timeout", ...)) is not ... and not seconds > 0:
         yield "idle_timeout", "idle_timeout must be a number of seconds above 0."
     headers = params.get("headers")
-    for name, value in headers.items() if isinstance(headers, dict) else ():
+    if not isinstance(headers, dict):
+        return
+    for name, value in headers.items():
         if isinstance(name, str) and not _TOKEN.fullmatch(name):
             yield "headers", f"'{name}' is not a header's name. Use letters, digits and hyphens."
         elif isinstance(value, str | bytes) and _CONTROL.search(as_text(value)):

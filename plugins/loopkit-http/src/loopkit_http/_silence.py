@@ -13,7 +13,7 @@ _SECONDS_BETWEEN_CHECKS = 1
 _UPLOAD_BYTES = 2**16
 
 
-class Watch:
+class IdleTimer:
     """Follows one request. A block under `timeout` raises `TimeoutError` after a silence."""
 
     def __init__(self, seconds: float, now: float) -> None:
@@ -42,18 +42,18 @@ class Watch:
         return transport is not None and transport.is_reading()
 
 
-class Watchdog:
+class IdleMonitor:
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
-        self._watches: set[Watch] = set()
+        self._watches: set[IdleTimer] = set()
         self._timer: asyncio.TimerHandle | None = None
 
-    def add(self, seconds: float) -> Watch:
-        self._watches.add(watch := Watch(seconds, self._loop.time()))
+    def add(self, seconds: float) -> IdleTimer:
+        self._watches.add(watch := IdleTimer(seconds, self._loop.time()))
         self._timer = self._timer or self._loop.call_later(_SECONDS_BETWEEN_CHECKS, self._check)
         return watch
 
-    def remove(self, watch: Watch) -> None:
+    def remove(self, watch: IdleTimer) -> None:
         self._watches.remove(watch)
 
     def _check(self) -> None:
@@ -65,7 +65,7 @@ class Watchdog:
 
 
 class _Upload(BytesPayload):
-    def __init__(self, body: bytes, watch: Watch) -> None:
+    def __init__(self, body: bytes, watch: IdleTimer) -> None:
         super().__init__(body)
         self._body, self._watch = memoryview(body), watch
 

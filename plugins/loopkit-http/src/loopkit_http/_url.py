@@ -86,7 +86,8 @@ def _encode(value: str) -> str:
 
 def _fields(fields: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     for name, given in fields.items():
-        for value in given if isinstance(given, list) else [given]:
+        values = given if isinstance(given, list) else [given]
+        for value in values:
             if value is not None:
                 yield name, as_text(value)
 

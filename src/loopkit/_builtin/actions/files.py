@@ -17,7 +17,7 @@ import loopkit
 from loopkit import ActionError, Table, Template
 from loopkit._builtin.tables.options import check_options, require_usable
 from loopkit._builtin.tables.output import open_text
-from loopkit._builtin.tables.text_file import TextFile, reading
+from loopkit._builtin.tables.text_file import TextFile, explain_read_errors
 
 _Unit = Literal["day", "week", "month"]
 
@@ -78,7 +78,7 @@ def matching_files(folder: Path, pattern: Template) -> Iterator[tuple[str, os.st
     text = _pattern_text(pattern, "*?[", glob.escape)
     # Two `**` can reach one file in two ways.
     for file in sorted(set(_matches(str(folder), text))):
-        with reading(file):
+        with explain_read_errors(file):
             try:
                 status = (folder / file).stat()
             except OSError as error:
@@ -99,7 +99,8 @@ def _matches(folder: str, pattern: str) -> Iterator[str]:
     at = parts.index("**")
     rest = list(dropwhile(lambda part: part == "**", parts[at:]))
     before, after = "/".join([*parts[:at], ""]), "/".join(rest or ["*"])
-    for top in _matches(folder, before) if before else [""]:
+    tops = _matches(folder, before) if before else [""]
+    for top in tops:
         for name, path in _folders(Path(folder, top).resolve()):
             yield from (f"{top}{name}{file}" for file in _matches(path, after))
 
@@ -169,7 +170,7 @@ def files_by_date(
         for period in periods:
             day = _first_day(unit, period)
             file = day.strftime(text)
-            with reading(file):
+            with explain_read_errors(file):
                 exists = (ctx.project / file).exists()
             if only == "all" or exists == (only == "present"):
                 yield {"date": day, "file": file, "exists": exists}

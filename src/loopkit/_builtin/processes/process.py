@@ -107,11 +107,11 @@ class Process:
             self.close()
 
     def has_group(self) -> bool:
-        """Say whether any process is left of the group, if only a zombie."""
+        """Return whether any process is left of the group, if only a zombie."""
         return self._signal_group(0)
 
     def describe_end(self) -> str:
-        """Say how the child ended, as the rest of a sentence about it."""
+        """Return how the child ended, as the rest of a sentence about it."""
         assert self.exit_code is not None
         if self.exit_code >= 0:
             return f"ended with exit code {self.exit_code}"
@@ -119,7 +119,7 @@ class Process:
         return f"was killed by {names.get(-self.exit_code, f'signal {-self.exit_code}')}"
 
     def close(self) -> None:
-        """Stop watching, and give back every open file."""
+        """Stop watching, and close every open file."""
         if not self.closed.is_set():
             self.closed.set()
             self._close_pidfd()
@@ -167,7 +167,7 @@ class Process:
             self.close()
 
     def _signal_group(self, number: int) -> bool:
-        """Say whether the group is still there to take the signal."""
+        """Return whether the group is still there to take the signal."""
         if not self.closed.is_set():
             # macOS gives PermissionError for a group that is dying.
             with suppress(ProcessLookupError, PermissionError):

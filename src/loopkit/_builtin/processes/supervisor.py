@@ -57,7 +57,7 @@ class Supervisor:
     async def use(self, obtain: Callable[[], Process]) -> AsyncIterator[Process]:
         """Wait for room, and `obtain` a process. If the block is cut short, end its group."""
         async with self._slots:
-            process = await self._outlast_shortage(obtain)
+            process = await self._retry_on_shortage(obtain)
             self._in_use += 1
             try:
                 yield process
@@ -67,7 +67,7 @@ class Supervisor:
             finally:
                 self._in_use -= 1
 
-    async def _outlast_shortage(self, obtain: Callable[[], Process]) -> Process:
+    async def _retry_on_shortage(self, obtain: Callable[[], Process]) -> Process:
         tries_alone = 0
         while True:
             try:

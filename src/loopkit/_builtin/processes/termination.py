@@ -25,7 +25,7 @@ class Terminator:
 
         now = self._loop.time()
         if processes and not self._deadlines:  # Otherwise the timer is set already.
-            self._loop.call_later(_SECONDS_BETWEEN_LOOKS, self._look)
+            self._loop.call_later(_SECONDS_BETWEEN_LOOKS, self._poll)
         for process in processes:
             process.terminate()
             self._deadlines.setdefault(process, now + _SECONDS_TO_CLEAN_UP)
@@ -41,11 +41,11 @@ class Terminator:
         if cancellation:
             raise cancellation
 
-    def _look(self) -> None:
+    def _poll(self) -> None:
         self._deadlines = {it: at for it, at in self._deadlines.items() if not it.closed.is_set()}
         if not self._deadlines:
             return
-        self._loop.call_later(_SECONDS_BETWEEN_LOOKS, self._look)
+        self._loop.call_later(_SECONDS_BETWEEN_LOOKS, self._poll)
         now, living = self._loop.time(), _living_groups()
         for process, deadline in self._deadlines.items():
             is_alive = process.group in living if living else process.has_group()

@@ -46,9 +46,9 @@ class Watchdog:
             env={},
             start_new_session=True,
         )
-        self._unsaid = _WATCHDOG
+        self._unsent = _WATCHDOG
         self._timer: asyncio.TimerHandle | None = None
-        self._tell()
+        self._flush()
         self._notes, theirs = socket.socketpair()
         with theirs:
             self._listener = subprocess.Popen(
@@ -62,15 +62,15 @@ class Watchdog:
         self._loop.add_reader(self._notes, self._continue_groups)
 
     def add(self, group: int) -> None:
-        self._unsaid += f"group_{group}=\n"
-        self._tell()
+        self._unsent += f"group_{group}=\n"
+        self._flush()
 
     def remove(self, group: int) -> None:
         # Waking the shell costs a tenth of a short command, so this may go with the next `add`.
-        self._tell_soon(f"unset group_{group}\n")
+        self._send_soon(f"unset group_{group}\n")
 
     def close(self) -> None:
-        self._tell()
+        self._flush()
         self._loop.remove_reader(self._notes)
         with self._shell, self._listener, self._notes:
             self._listener.kill()
@@ -80,17 +80,17 @@ class Watchdog:
         if not self._notes.recv(1):  # Someone ended the listener.
             self._loop.remove_reader(self._notes)
         # Not at once: the listener's note can come just before this process's own signal.
-        self._tell_soon("signal CONT\n")
+        self._send_soon("signal CONT\n")
 
-    def _tell_soon(self, line: str) -> None:
-        self._unsaid += line
+    def _send_soon(self, line: str) -> None:
+        self._unsent += line
         if self._timer is None:
-            self._timer = self._loop.call_later(_SECONDS_UNSAID, self._tell)
+            self._timer = self._loop.call_later(_SECONDS_UNSAID, self._flush)
 
-    def _tell(self) -> None:
+    def _flush(self) -> None:
         if self._timer:
             self._timer.cancel()
         assert self._shell.stdin
         with suppress(BrokenPipeError):  # Someone ended it, and the run can do without.
-            self._shell.stdin.write(self._unsaid.encode())
-        self._unsaid, self._timer = "", None
+            self._shell.stdin.write(self._unsent.encode())
+        self._unsent, self._timer = "", None

@@ -52,7 +52,7 @@ class Function:
         return cls(reference, found)
 
     def call(self, args: Mapping[str, Any]) -> Any:
-        """Call it with keywords. If the result is awaitable, `finish` gives the rest."""
+        """Call it with keywords. If the result is awaitable, `finish` returns the rest."""
         try:
             return self._target(**args)
         except _EXITS as error:

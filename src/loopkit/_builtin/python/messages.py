@@ -24,7 +24,7 @@ class InWorkerProcess(Exception):
     """Carries a worker's traceback into the log."""
 
 
-class Failure(NamedTuple):
+class RemoteException(NamedTuple):
     """An exception as text, since many cannot be pickled or rebuilt."""
 
     message: str

@@ -13,7 +13,7 @@ import loopkit
 from loopkit._builtin.processes.process import Process
 from loopkit._builtin.processes.supervisor import Supervisor
 from loopkit._builtin.python.function import Importer
-from loopkit._builtin.python.messages import Failure, is_whole, pack, unpack
+from loopkit._builtin.python.messages import RemoteException, is_whole, pack, unpack
 from loopkit._builtin.python.output import Output
 from loopkit._builtin.python.script import Script
 
@@ -30,7 +30,7 @@ _SECONDS_TO_EXIT = 2
 
 
 class Pool:
-    """Return each call a worker to itself, so that a crash or a kill harms no other."""
+    """Worker processes. Each call has one to itself, so that a crash or a kill harms no other."""
 
     def __init__(self, supervisor: Supervisor, import_module: Importer, project: Path) -> None:
         self._supervisor = supervisor
@@ -42,7 +42,7 @@ class Pool:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        """Return the workers a moment to flush their files, before the supervisor ends them."""
+        """Wait a moment for the workers to flush their files, before the supervisor ends them."""
         for worker in self._idle:
             worker.close_input()
         with anyio.move_on_after(_SECONDS_TO_EXIT):
@@ -76,7 +76,7 @@ class Pool:
             worker.stdout.clear()
             self._idle[worker] = output
         result = await loopkit.to_thread(unpack, reply, self._import_module)
-        if isinstance(result, Failure):
+        if isinstance(result, RemoteException):
             raise result.exception()
         return result
 

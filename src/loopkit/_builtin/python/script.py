@@ -25,9 +25,10 @@ class Script(NamedTuple):
     def current(cls) -> Self:
         main = vars(sys.modules["__main__"])
         top = sys._current_frames().get(threading.main_thread().ident or 0)
+        stack = traceback.walk_stack(top) if top else ()
         lines = [
             line
-            for frame, line in (traceback.walk_stack(top) if top else ())
+            for frame, line in stack
             if frame.f_globals is main and frame.f_code.co_name == "<module>"
         ]
         line = lines[-1] if lines else None

@@ -11,7 +11,7 @@ from pathlib import Path
 from types import ModuleType
 
 from loopkit._builtin.python.function import Function, Importer
-from loopkit._builtin.python.messages import LENGTH, Failure, pack, unpack
+from loopkit._builtin.python.messages import LENGTH, RemoteException, pack, unpack
 from loopkit._builtin.python.script import Script
 
 
@@ -47,7 +47,7 @@ def _answer(request: bytes, find: Callable[[str], Function], import_module: Impo
             result = asyncio.run(function.finish(result))
         return pack(result, f"the result of {reference}")
     except BaseException as error:
-        return pack(Failure.of(error), "the error")
+        return pack(RemoteException.of(error), "the error")
     finally:
         if os.getpid() != worker:  # The function forked, and only one of the two may answer.
             os._exit(0)

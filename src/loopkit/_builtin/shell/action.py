@@ -12,7 +12,7 @@ import loopkit
 from loopkit import ActionError, Template, as_text
 from loopkit._builtin.shell.command import Command, as_argument, prepare, title
 from loopkit._builtin.shell.hazards import refuse_code_in_arithmetic
-from loopkit._builtin.shell.output import LIMIT_MB, Stream
+from loopkit._builtin.shell.output import LIMIT_MB, CapturedOutput
 from loopkit._builtin.shell.strict import how_to_relax, unset_variable
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ async def shell_run(
     from loopkit._builtin.processes.supervisor import Supervisor
 
     prepared, env = prepare(command, ok_codes or ()), env or {}
-    _mind_variables(ctx, prepared, env)
+    _check_variables(ctx, prepared, env)
     if found := prepared.found:
         values = map(as_argument, [*prepared.carried.values(), *env.values(), stdin])
         refuse_code_in_arithmetic(found.evaluated, found.filled | env.keys(), values)
@@ -99,8 +99,8 @@ async def shell_run(
         raise _start_error(error, prepared.arguments[0], folder) from None
     finally:
         if process:
-            stdout = Stream(ctx, "stdout", process.stdout)
-            stderr = Stream(ctx, "stderr", process.stderr)
+            stdout = CapturedOutput(ctx, "stdout", process.stdout)
+            stderr = CapturedOutput(ctx, "stderr", process.stderr)
             for stream in (stdout, stderr):
                 if stream.masked:
                     stream.log(title(command, ctx.mask))
@@ -112,8 +112,8 @@ async def shell_run(
 
 def _result(
     process: "Process",
-    stdout: Stream,
-    stderr: Stream,
+    stdout: CapturedOutput,
+    stderr: CapturedOutput,
     ok_codes: list[int],
     script: "Findings | None",
 ) -> dict[str, Any]:
@@ -135,18 +135,18 @@ def _refuse_lost_variables(
 ) -> None:
     for name in braced:
         if name in variables and name not in env:
-            raise ActionError(_unseen(f"${{{name}}}", name), retry=False)
+            raise ActionError(_shell_variable_message(f"${{{name}}}", name), retry=False)
 
 
-def _mind_variables(ctx: loopkit.Context, command: Command, env: Container[str]) -> None:
+def _check_variables(ctx: loopkit.Context, command: Command, env: Container[str]) -> None:
     """Catch what the check could not: a row's columns become variables only now."""
     _refuse_lost_variables(command.braced, ctx.vars, env)
     for name in command.unbraced:
         if name in ctx.vars and name not in env and name not in os.environ:
-            ctx.warn_once(_unseen(f"${name}", name))
+            ctx.warn_once(_shell_variable_message(f"${name}", name))
 
 
-def _unseen(written: str, name: str) -> str:
+def _shell_variable_message(written: str, name: str) -> str:
     return (
         f"{written} in a command belongs to the shell, which does not know the pipeline's "
         f"variable '{name}'. Write {{{{ {name} }}}}, or pass it in 'env'."
@@ -182,14 +182,14 @@ def _start_error(error: OSError | ValueError, program: str, folder: Path) -> Act
 
 
 async def _finish(process: "Process", stdin: bytes | None) -> None:
-    def flooded() -> bool:
+    def is_over_limit() -> bool:
         return max(len(process.stdout), len(process.stderr)) > process.limit
 
     process.limit = LIMIT_MB * 2**20
     if stdin is not None:
         process.send(stdin, last=True)
-    await process.wait(until=flooded)
-    if flooded():
+    await process.wait(until=is_over_limit)
+    if is_over_limit():
         stream = "stdout" if len(process.stdout) > len(process.stderr) else "stderr"
         raise ActionError(
             f"the command wrote more than the limit of {LIMIT_MB} MB to {stream}. "

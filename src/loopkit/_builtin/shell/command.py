@@ -68,11 +68,11 @@ def prepare(command: Template | list[Template], ok_codes: Iterable[int] = ()) ->
     arguments = [_filled(word) for word in words]
     carried: dict[str, str] = {}
     if plan.position is not None:
-        carried = {_carrier(n): value for n, value in enumerate(values[plan.position])}
-        arguments[plan.position] = _fit(plan.script, carried)
+        carried = {_env_name(n): value for n, value in enumerate(values[plan.position])}
+        arguments[plan.position] = _move_long_script_to_env(plan.script, carried)
     shortcut = None
     if shell:
-        shortcut = _shortcut(words[0], values[0])
+        shortcut = _split_without_shell(words[0], values[0])
         arguments = [*shell, *arguments, shell[0].rpartition("/")[2]]  # Its name in messages.
     return Command(arguments, carried, shortcut, plan.braced, plan.unbraced, plan.found)
 
@@ -114,7 +114,7 @@ def _refuse_empty_segments(words: list[Template], values: list[list[str]], plan:
             refuse_empty_segments(parts, own, whole)
 
 
-def _shortcut(command: Template, values: Iterable[str]) -> list[str] | None:
+def _split_without_shell(command: Template, values: Iterable[str]) -> list[str] | None:
     """Split text that has no shell syntax, as make does: a shell doubles the cost of a start."""
     plain = _PLAIN_WORDS.fullmatch(_marked(command))
     if not plain or _BUILT_IN.fullmatch(plain[1]):
@@ -123,11 +123,11 @@ def _shortcut(command: Template, values: Iterable[str]) -> list[str] | None:
     return [re.sub(VALUE, lambda _: next(unused), word) for word in plain[0].split()]
 
 
-def _carrier(number: int) -> str:
+def _env_name(number: int) -> str:
     return f"_LK{number}"
 
 
-def _fit(script: str, carried: dict[str, str]) -> str:
+def _move_long_script_to_env(script: str, carried: dict[str, str]) -> str:
     """Move into `carried` a script that its thousands of values make too long for an argument."""
     if len(script) <= _CHARACTERS_IN_ARGUMENT or not carried:
         return script
@@ -139,7 +139,7 @@ def _fit(script: str, carried: dict[str, str]) -> str:
 
 @lru_cache(maxsize=256)
 def _plan_text(text: str, ok_codes: frozenset[int]) -> _Plan:
-    return _plan_script(text, 0, lambda found: strict.tighten(found, ok_codes))
+    return _plan_script(text, 0, lambda found: strict.make_strict(found, ok_codes))
 
 
 @lru_cache(maxsize=256)
@@ -169,7 +169,7 @@ def _plan_script(text: str, position: int, to_run: Callable[["Findings"], str]) 
 
 
 def _script(text: str, references: list[str]) -> str:
-    carriers = [_carrier(n) for n in range(len(references))]
+    carriers = [_env_name(n) for n in range(len(references))]
     start, *rests = text.split(VALUE)
     if carriers:
         # All on the first line, so that the shell's messages give the author's line numbers.

@@ -305,6 +305,6 @@ class _Lexer:
         return match
 
     def _take_text(self, pattern: re.Pattern[str]) -> str:
-        """Read past a match, and give its first group, or else all of it."""
+        """Read past a match, and return its first group, or else all of it."""
         match = self._take(pattern)
         return match[pattern.groups] if match else ""

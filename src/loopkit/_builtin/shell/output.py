@@ -11,7 +11,7 @@ _LINES_IN_ERROR = 20
 _CHARACTERS_IN_ERROR = 10_000
 
 
-class Stream:
+class CapturedOutput:
     """A command's stdout or stderr."""
 
     def __init__(self, ctx: loopkit.Context, name: str, collected: bytearray) -> None:

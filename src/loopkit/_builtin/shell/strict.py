@@ -26,7 +26,7 @@ def shell() -> tuple[str, ...]:
     return "/bin/sh", "-eu", "-c"
 
 
-def tighten(found: "Findings", ok_codes: Collection[int]) -> str:
+def make_strict(found: "Findings", ok_codes: Collection[int]) -> str:
     """Return the script without the gaps through which bash would let an early failure pass.
 
     `ok_codes` are those other than 0. All goes on the author's own lines, so that the shell's

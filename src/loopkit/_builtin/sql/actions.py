@@ -11,7 +11,7 @@ from loopkit._builtin.sql.address import Address, locate, possible_syntaxes
 from loopkit._builtin.sql.script import writes_file
 
 if TYPE_CHECKING:
-    from loopkit._builtin.sql.pools import Pools
+    from loopkit._builtin.sql.pools import ConnectionPools
     from loopkit._builtin.sql.session import Session
 
 _Result = TypeVar("_Result")
@@ -131,7 +131,7 @@ async def _run(
     return await pools.run(address, work, writes=writes, label=label, warn=ctx.warn_once)
 
 
-async def _pools(ctx: loopkit.Context) -> "Pools":
-    from loopkit._builtin.sql.pools import Pools
+async def _pools(ctx: loopkit.Context) -> "ConnectionPools":
+    from loopkit._builtin.sql.pools import ConnectionPools
 
-    return await ctx.resource(Pools)
+    return await ctx.resource(ConnectionPools)

@@ -72,7 +72,7 @@ def locate(ctx: loopkit.Context, database: Template | None) -> tuple[Address, st
 
 
 def possible_syntaxes(database: object, names: Collection[str]) -> list[Syntax]:
-    """Say what a param can mean before a run. Raises `ActionError` if it can mean nothing."""
+    """Return what a param can mean before a run. Raises `ActionError` if it can mean nothing."""
     if database is None:
         return [SQLITE]
     if not isinstance(database, Template) or not all(isinstance(p, str) for p in database.parts):

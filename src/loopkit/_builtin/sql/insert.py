@@ -28,7 +28,7 @@ def insert_rows(session: Session, table: str, rows: Iterable[Any], upsert_on: Se
     """Return the number of rows that were inserted or updated."""
     count = 0
     with session.transaction():
-        prepared = _Target(session, table, upsert_on).prepare(rows)
+        prepared = _TargetTable(session, table, upsert_on).prepare(rows)
         while batch := list(islice(prepared, _ROWS_PER_BATCH)):
             count += _send(session, batch)
     return count
@@ -67,7 +67,7 @@ def _find_the_row(session: Session, batch: list[_Row]) -> None:
             raise
 
 
-class _Target:
+class _TargetTable:
     """A table, and the statement for each set of its columns that a row fills."""
 
     def __init__(self, session: Session, table: str, upsert_on: Sequence[str]) -> None:

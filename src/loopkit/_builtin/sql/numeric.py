@@ -20,7 +20,7 @@ _DECIMAL_COMMA = re.compile(r"[^,]*,\d+\s*|[^.]*(\.\d{3}){2,}\s*")
 _POINT_OR_GROUP = re.compile(r"\s*[+-]?[1-9]\d{0,2}\.\d{3}\s*")
 
 
-class _Reader:
+class _NumberParser:
     """Reads the numbers of one column, where `1.000` is not 1 if another cell is `12,50`."""
 
     def __init__(self, read: Read, plain: str) -> None:
@@ -69,7 +69,7 @@ def float_adapter(read: Read, *, is_single: bool = False, keeps_integers: bool =
     """`is_single` is for floats of 4 bytes. `keeps_integers` says that those need not be floats."""
     # So few digits always survive.
     longest = 6 if is_single else 15
-    reader = _Reader(read, r"-?\d+(?:\.\d+)?")
+    reader = _NumberParser(read, r"-?\d+(?:\.\d+)?")
 
     def adapt(cell: Any) -> int | float | None:
         is_plain = type(cell) is str and reader.is_plain(cell)
@@ -109,7 +109,7 @@ def _to_float(number: Decimal, is_single: bool) -> float:
 
 def decimal_adapter(read: Read, scale: int | None) -> Adapter:
     """`scale` is the number of digits that the column keeps after the point, if it has a limit."""
-    reader = _Reader(read, rf"-?\d+(?:\.\d{{0,{'' if scale is None else max(scale, 0)}}})?")
+    reader = _NumberParser(read, rf"-?\d+(?:\.\d{{0,{'' if scale is None else max(scale, 0)}}})?")
     keeps_integers = scale is None or scale >= 0
 
     def adapt(cell: Any) -> Any:

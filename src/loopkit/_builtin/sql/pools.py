@@ -29,7 +29,7 @@ IDLE_DATABASES = 8
 _SECONDS_TO_STOP = 5
 
 
-class _Pool:
+class _ConnectionPool:
     """Steps wait here on the event loop, in order, so that waiting takes no thread."""
 
     def __init__(self, address: Address) -> None:
@@ -37,7 +37,7 @@ class _Pool:
         # The default database has one connection, so that its settings hold for all steps.
         self._size = 1 if address.is_default else CONNECTIONS_PER_DATABASE
         self.slots = anyio.Semaphore(self._size)
-        self.writers_turn = nullcontext() if address.url else anyio.Lock()
+        self.write_lock = nullcontext() if address.url else anyio.Lock()
         self.users = 0
         self._engine: Engine | None = None
         self._opening = threading.Lock()
@@ -63,11 +63,11 @@ class _Pool:
             self._engine.dispose()
 
 
-class Pools:
+class ConnectionPools:
     """The resource that holds a pool for each database in use."""
 
     def __init__(self) -> None:
-        self._pools: dict[Address, _Pool] = {}
+        self._pools: dict[Address, _ConnectionPool] = {}
         self._default_file: DefaultFile | None = None
 
     async def __aenter__(self) -> Self:
@@ -93,13 +93,13 @@ class Pools:
     ) -> _Result:
         """Call `work` on a thread. Cancelling ends its statement, and undoes its transaction."""
         # Putting it back last keeps the pools in the order of their use.
-        pool = self._pools.pop(address) if address in self._pools else _Pool(address)
+        pool = self._pools.pop(address) if address in self._pools else _ConnectionPool(address)
         self._pools[address] = pool
         pool.users += 1
         job = _Job(pool, work, label, warn)
         try:
-            await _close(self._take_surplus())
-            async with pool.writers_turn if writes else nullcontext(), pool.slots:
+            await _close(self._evict_idle())
+            async with pool.write_lock if writes else nullcontext(), pool.slots:
                 try:
                     return await loopkit.to_thread(job.run)
                 except anyio.get_cancelled_exc_class():
@@ -110,12 +110,12 @@ class Pools:
         finally:
             pool.users -= 1
 
-    def _take_surplus(self) -> list[_Pool]:
+    def _evict_idle(self) -> list[_ConnectionPool]:
         idle = [at for at, pool in self._pools.items() if not pool.users and not at.is_default]
         return [self._pools.pop(address) for address in idle[:-IDLE_DATABASES]]
 
 
-async def _close(pools: list[_Pool]) -> None:
+async def _close(pools: list[_ConnectionPool]) -> None:
     with anyio.CancelScope(shield=True):
         for pool in pools:
             await loopkit.to_thread(pool.close)
@@ -126,7 +126,7 @@ class _Job(Generic[_Result]):
 
     def __init__(
         self,
-        pool: _Pool,
+        pool: _ConnectionPool,
         work: Callable[[Session], _Result],
         label: str,
         warn: Callable[[str], None],

@@ -101,7 +101,7 @@ def _scalar_adapter(name: str, modifier: int) -> Adapter:
             scale = (((modifier - _HEADER) & 0x7FF) ^ 0x400) - 0x400 if modifier >= 0 else None
             return numeric.decimal_adapter(_read_number, scale)
         case "date" | "timestamp" | "timestamptz":
-            return _moment_adapter(name, modifier if modifier >= 0 else 6)
+            return _datetime_adapter(name, modifier if modifier >= 0 else 6)
         case "money":
             fit = _money_adapter()
         case "time" | "timetz":
@@ -157,7 +157,7 @@ def _text_adapter(name: str, modifier: int) -> Adapter:
     return fit
 
 
-def _moment_adapter(name: str, precision: int) -> Adapter:
+def _datetime_adapter(name: str, precision: int) -> Adapter:
     fraction = rf"(?:\.\d{{0,{precision}}}0*)?"
     clock = rf"[ T]\d\d:\d\d(?::\d\d{fraction})?"
     rest = {"date": "", "timestamp": clock, "timestamptz": f"{clock}(?:{_ZONE})?"}[name]
@@ -211,7 +211,9 @@ def _container_adapter(element: Adapter, is_array: bool, is_misread: bool) -> Ad
 
     def fit_text(match: re.Match[str]) -> str:
         text = match[1] or (match[2] or "").strip()
-        return match[0] if text.lower() in ("", "null", "empty") else f'"{_spelt(element(text))}"'
+        if text.lower() in ("", "null", "empty"):
+            return match[0]
+        return f'"{_as_sql_text(element(text))}"'
 
     def fit(cell: Any) -> Any:
         if is_array and _is_list(cell):
@@ -247,16 +249,16 @@ def _array(cells: Any, element: Adapter) -> list[Any]:
     if len(kinds) == 1:
         return adapted
     # psycopg takes no list of mixed types. As text, the server reads it as the place needs.
-    return [None if cell is None else _spelt(cell) for cell in adapted]
+    return [None if cell is None else _as_sql_text(cell) for cell in adapted]
 
 
-def _spelt(value: Any) -> str:
+def _as_sql_text(value: Any) -> str:
     if isinstance(value, timedelta):
         return f"{value.days} days {value.seconds:+}.{value.microseconds:06} seconds"
     return rf"\x{value.hex()}" if isinstance(value, bytes) else as_text(value)
 
 
-class _MomentLoader(Loader):
+class _DatetimeLoader(Loader):
     """Returns text for what Python has no date for, such as `infinity`."""
 
     def __init__(self, oid: int, context: AdaptContext | None = None) -> None:
@@ -281,5 +283,5 @@ def set_loaders(driver: psycopg.Connection[Any]) -> None:
         if kind.name in _READ_AS_TEXT or isinstance(kind, RangeInfo | MultirangeInfo):
             driver.adapters.register_loader(kind.oid, TextLoader)
     for name in ("date", "timestamp", "timestamptz"):
-        driver.adapters.register_loader(name, _MomentLoader)
+        driver.adapters.register_loader(name, _DatetimeLoader)
     set_json_loads(_load_json, driver)

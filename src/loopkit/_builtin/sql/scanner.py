@@ -44,16 +44,16 @@ def statements_of(template: Template, syntax: Syntax) -> list[Statement]:
 def check(template: Template, syntax: Syntax) -> None:
     """Raise what `statements_of` would raise whatever the values are."""
     if not [tokens for tokens in _scan(template, syntax) if _code(tokens)]:
-        raise _fault("the query is empty. Write an SQL statement.")
+        raise _query_error("the query is empty. Write an SQL statement.")
 
 
-def _fault(message: str) -> ActionError:
+def _query_error(message: str) -> ActionError:
     return ActionError(message, retry=False)
 
 
 def _scan(template: Template, syntax: Syntax) -> Iterator[list[Token]]:
     if any(isinstance(part, str) and HOLE in part for part in template.parts):
-        raise _fault("the query holds a NUL character, which SQL cannot. Remove it.")
+        raise _query_error("the query holds a NUL character, which SQL cannot. Remove it.")
     text = "".join(part if isinstance(part, str) else HOLE for part in template.parts)
     for tokens in _split(syntax.tokens(text), syntax):
         _refuse_misplaced(tokens, syntax)
@@ -90,17 +90,17 @@ def _split(tokens: Iterable[Token], syntax: Syntax) -> Iterator[list[Token]]:
 def _refuse_misplaced(tokens: Sequence[Token], syntax: Syntax) -> None:
     code = _code(tokens)
     if code and not any(word.strip(HOLE) for word in code):
-        raise _fault(
+        raise _query_error(
             "a value cannot be the whole query, as it is never read as SQL. Write the SQL here; "
             "or, if the value is SQL that you trust, write {{ value | trusted }}."
         )
     has_values = any(HOLE in word for word in code)
     for kind, text in tokens:
         if kind == "quoted" and HOLE in text:
-            raise _fault(f"a value cannot stand inside SQL quotes. {_unquoting_advice(text)}")
+            raise _query_error(f"a value cannot stand inside SQL quotes. {_unquoting_advice(text)}")
         # PostgreSQL has another use for $1, in functions, which take no values.
         if kind == "parameter" and (has_values or syntax is not POSTGRESQL):
-            raise _fault(
+            raise _query_error(
                 f"nothing gives a value to the parameter {text.replace(HOLE, '')} in the query. "
                 "Write {{ name }} in its place: that is bound as a parameter."
             )
@@ -146,13 +146,13 @@ def _filled(
 
 def _parameter(values: Sequence[Template.Value], before: list[str], syntax: Syntax) -> Any:
     if len(values) > 1:
-        raise _fault(
+        raise _query_error(
             "two values stand side by side in the query. Join them in one: {{ a ~ b }} for text, "
             "or {{ (a ~ b) | identifier }} for a name."
         )
     value = values[0].value
     if _is_collection(value) and (before[-1:] == ["in"] or before[-2:] == ["in", "("]):
-        raise _fault(
+        raise _query_error(
             f"a list is bound as one value, so IN cannot look inside it. Write {syntax.list_test}"
         )
     return value
@@ -173,7 +173,9 @@ def _name(word: str, values: Sequence[Template.Value], syntax: Syntax) -> str:
     for value, literal in zip(values, literals, strict=True):
         text = as_text(value.value)
         if _is_collection(value.value):
-            raise _fault("a list or a mapping cannot be an SQL name. Give | identifier one text.")
+            raise _query_error(
+                "a list or a mapping cannot be an SQL name. Give | identifier one text."
+            )
         if not value.identifier and not re.fullmatch("[A-Za-z0-9_]*", text):
             raise _not_a_name(f"'{text}' may hold only ASCII letters, digits and _")
         pieces += [text if value.identifier else as_unquoted(text), as_unquoted(literal)]
@@ -184,7 +186,7 @@ def _name(word: str, values: Sequence[Template.Value], syntax: Syntax) -> str:
 
 
 def _not_a_name(cause: str) -> ActionError:
-    return _fault(
+    return _query_error(
         f"a value that touches an SQL name becomes part of it, so {cause}. For any other name, "
         "write {{ value | identifier }}. For a parameter, leave a space."
     )

@@ -53,7 +53,7 @@ class Session(ABC):
     @staticmethod
     @abstractmethod
     def explain(error: BaseException) -> str | None:
-        """Return the cause of an error of the driver's, and its remedy. Give None for any other."""
+        """Return the cause and remedy of an error of the driver's, or None for any other."""
 
     @property
     @abstractmethod
@@ -87,7 +87,7 @@ class Session(ABC):
 
     @abstractmethod
     def _change_rows(self, statement: Statement) -> int:
-        """Run an INSERT, UPDATE or the like, and give the number of rows that it changed."""
+        """Run an INSERT, UPDATE or the like, and return the number of rows that it changed."""
 
     @abstractmethod
     def _rows(self, statement: Statement) -> Rows:

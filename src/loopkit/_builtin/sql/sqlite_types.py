@@ -62,7 +62,7 @@ def _adapter(declared: str, is_strict: bool) -> Adapter:
         return _other
     if declared.startswith("bool"):
         return values.or_null(_boolean)
-    return _moment if declared.startswith(("date", "timestamp")) else values.or_null(_other)
+    return _datetime if declared.startswith(("date", "timestamp")) else values.or_null(_other)
 
 
 def _read_number(cell: Any) -> Decimal:
@@ -90,7 +90,7 @@ def _boolean(cell: Any) -> Any:
     return convert(cell, bool)
 
 
-def _moment(cell: Any) -> Any:
+def _datetime(cell: Any) -> Any:
     if not isinstance(cell, str):
         return _other(cell)
     if not cell or _ISO_DATE.fullmatch(cell):

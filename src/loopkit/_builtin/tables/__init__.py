@@ -1,1 +1,1 @@
-"""Reading and writing tables. Formats give rows of cells, and `layout` finds the table in them."""
+"""Reads and writes tables. Readers return rows of cells, and `layout` finds the table in them."""

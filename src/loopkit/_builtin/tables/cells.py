@@ -43,7 +43,7 @@ class Unended(list[Any]):
 
 
 def is_blank(cells: list[Any]) -> bool:
-    """Say whether a row holds nothing, and is not meant as a row of empty cells."""
+    """Return whether a row holds nothing, and is not meant as a row of empty cells."""
     return cells.count("") == len(cells) and type(cells) is not Verbatim
 
 
@@ -53,7 +53,7 @@ def filled(cells: Iterable[Any]) -> list[Any]:
 
 
 def mostly(answers: Sequence[bool]) -> bool:
-    """Say whether more than half of the answers are yes."""
+    """Return whether more than half of the answers are yes."""
     return 2 * sum(answers) > len(answers)
 
 
@@ -73,7 +73,7 @@ def kind_of(cell: Any) -> Kind:
 
 
 def is_value(kind: Kind) -> bool:
-    """Say whether this is a kind that a column's name seldom has."""
+    """Return whether this is a kind that a column's name seldom has."""
     return kind not in ("empty", "text")
 
 

@@ -12,7 +12,7 @@ from loopkit._builtin.tables.csv_rows import BadRow, Dialect, has_bare_quotes, i
 from loopkit._builtin.tables.grid import Grid, Warn
 from loopkit._builtin.tables.header import find_header, head_of
 from loopkit._builtin.tables.layout import read_table
-from loopkit._builtin.tables.text_file import TextFile, broken, option
+from loopkit._builtin.tables.text_file import TextFile, content_error, option
 
 SEPARATORS = ",;\t|"
 
@@ -61,7 +61,7 @@ def read_csv(
                 yield from ((line, ["", *names]) for line, names in islice(cut, 1))
             yield from cut
         except BadRow as error:
-            raise broken(f"{file.name}:{error.line}", str(error)) from None
+            raise content_error(f"{file.name}:{error.line}", str(error)) from None
 
     grid = Grid(
         rows=rows,
@@ -100,7 +100,7 @@ def _lacks_first_name(sample: list[str], separator: str) -> bool:
     """
     if len(sample) < 2 or not sample[1].startswith((f'"1"{separator}', "1\t")):
         return False
-    rows = [cells for _, cells in _try(sample, separator).rows if cells]
+    rows = [cells for _, cells in _try_separator(sample, separator).rows if cells]
     if len(rows) < 2 or not any(cells[-1] for cells in rows[1:]):
         return False
     return all(len(cells) == len(rows[0]) + 1 and cells[0].isdecimal() for cells in rows[1:])
@@ -113,15 +113,21 @@ def _choose_separator(
     present = [mark for mark in SEPARATORS if mark in text]
     if present in ([], [","]):
         return ","
-    readings = {mark: _try(sample, mark) for mark in present}
-    fits = {mark: fit for mark, reading in readings.items() if (fit := _fit(reading, columns))}
-    if not fits:
-        return next((mark for mark, reading in readings.items() if _splits_most(reading)), ",")
-    if "\t" in fits and name.lower().endswith(".tsv"):
+    candidates = {mark: _try_separator(sample, mark) for mark in present}
+    scores = {
+        mark: score
+        for mark, candidate in candidates.items()
+        if (score := _score(candidate, columns))
+    }
+    if not scores:
+        return next(
+            (mark for mark, candidate in candidates.items() if _splits_most(candidate)), ","
+        )
+    if "\t" in scores and name.lower().endswith(".tsv"):
         return "\t"
-    best, *rivals = (mark for mark, fit in fits.items() if fit == max(fits.values()))
+    best, *rivals = (mark for mark, score in scores.items() if score == max(scores.values()))
     if rivals:
-        raise broken(
+        raise content_error(
             f"{name}:{skip + 1}",
             f"the separator could be {best!r} or {rivals[0]!r}. Say which with "
             f"{option('delimiter')}, or in a first line such as `sep=;`.",
@@ -129,30 +135,30 @@ def _choose_separator(
     return best
 
 
-class _Reading(NamedTuple):
+class _Candidate(NamedTuple):
     """The first rows under one separator. A wrong one often makes nonsense of the quotes."""
 
     rows: list[Row]
     broke: bool
 
 
-def _try(sample: list[str], separator: str) -> _Reading:
+def _try_separator(sample: list[str], separator: str) -> _Candidate:
     dialect = Dialect(separator, bare_quotes=_has_bare_quotes(sample, sample, separator))
     rows: list[Row] = []
     try:
         rows.extend(split(sample, dialect, 1))
     except BadRow as error:
         # The sample may end inside a cell.
-        return _Reading(rows, broke=not (error.is_open and len(sample) > _SAMPLE_LINES))
-    return _Reading(rows, broke=False)
+        return _Candidate(rows, broke=not (error.is_open and len(sample) > _SAMPLE_LINES))
+    return _Candidate(rows, broke=False)
 
 
-def _fit(reading: _Reading, columns: Sequence[str] | None) -> tuple[float, ...] | None:
-    """Rank a reading, first by its share of rows that are as wide as the header.
+def _score(candidate: _Candidate, columns: Sequence[str] | None) -> tuple[float, ...] | None:
+    """Rank a candidate, first by its share of rows that are as wide as the header.
 
     A reading that finds no second column has no rank.
     """
-    if not (head := head_of(reading.rows)):
+    if not (head := head_of(candidate.rows)):
         return None
     if columns is not None:
         position, width = 0, len(columns)
@@ -160,7 +166,9 @@ def _fit(reading: _Reading, columns: Sequence[str] | None) -> tuple[float, ...] 
         position, _ = find_header(head)
         width = head[position].reach
     body = head[position:]
-    share = sum(row.reach <= width <= len(row.cells) for row in body) / (len(body) + reading.broke)
+    share = sum(row.reach <= width <= len(row.cells) for row in body) / (
+        len(body) + candidate.broke
+    )
     if not share or width < 2:
         return None
     pads_title = position > 0 and len(head[0].cells) >= width
@@ -168,7 +176,7 @@ def _fit(reading: _Reading, columns: Sequence[str] | None) -> tuple[float, ...] 
     return share, pads_title, -body[0].line, -stray_quotes, width
 
 
-def _splits_most(reading: _Reading) -> bool:
+def _splits_most(candidate: _Candidate) -> bool:
     """Tell a separator below a lone cell from a mark that a few cells of one column hold."""
-    wide = [len(cells) > 1 for _, cells in reading.rows if cells]
-    return not reading.broke and (mostly(wide[1:] or wide) or wide[-2:] == [True, True])
+    wide = [len(cells) > 1 for _, cells in candidate.rows if cells]
+    return not candidate.broke and (mostly(wide[1:] or wide) or wide[-2:] == [True, True])

@@ -79,7 +79,7 @@ def _is_marked(cells: list[str], text: str, dialect: Dialect, line: int) -> bool
 
 
 def is_from_writer(sample: list[str], separator: str) -> bool:
-    """Say whether `csv.write` would spell the first lines of a file in just this way."""
+    """Return whether `csv.write` would spell the first lines of a file in just this way."""
     if separator not in ",\t":
         return False
     names: list[str] = []
@@ -96,7 +96,7 @@ def is_from_writer(sample: list[str], separator: str) -> bool:
 
 
 def has_bare_quotes(lines: Iterable[str], tabs: int) -> bool:
-    """Say whether a tab-separated file has a quote that cannot be meant to enclose a cell.
+    """Return whether a tab-separated file has a quote that cannot be meant to enclose a cell.
 
     Many programs write such files without any quoting. `tabs` is the number in a whole row.
     """

@@ -59,7 +59,7 @@ def write_csv(
 
     escaped = 0
 
-    def spell(value: Any) -> str:
+    def format_cell(value: Any) -> str:
         nonlocal escaped
         text = value if type(value) is str else as_text(value)
         if text[:1].isalnum() or not escape_formulas:
@@ -70,8 +70,8 @@ def write_csv(
 
     if not columns:
         return Written(0, 0)
-    names = list(map(spell, columns))
-    texts = (list(map(spell, map(row.get, columns))) for row in rows)
+    names = list(map(format_cell, columns))
+    texts = (list(map(format_cell, map(row.get, columns))) for row in rows)
     first = list(islice(texts, header.HEAD_ROWS))
     as_read = [list(map(unescaped, cells)) for cells in first] if escaped else first
     if header.is_found(names, as_read):

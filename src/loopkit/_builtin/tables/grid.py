@@ -6,7 +6,7 @@ import attrs
 
 from loopkit import ActionError
 from loopkit._builtin.tables.cells import Row
-from loopkit._builtin.tables.text_file import broken
+from loopkit._builtin.tables.text_file import content_error
 
 Warn = Callable[[str], None]
 
@@ -29,4 +29,4 @@ class Grid:
 
     def error(self, line: int, message: str) -> ActionError:
         """Make the error for a line that a person has to mend."""
-        return broken(self.place(line), message)
+        return content_error(self.place(line), message)

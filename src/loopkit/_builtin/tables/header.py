@@ -100,14 +100,14 @@ def find_header(head: list[HeadRow]) -> tuple[int, Verdict]:
                 # A lone cell right above wider rows may as well be the header of one column.
                 position, certain = n, row.after_blank or len(above[-1].cells) > 1
     header, below = head[position], head[position + 1 :]
-    verdict = _judge(header, below)
+    verdict = _classify(header, below)
     if verdict is Verdict.NAMES and (not certain or _has_rival(header, below)):
         return position, Verdict.DOUBTFUL
     return position, verdict
 
 
 def is_found(names: list[str], rows: list[list[str]]) -> bool:
-    """Say whether these names, right above these rows, would surely be taken as the header."""
+    """Return whether these names, right above these rows, would surely be taken as the header."""
     is_plain = all(map(_PLAIN_NAME.fullmatch, names)) and all(map(any, rows))
     if is_plain and all(map(set(names).isdisjoint, rows)):
         return True  # The usual case, answered quickly for a run that writes many small files.
@@ -185,7 +185,7 @@ def _is_table(rows: list[HeadRow]) -> bool:
 
 
 def _ends_preamble(above: list[HeadRow], row: HeadRow, below: list[HeadRow]) -> bool:
-    """Say whether `row` is a better header for the rows below than the first one above it."""
+    """Return whether `row` is a better header for the rows below than the first one above it."""
     if len(row.filled) < 2 or ":" in row.label or not _could_be_names(row):
         return False
     if not row.after_blank:
@@ -228,7 +228,7 @@ def _is_label(row: HeadRow) -> bool:
 
 
 def _has_rival(header: HeadRow, below: list[HeadRow]) -> bool:
-    """Say whether the next row may be the header, under a title or a line of group names."""
+    """Return whether the next row may be the header, under a title or a line of group names."""
     if len(below) < 2 or not _could_be_names(below[0]):
         return False
     if "" in header.cells[header.margin + 1 : below[0].reach]:
@@ -267,7 +267,7 @@ def _has_years(row: HeadRow, below: list[HeadRow]) -> bool:
     return not below or not all(_holds_years(column(_cells(below), n)) for n in years)
 
 
-def _judge(row: HeadRow, below: list[HeadRow]) -> Verdict:
+def _classify(row: HeadRow, below: list[HeadRow]) -> Verdict:
     """Weigh the cells that look like those of their column against those that look like names."""
     rows = _cells(below)
     alike = {n: cell for n, cell in enumerate(row.cells) if _is_like_column(cell, rows, n)}

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from loopkit import Table, exact_number
-from loopkit._builtin.tables.text_file import CELL_LIMIT, CELL_TOO_LONG, TextFile, broken
+from loopkit._builtin.tables.text_file import CELL_LIMIT, CELL_TOO_LONG, TextFile, content_error
 
 LINES_SUFFIXES = (".jsonl", ".ndjson")
 
@@ -73,4 +73,4 @@ def _parse(text: str, name: str, line: int | None, advice: str) -> Any:
         message = "the value is nested too deeply to be read. Flatten it."
     except ValueError:
         message = "a number has too many digits to be read. Put it in quotes."
-    raise broken(f"{name}:{line}" if line else name, message)
+    raise content_error(f"{name}:{line}" if line else name, message)

@@ -189,7 +189,7 @@ class _Body:
         return names
 
     def _has_row_numbers(self) -> bool:
-        """Say whether the first column only counts the rows, from 0 or from 1."""
+        """Return whether the first column only counts the rows, from 0 or from 1."""
         start = int(as_text(self._columns.body[0].cells[0]) != "0")
         return all(as_text(row[0]) == str(n) for n, row in enumerate(self._rows_so_far(), start))
 

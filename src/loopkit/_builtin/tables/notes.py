@@ -36,7 +36,7 @@ class Notes:
         self._width = width
         self._spaced = spaced
         self._sample: list[list[Any]] = []
-        self._look: _Look | None = None
+        self._look: _TableProfile | None = None
 
     def skip(self, rows: Iterable[Row]) -> Iterator[Row]:
         """Yield the rows that are neither blank nor notes."""
@@ -47,7 +47,7 @@ class Notes:
                 after_blank = True
                 continue
             if after_blank or self.rows or len(cells) < width:
-                is_held, after_blank = self._holds(row, after_blank), False
+                is_held, after_blank = self._hold_back(row, after_blank), False
                 if is_held:
                     continue
                 if self.rows:  # More data follows, so these were no notes.
@@ -59,12 +59,12 @@ class Notes:
                 self._look = None
             yield row
 
-    def _holds(self, row: Row, after_blank: bool) -> bool:
+    def _hold_back(self, row: Row, after_blank: bool) -> bool:
         """Hold the row back, if it starts the notes or goes on with them."""
         line, cells = row
         if not self._sample or type(cells) is Verbatim or len(self.rows) >= _MOST_NOTES:
             return False
-        look = self._look = self._look or _Look(self._sample)
+        look = self._look = self._look or _TableProfile(self._sample)
         if self.rows:
             is_note = look.is_marked(cells) or look.is_odd(cells)
         elif after_blank and not self._spaced and look.is_odd(cells):
@@ -80,11 +80,11 @@ class Notes:
 
 
 def has_heading(cells: list[Any]) -> bool:
-    """Say whether a row starts with a word such as `Source:`."""
+    """Return whether a row starts with a word such as `Source:`."""
     return bool(_HEADING.match(_first_text(cells)))
 
 
-class _Look:
+class _TableProfile:
     """What the first rows of a table are like."""
 
     def __init__(self, rows: list[list[Any]]) -> None:
@@ -95,15 +95,15 @@ class _Look:
         self._marks = any(_MARK.match(_first_text(cells)) for cells in rows)
 
     def is_odd(self, cells: list[Any]) -> bool:
-        """Say whether a row is far emptier than these, or has text where they have values."""
+        """Return whether a row is far emptier than these, or has text where they have values."""
         return 2 * len(filled(cells)) <= self._fewest or self._has_text_for_value(cells)
 
     def is_marked(self, cells: list[Any]) -> bool:
-        """Say whether a row starts as notes do, and these rows do not."""
+        """Return whether a row starts as notes do, and these rows do not."""
         return not self._marks and bool(_MARK.match(_first_text(cells)) or has_heading(cells))
 
     def is_prose(self, cells: list[Any]) -> bool:
-        """Say whether a row is a cell or two of text that its columns would not hold."""
+        """Return whether a row is a cell or two of text that its columns would not hold."""
         if len(filled(cells)) >= min(self._fewest, 3):
             return False
         is_wordy = any(_words(cell) > self._words.get(n, 1) for n, cell in enumerate(cells))

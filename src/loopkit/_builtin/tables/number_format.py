@@ -20,7 +20,7 @@ _NOT_IN_A_CODE = frozenset(".,%?@eEdDmMyYhHsS")
 
 
 def is_code_format(number_format: str) -> bool:
-    """Say whether a format shows at least some numbers as codes."""
+    """Return whether a format shows at least some numbers as codes."""
     return any(map(_is_code, _sections(number_format)))
 
 

@@ -1,6 +1,6 @@
 """Looks in a sheet's own XML for what calamine would misread without a word.
 
-It gives an error cell, and a formula that was never calculated, as empty. It gives every number
+It returns an error cell, and a formula that was never calculated, as empty. It returns every number
 as a float, without the zeros that its format puts in front, and a date before 1900 as a time of
 day. And it sets memory aside for the whole rectangle round the cells, so that one far cell can end
 the process.
@@ -13,7 +13,7 @@ from zipfile import ZipFile
 
 from loopkit._builtin.tables.number_format import as_code, is_code_format
 from loopkit._builtin.tables.package import STYLES, sheet_part
-from loopkit._builtin.tables.text_file import broken
+from loopkit._builtin.tables.text_file import content_error
 
 _FLOAT_DIGITS = 15
 _SMALL_AREA = 4_000_000
@@ -40,13 +40,13 @@ def audit_sheet(archive: ZipFile, title: str, place: Callable[[int], str], skip:
         content = {_local(child.tag): child.text or "" for child in cell}
         kind, style, value = cell.get("t", "n"), cell.get("s", "0"), content.get("v", "")
         if kind == "e":
-            raise broken(
+            raise content_error(
                 place(line),
                 f"the cell {_address(line, position)} holds the error {value}. "
                 "Mend its formula, or clear it.",
             )
         if "f" in content and not value and kind not in ("str", "inlineStr"):
-            raise broken(
+            raise content_error(
                 place(line),
                 f"the formula in {_address(line, position)} was never calculated. "
                 "Open the workbook in a spreadsheet, and save it again.",
@@ -60,7 +60,7 @@ def audit_sheet(archive: ZipFile, title: str, place: Callable[[int], str], skip:
             styles_of_negatives.add(style)
             audit.negatives.setdefault(line, []).append(position)
     if height * width > max(_SMALL_AREA, filled * _MOST_AREA_PER_CELL):
-        raise broken(
+        raise content_error(
             place(height),
             f"the sheet reaches to {_address(height, width - 1)}, but is nearly empty. "
             "Delete the stray cells far from the table.",

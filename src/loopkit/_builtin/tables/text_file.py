@@ -14,7 +14,7 @@ CELL_TOO_LONG = "a cell is larger than the limit of 16 MB. Keep such content in 
 _LINE_LIMIT = 4 * CELL_LIMIT
 
 
-def broken(place: str, message: str) -> ActionError:
+def content_error(place: str, message: str) -> ActionError:
     """Make the error for content that a person has to mend."""
     return ActionError(f"{place}: {message}", retry=False)
 
@@ -28,7 +28,7 @@ def option(param: str, value: object = None) -> str:
 
 
 @contextmanager
-def reading(name: str) -> Iterator[None]:
+def explain_read_errors(name: str) -> Iterator[None]:
     """Report the system's refusals by the name that the user gave the file."""
     try:
         yield
@@ -43,14 +43,16 @@ def reading(name: str) -> Iterator[None]:
 def read_bytes(path: Path, name: str) -> bytes:
     """Return the whole content of an ordinary file."""
     _require_file(path, name)
-    with reading(name):
+    with explain_read_errors(name):
         return path.read_bytes()
 
 
 def _require_file(path: Path, name: str) -> None:
-    with reading(name):
+    with explain_read_errors(name):
         if not stat.S_ISREG(path.stat().st_mode):
-            raise broken(name, "this is a folder, a pipe or a device. Name an ordinary file.")
+            raise content_error(
+                name, "this is a folder, a pipe or a device. Name an ordinary file."
+            )
 
 
 class TextFile:
@@ -74,14 +76,14 @@ class TextFile:
     def lines(self) -> Iterator[str]:
         """Stream the lines of `text`."""
         number = 0
-        with reading(self.name):
+        with explain_read_errors(self.name):
             raw = io.BufferedReader(_WatchedFile(self._path, self._refuse_if_changed))
             with io.TextIOWrapper(raw, self._encoding, newline="") as stream:
                 try:
                     while line := stream.readline(_LINE_LIMIT):
                         number += 1
                         if len(line) == _LINE_LIMIT:
-                            raise broken(
+                            raise content_error(
                                 f"{self.name}:{number}",
                                 "the line is longer than 64 MB, and the limit for a cell is "
                                 "16 MB. Keep such content in a file of its own.",
@@ -117,7 +119,7 @@ class TextFile:
             line += len(error.object[: error.start + 1].splitlines()) - 1
         # The last letter of a file in another encoding can look like the start of a longer one.
         is_cut = isinstance(error, UnicodeDecodeError) and error.reason == "unexpected end of data"
-        return broken(
+        return content_error(
             f"{self.name}:{line}",
             f"{'the file is cut off, or ' if is_cut else ''}this is not text in the encoding "
             f"{self._encoding}. Save the file as UTF-8, or give its {option('encoding')}, such as "

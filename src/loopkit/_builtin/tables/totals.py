@@ -23,12 +23,12 @@ _ROUNDING = 0.002
 
 
 def is_named_total(cells: list[Any]) -> bool:
-    """Say whether a row's label is `Total`, or a word like it, and nothing more."""
+    """Return whether a row's label is `Total`, or a word like it, and nothing more."""
     return bool(_LABEL.fullmatch(_label(cells)))
 
 
 def may_be_total(cells: list[Any]) -> bool:
-    """Say whether a row's label is that of a total, or is missing. Its numbers decide the rest."""
+    """Return whether a row's label is that of a total, or is missing. Its numbers then decide."""
     label = _label(cells)
     if not label and cells[0] != "":
         return False
@@ -52,8 +52,8 @@ class _Sum:
 
 
 def sums_up(cells: list[Any], above: Iterable[list[Any]]) -> bool:
-    """Say whether a row for which `may_be_total` holds has the sum of a column."""
-    sums, rows = _claims(cells), 0
+    """Return whether a row for which `may_be_total` holds has the sum of a column."""
+    sums, rows = _candidate_sums(cells), 0
     for other in above:
         rows += 1
         is_subtotal = _mentions_total(_label(other))
@@ -74,11 +74,11 @@ def sums_up(cells: list[Any], above: Iterable[list[Any]]) -> bool:
 
 
 def is_unlabelled_sum(cells: list[Any], above: Iterable[list[Any]]) -> bool:
-    """Say whether an ordinary row has a sum that is unlikely to be chance.
+    """Return whether an ordinary row has a sum that is unlikely to be chance.
 
     A column is given up once it passes its claim, so most tables cost only a few rows.
     """
-    sums = [it for it in _claims(cells) if it.claimed >= 100]
+    sums = [it for it in _candidate_sums(cells) if it.claimed >= 100]
     for other in above:
         for it in sums:
             if number := _number(other, it):
@@ -88,7 +88,7 @@ def is_unlabelled_sum(cells: list[Any], above: Iterable[list[Any]]) -> bool:
     return any(it.count > 2 and it.holds(1e-9) for it in sums)
 
 
-def _claims(cells: list[Any]) -> list[_Sum]:
+def _candidate_sums(cells: list[Any]) -> list[_Sum]:
     return [
         _Sum(position, point, number)
         for position, cell in enumerate(cells)

@@ -23,7 +23,7 @@ from loopkit._builtin.tables.grid import Grid, Warn
 from loopkit._builtin.tables.layout import read_table
 from loopkit._builtin.tables.package import repacked
 from loopkit._builtin.tables.sheet_audit import Audit, audit_sheet
-from loopkit._builtin.tables.text_file import CELL_LIMIT, CELL_TOO_LONG, broken, option
+from loopkit._builtin.tables.text_file import CELL_LIMIT, CELL_TOO_LONG, content_error, option
 
 _LARGEST_EXACT_FLOAT = 2**53
 _BEFORE_1900 = "a date before 1900, or a negative time, cannot be read. Write it as text."
@@ -65,7 +65,7 @@ def _unpacking(name: str) -> Iterator[None]:
     try:
         yield
     except (*damage, CalamineError, ParseError, LookupError, ValueError, OverflowError) as error:
-        raise broken(
+        raise content_error(
             name,
             f"this is not an xlsx workbook, or it is damaged or has a password ({error}). "
             "Open it in a spreadsheet, and save it as .xlsx without a password.",
@@ -86,7 +86,9 @@ def _find_sheet(book: CalamineWorkbook, name: str, sheet: str | int) -> str:
     by_position = {str(n): title for n, title in enumerate(_visible_sheets(book), 1)}
     if str(sheet) in by_position:
         return by_position[str(sheet)]
-    raise broken(name, f"there is no sheet '{sheet}'. Choose from: {', '.join(book.sheet_names)}.")
+    raise content_error(
+        name, f"there is no sheet '{sheet}'. Choose from: {', '.join(book.sheet_names)}."
+    )
 
 
 def _grid(
@@ -129,14 +131,14 @@ def _unmerged(rows: Iterator[Row], merged: dict[int, list[tuple[int, int]]]) -> 
 def _rows(sheet: CalamineSheet, audit: Audit, place: Callable[[int], str]) -> Iterator[Row]:
     if sheet.start is None:
         return
-    # calamine gives the empty rows above the cells, but not the empty columns to their left.
+    # calamine returns the empty rows above the cells, but not the empty columns to their left.
     margin = [""] * sheet.start[1]
     for line, values in enumerate(sheet.iter_rows(), 1):
         cells = [*margin, *map(_plain, values)]
         if any(type(cell) is str and len(cell) > CELL_LIMIT for cell in cells):
-            raise broken(place(line), CELL_TOO_LONG)
+            raise content_error(place(line), CELL_TOO_LONG)
         if any(type(values[n - len(margin)]) is time for n in audit.negatives.get(line, ())):
-            raise broken(place(line), _BEFORE_1900)
+            raise content_error(place(line), _BEFORE_1900)
         for position, value in audit.corrections.get(line, ()):
             cells[position] = value
         yield line, cells
