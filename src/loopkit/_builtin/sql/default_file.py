@@ -50,7 +50,7 @@ class DefaultFile:
     @property
     def is_blank(self) -> bool:
         """Whether any empty database would answer a query as this one does."""
-        return not (self._needs_settings or self.path.exists())
+        return not (self._is_kept or self._needs_settings or self.path.exists())
 
     def delete_unless_kept(self) -> None:
         if not self._is_kept:
