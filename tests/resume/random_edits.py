@@ -22,8 +22,8 @@ class Editor:
             rename=1,
             name=1,
             add_step=1.5,
-            columns=2 * reads_rows,
-            reorder=2 * reads_rows,
+            columns=2 if reads_rows else 0.1,
+            reorder=2 if reads_rows else 0.1,
         )
         return getattr(self, kind)()
 
@@ -99,7 +99,10 @@ class Editor:
 
 def toggle(mapping, key, value):
     """Set a key, or remove it if it has that value."""
-    where = mapping.get("as") or mapping.get("name") or mapping.get("params") or "a list of steps"
+    clue = next(
+        mapping[name] for name in ("as", "name", "params", "vars", "steps") if name in mapping
+    )
+    where = clue if isinstance(clue, str) else f"what has {str(clue)[:80]}"
     if mapping.get(key) == value:
         del mapping[key]
         return f"remove {key} from {where}"

@@ -118,6 +118,8 @@ class Example:
         if place.path.endswith("!/"):
             spot = self.dice.choice([0, len(steps), len(steps)])
             steps.insert(spot, self.work(place, fails=1))
+            if place.may_share and self.has("shared", 0.5):
+                steps[:0] = self.shared(place)
         if self.has("handlers", 0.5 if self.failures > failures else 0.1):
             run_on = self.dice.choice(["failure", "always"])
             steps.append(self.again(place, "~" * (self.failures > failures), run_on=run_on))

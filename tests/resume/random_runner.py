@@ -4,6 +4,7 @@ It answers each line of JSON with one. It forks for each run, as starting Python
 """
 
 import asyncio
+import gc
 import json
 import os
 import signal
@@ -24,8 +25,9 @@ tasks = {}
 async def work(ctx, path: str, saw: str = "", fails: int = 0, delete: Path | None = None):
     """Leave a trace outside the journal, and fail the first `fails` attempts."""
     task = tasks.setdefault(asyncio.current_task(), len(tasks))
+    key = f"{zlib.crc32(ctx.idempotency_key.encode()):08x}"  # Short enough to read.
     with (ctx.project / "work.log").open("a") as log:
-        print(json.dumps([path, saw, ctx.attempt, fails, ctx.idempotency_key, task]), file=log)
+        print(json.dumps([path, saw, ctx.attempt, fails, key, task]), file=log)
     if delete:
         delete.unlink(missing_ok=True)
     # Unequal lengths, so that parallel items overtake each other.
@@ -122,8 +124,11 @@ def answer(folder, stop):
 
 if __name__ == "__main__":
     # Import here what each fork would else import for itself.
-    warm_up = {"action": "sql.query", "params": {"query": "select {{ 1 + 1 }}"}}
-    loopkit.run({"steps": [warm_up]})
+    Path("warm.csv").write_text("id,kind\na,x\n")
+    read = {"action": "csv.read", "params": {"filename": "warm.csv"}}
+    query = {"action": "sql.query", "params": {"query": "select {{ 1 + 1 }}"}}
+    loopkit.run({"steps": [read, query]})
+    gc.freeze()  # Else each fork copies the pages that its collector touches.
     for line in sys.stdin:
         folder, stop = json.loads(line)
         answer(Path(folder), stop)

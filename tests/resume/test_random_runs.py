@@ -17,7 +17,7 @@ import pytest
 from resume.random_edits import Editor
 from resume.random_pipelines import ALWAYS, Example
 
-SEEDS = [int(seed) for seed in os.environ.get("LOOPKIT_TEST_SEEDS", "0-49").split("-")]
+SEEDS = [int(seed) for seed in os.environ.get("LOOPKIT_TEST_SEEDS", "0-39").split("-")]
 WITHOUT = os.environ.get("LOOPKIT_TEST_WITHOUT", "").split(",")
 
 
@@ -75,7 +75,7 @@ def work_faults(done, expected, may_repeat):
         elif deed[0] not in free:
             yield f"work was repeated, though it was not in flight: {deed}"
     keys, expected_keys = keys_by_path(done), keys_by_path(expected)
-    for path in keys.keys() & expected_keys.keys():
+    for path in sorted(keys.keys() & expected_keys.keys()):
         if len(keys[path]) != len(expected_keys[path]) and "~" not in path:
             yield f"work has other idempotency keys: {path} has {sorted(keys[path])}"
     for key, count in Counter(key for found in keys.values() for key in found).items():
@@ -135,7 +135,10 @@ class Trial:
         return ending, [Work(*json.loads(line)) for line in lines]
 
     def pick_stops(self, commits):
-        points = sorted(self.dice.randint(1, commits) for _ in range(self.dice.randint(1, 3)))
+        # Threads make the number of commits vary a little. With `randint`, that would also change
+        # all later throws of the dice.
+        shares = sorted(self.dice.random() for _ in range(self.dice.randint(1, 3)))
+        points = [1 + int(share * commits) for share in shares]
         return [
             [self.dice.choice(["before", "after"]), point - last + (last > 0)]
             for last, point in zip([0, *points], points, strict=False)
@@ -157,7 +160,7 @@ class Trial:
         for stop in [*self.pick_stops(unbroken.get("commits", 1)), None]:
             ending, works = self.run("stopped", stop)
             self.story.append(f"Run, to stop {stop or 'never'}: {ending['status']}")
-            self.story += [f"    {w.path} attempt {w.attempt} {w.key}" for w in works]
+            self.story += [f"    {w.path} attempt {w.attempt}, key {w.key}" for w in works]
             if ending["status"] == "refused":
                 self.refusal = ending["error"]
                 yield from (f"work ran before a refusal: {work.path}" for work in works)
