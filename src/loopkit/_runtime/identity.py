@@ -70,8 +70,8 @@ def _is_another_function(request: Request, first: str, run: StoredRun) -> bool:
     known = queries.input_fingerprints(run.database, MAP_STEP)
     if code in known:
         return False
-    are_lambdas = all(str(it).endswith("<lambda>") for it in (first, request.function_name))
-    if first != request.function_name and not are_lambdas:
+    are_lambdas = all(str(it).endswith("<lambda>") for it in (first, request.body))
+    if first != request.body and not are_lambdas:
         return True
     is_anonymous = are_lambdas or isinstance(request.function, partial)
     return bool(known) and is_anonymous and run.head.status == "success"

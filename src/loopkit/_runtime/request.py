@@ -25,9 +25,10 @@ class Request:
     #: name, and `vars` are those that it declares.
     inner: Definition | None = None
     name: str = "pipeline"
-    #: The function of a `map`, and its name.
+    #: The function of a `map`.
     function: Callable[..., Any] | None = None
-    function_name: str | None = None
+    #: Tells the function or the mapping of a `map` from others.
+    body: str | None = None
     vars: Mapping[str, Any] = attrs.field(factory=dict)
     #: The variables that are secrets, whether or not they are declared so.
     secret_names: frozenset[str] = frozenset()
@@ -69,7 +70,7 @@ def pack_request(
         "source": packed(request.source),
         "inner": packed(request.inner) if request.inner else None,
         "is_wrapped": request.inner is not None,
-        "body": request.function_name,
+        "body": request.body,
         "max_parallel": request.options.max_parallel,
         "vars": codec.pack(values.given),
         "named": sorted(values.named),

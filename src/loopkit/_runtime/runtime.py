@@ -21,6 +21,7 @@ from loopkit._concurrency.threads import to_thread
 from loopkit._events import EventBus, Logged, OnEvent, listeners_in
 from loopkit._kernel.run import Options
 from loopkit._language.errors import PipelineError
+from loopkit._language.naming import digest_of
 from loopkit._language.plain import is_instance
 from loopkit._runtime.handle import RunHandle
 from loopkit._runtime.map import MAP_STEP, Rows, name_of, over_function, over_pipeline
@@ -207,11 +208,11 @@ class Runtime:
         if callable(body):
             request = self._request(over_function(body, items, keys), vars, run_id, options)
             request = attrs.evolve(
-                request, name=MAP_STEP, function=body, function_name=name_of(body)
+                request, name=MAP_STEP, function=body, body=name_of(body)
             )
         else:
             request = self._request(body, vars, run_id, options)
-            request = attrs.evolve(request, source=over_pipeline(items, keys), inner=request.source)
+            request = attrs.evolve(request, source=over_pipeline(items, keys), inner=request.source, body=digest_of(body))
         handle = self._start(request, on_event)
         try:
             await handle.started.wait()

@@ -120,8 +120,8 @@ async def _load(
 
         files = Path(tempfile.gettempdir(), f"loopkit-{os.urandom(8).hex()}")
     run = Run(loader, registry.importer, journal, options, files)
-    if request.function_name:
-        run.inputs.functions[request.function_name] = request.function
+    if request.function and request.body:
+        run.inputs.functions[request.body] = request.function
         # A lambda that was mended may have another name.
         if stored := json.loads(journal.head.request):
             run.inputs.functions[stored.get("body")] = request.function
@@ -155,8 +155,8 @@ async def begin(top: TopLevel, folder: RunFolder) -> None:
                 journal.folder.parent.parent,
             )
             packed = await to_thread(pack_request, *arguments)
-            if request.function_name:
-                run.inputs.note(own.body.stages[0][0], InputKind.FUNCTION, request.function_name)
+            if request.function and request.body:
+                run.inputs.note(own.body.stages[0][0], InputKind.FUNCTION, request.body)
         entry.begin_run(top.target.name, packed)
     if folder.lacks_log:
         top.notices.append(

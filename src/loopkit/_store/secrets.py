@@ -30,6 +30,7 @@ MASK = "***"
 _WORD_START = r"(?<![\w:])(?<!\bitem )(?<!exit code )"
 
 PASSWORD_OF = "the password of "
+_PART = ", part "
 _SHORTEST_LINE = 8
 _MOST_SEARCHES = 300
 
@@ -76,7 +77,7 @@ class Secrets:
     def add_parts(self, value: Any, name: str) -> None:
         """Keep secret what a secret's text was converted to."""
         for number, text in enumerate(leaves(value), 1):
-            self.add(text, name and f"{name}, part {number}")
+            self.add(text, name and f"{name}{_PART}{number}")
 
     def refill(self, rows: list[SecretRow], given: Mapping[str, Any]) -> list[str]:
         """Take the secrets of an earlier process from `given` or the environment.
@@ -174,9 +175,10 @@ class Secrets:
         rerun = "the step that made it rerun: true (for map, rerun=True), so that it runs again."
         if not row.name:
             raise InputError(f"a stored result holds a secret, which is never stored. Give {rerun}")
-        holder = row.name.removeprefix(PASSWORD_OF)
-        what = f"the secret '{holder}'" if holder == row.name else f"the password in '{holder}'"
-        if row.replaced_by:
+        whole = row.name.partition(_PART)[0]
+        holder = whole.removeprefix(PASSWORD_OF)
+        what = f"the secret '{holder}'" if holder == whole else f"the password in '{holder}'"
+        if any(it.replaced_by and it.name == whole for it in self._rows.values()):
             raise InputError(
                 f"a stored value holds {what} as it was before it was replaced, and stored data is "
                 f"never rewritten. Resume with the old secret, or give {rerun}"
