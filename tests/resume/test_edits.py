@@ -101,3 +101,57 @@ async def test_a_replaced_secret_never_rewrites_a_stored_result(project, probe, 
     project.write("p.yaml", text.replace("name: a,", "name: a, rerun: true,"))
     assert (await project.resume()).status == "success"
     assert probe.calls[-1] == "new-secret"
+
+
+async def test_a_renamed_step_keeps_its_work_and_its_idempotency_key(edited, probe):
+    text = ROWS % ("name: l", "b")
+    after = text.replace("name: l", "name: m").replace("name: a", "name: c").replace(": b,", ": d,")
+    assert await edited(text, after) == ["b2", "a3", "b3"]
+    assert probe.keys[3] == probe.keys[4]
+
+
+async def test_an_unnamed_loop_that_is_mended_keeps_its_items(edited):
+    unnamed = ROWS.replace("name: a, ", "").replace("name: b, ", "")
+    assert await edited(unnamed % ("", "b"), unnamed % ("", "c")) == ["c2", "a3", "c3"]
+
+
+async def test_a_finished_step_that_may_have_been_edited_is_refused_with_the_way_on(
+    project, probe, interrupt, refused
+):
+    text = "steps: [{%s action: probe, params: {value: %s}}, {name: z, action: probe}]"
+    await interrupt(text % ("", "one"), None)
+    project.write("p.yaml", text % ("", "two"))
+    await refused("may be 'step_1', edited.*name: step_1")
+    project.write("p.yaml", text % ("name: step_1,", "two"))
+    await project.resume()
+    assert probe.take() == [None]
+
+
+async def test_a_step_that_is_added_to_a_finished_group_runs(project, probe, interrupt):
+    text = "steps: [{name: g, steps: [{action: probe, params: {value: a}}%s]}, {action: probe}]"
+    await interrupt(text % "", None)
+    project.write("p.yaml", text % ", {action: probe, params: {value: added}}")
+    await project.resume()
+    assert probe.take() == ["added", None]
+
+
+@pytest.mark.parametrize("first", ["lefft == 0", "left < 0"])
+async def test_a_mended_until_is_asked_anew_with_what_its_item_did(
+    project, probe, interrupt, first
+):
+    text = """
+        vars: {left: 9, pages: {default: 0, shared: true}}
+        steps:
+          - name: l
+            action: loop.range
+            params: {start: 1}
+            until: %s
+            steps:
+              - {name: get, action: probe, params: {value__ref: item}}
+              - {action: vars.set, params: {left: "{{ 3 - item }}", pages: "{{ pages + 1 }}"}}
+        output: "{{ [pages, steps.l.data | length] }}"
+    """
+    done = await interrupt(text % first, 4)
+    project.write("p.yaml", text % "left == 1 and pages == steps.get.data")
+    assert (await project.resume()).output == [2, 2]
+    assert (done + probe.take()).count(1) == 1

@@ -121,8 +121,10 @@ def _node(
 
 
 def _steps(run: StoredRun, frame: str, depth: int) -> list[_Node]:
-    nodes = []
-    for step in run.steps(frame) if depth < len(_ROWS_BY_DEPTH) else ():
+    nodes: list[_Node] = []
+    if depth >= len(_ROWS_BY_DEPTH):
+        return []
+    for step in run.steps_with_those_left(frame):
         notes, below = [], []
         if counts := run.counts(step):
             notes, below = [text.outcomes(counts)], _iterations(run, step, counts, depth)
@@ -133,14 +135,15 @@ def _steps(run: StoredRun, frame: str, depth: int) -> list[_Node]:
 
 
 def _iterations(run: StoredRun, step: StepRow, counts: dict[str, int], depth: int) -> list[_Node]:
-    """Only the first iteration that did not succeed is opened, which keeps the tree short."""
+    """Only the first failed item and the first unfinished one are opened, to keep it short."""
     rows, nodes = run.sample(step, _ROWS_BY_DEPTH[depth]), []
-    opened = next((row for row in rows if row.status not in ("success", "skipped")), None)
+    to_open = [row for row in rows if row.status not in ("success", "skipped")]
+    opened = {row.status == "failure": row for row in reversed(to_open)}.values()
     for row in rows:
         item = run.codec.unpack(row.key or row.item)
         notes = [_child(run, row)] if row.child else []
         notes += [] if item is None else [_value(item, 60)]
-        below = _steps(run, row.path, depth + 1) if row is opened else []
+        below = _steps(run, row.path, depth + 1) if row in opened else []
         nodes.append(_node(run, row, f"item {row.position}", notes, below))
     if (rest := counts["started"] + counts["skipped"] - len(rows)) > 0:
         nodes.append(_Node(f"{rest:,} more"))

@@ -207,12 +207,15 @@ class Runtime:
         )
         if callable(body):
             request = self._request(over_function(body, items, keys), vars, run_id, options)
-            request = attrs.evolve(
-                request, name=MAP_STEP, function=body, body=name_of(body)
-            )
+            request = attrs.evolve(request, name=MAP_STEP, function=body, body=name_of(body))
         else:
             request = self._request(body, vars, run_id, options)
-            request = attrs.evolve(request, source=over_pipeline(items, keys), inner=request.source, body=digest_of(body))
+            request = attrs.evolve(
+                request,
+                source=over_pipeline(items, keys),
+                inner=request.source,
+                body=digest_of(body),
+            )
         handle = self._start(request, on_event)
         try:
             await handle.started.wait()

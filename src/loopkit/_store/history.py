@@ -17,7 +17,17 @@ from loopkit._language.project import shown_path
 from loopkit._store import queries, records
 from loopkit._store.codec import SECRET_MARK, Codec, from_timestamp
 from loopkit._store.database import FILE_NAME, Database, Unstarted
-from loopkit._store.rows import GONE, NULL, IterationRow, RunRow, SecretRow, StepRow, within
+from loopkit._store.outline import Node, read_outline, statuses_without_rows
+from loopkit._store.rows import (
+    GONE,
+    NULL,
+    IterationRow,
+    OutlineRow,
+    RunRow,
+    SecretRow,
+    StepRow,
+    within,
+)
 from loopkit._store.secrets import Secrets, name_masker
 from loopkit._store.state import is_held, is_run_id
 
@@ -123,6 +133,30 @@ class StoredRun:
         """Return the steps of a run, or of one iteration of an inline body."""
         return [row for row in queries.steps_of(self.database, path) if row.position != GONE]
 
+    def steps_with_those_left(self, path: str) -> list[StepRow]:
+        """Add to `steps` those that are in flight or not reached, for which there are no rows."""
+        rows, status = self.steps(path), self._row(path).status
+        nodes = [] if status == "success" else self._outline(path)
+        statuses = {row.token: row.status for row in rows}
+        # A top-level step has its row from its start.
+        left = statuses_without_rows(nodes, statuses, status == "running" and path != "")
+        rows += [StepRow(path, it.token, it.name, it.order, "", 0, now) for it, now in left]
+        return sorted(rows, key=lambda row: row.position)
+
+    def _outline(self, frame: str) -> list[Node]:
+        """Return the steps that a frame has, as far as that is known."""
+        row = queries.iteration_at(self.database, frame)
+        if row is None:
+            return next(map(read_outline, self.database.rows(OutlineRow, "file = ''")), [])
+        around, _, token = row.loop.rpartition(".")
+        step = next((it for it in self._outline(around) if it.token == token), None)
+        if not row.child or (step and step.is_remote):
+            return step.body if step else []
+        # Two files may have one name.
+        tokens = {it.token for it in self.steps(frame)}
+        found = map(read_outline, self.database.rows(OutlineRow, "name = ?", row.child))
+        return max(found, key=lambda nodes: sum(it.token in tokens for it in nodes), default=[])
+
     def counts(self, step: StepRow) -> dict[str, int] | None:
         if not step.counts:
             return None
@@ -140,10 +174,14 @@ class StoredRun:
 
     def sample(self, step: StepRow, most: int) -> list[IterationRow]:
         """Return a few of a loop's rows, in order. It chooses failed ones, then unfinished ones."""
-        rows: list[IterationRow] = []
-        for statuses in ("'failure'", "'running', 'cancelled'", "'success', 'skipped'"):
-            sql = f"loop = ? AND position != {GONE} AND status IN ({statuses}) LIMIT ?"
-            rows += self.database.rows(IterationRow, sql, step.path, most - len(rows))
+        sql = f"loop = ? AND position != {GONE} AND status IN ({{}}) LIMIT ?"
+
+        def some(statuses: str, limit: int) -> list[IterationRow]:
+            return self.database.rows(IterationRow, sql.format(statuses), step.path, limit)
+
+        unfinished = some("'running', 'cancelled'", most)
+        rows = [*some("'failure'", most - bool(unfinished)), *unfinished][:most]
+        rows += some("'success', 'skipped'", most - len(rows))
         return sorted(rows, key=lambda row: row.position)
 
     def hides_items(self, step: StepRow) -> bool:

@@ -2,7 +2,9 @@
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from itertools import groupby
+from operator import attrgetter
 from typing import Any
 
 import attrs
@@ -13,6 +15,10 @@ from loopkit._store import queries
 from loopkit._store.database import Database
 from loopkit._store.journal import Journal
 from loopkit._store.rows import OutlineRow
+
+NOT_REACHED = "not reached"
+
+_stage = attrgetter("stage")
 
 
 @attrs.define(eq=False)
@@ -41,6 +47,26 @@ class Node:
 def read_outline(row: OutlineRow) -> list[Node]:
     nodes: list[Node] = json.loads(row.steps, object_hook=lambda fields: Node(**fields))
     return nodes
+
+
+def statuses_without_rows(
+    nodes: list[Node], statuses: Mapping[str, str], is_running: bool, group: str = ""
+) -> Iterator[tuple[Node, str]]:
+    """Yield the steps of a frame that have no row, each as `running` or `NOT_REACHED`.
+
+    `statuses` are those of the rows, by token.
+    """
+    members = sorted((it for it in nodes if it.group == group and not it.is_gone), key=_stage)
+    for _, stage in groupby(members, _stage):
+        has_ended = True
+        for node in stage:
+            status = statuses.get(node.token)
+            if status is None:
+                yield node, "running" if is_running else NOT_REACHED
+            has_ended &= status not in (None, "running")
+            is_open = is_running and status == "running"
+            yield from statuses_without_rows(nodes, statuses, is_open, node.token)
+        is_running &= has_ended
 
 
 def update_outline(journal: Journal, file: str, pipeline: Pipeline, is_resumed: bool) -> None:
