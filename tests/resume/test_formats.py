@@ -7,6 +7,8 @@ import json
 import runpy
 import shutil
 import sqlite3
+import subprocess
+import sys
 from contextlib import closing
 from datetime import date
 from pathlib import Path
@@ -67,6 +69,77 @@ async def test_a_missing_date_that_format_1_stored_is_null(project):
         journal.execute("""update run set output = '{"$":"datetime","text":"NaT"}'""")
     async with project.runtime() as runtime:
         assert (await runtime.result("old")).output is None
+
+
+def assert_paid_as_by_its_release(project):
+    assert project.cli("resume").returncode == 0
+    paid, expected = (project.path / name for name in ("paid", "paid-by-its-release"))
+    assert paid.read_text() == expected.read_text()
+
+
+@pytest.mark.parametrize("columns", ["who,n", "who,n,added"])
+def test_a_killed_run_of_format_1_goes_on_with_the_same_idempotency_keys(project, columns):
+    restore(project, "1-killed")
+    rows = project.path / "rows.csv"
+    rows.write_text(
+        rows.read_text()
+        .replace("who,n", columns)
+        .replace("bob,2", "bob,2" + ",x" * ("added" in columns))
+    )
+    assert project.cli("resume").returncode == 0
+    paid, expected = ((project.path / it).read_text() for it in ("paid", "paid-by-its-release"))
+    # A row that had not started has no key to keep.
+    started = slice(None if columns == "who,n" else 1)
+    assert paid.splitlines()[started] == expected.splitlines()[started]
+    assert len(paid.splitlines()) == len(expected.splitlines())
+
+
+DIE_IN_MIGRATION = """
+import os, sys
+from pathlib import Path
+from loopkit._store.database import Database
+
+def open_and_die(database, statements):
+    def count(_):
+        if not statements:
+            os._exit(9)
+        statements.pop()
+    transaction = database.transaction
+    def traced():
+        database._connection.set_trace_callback(count)
+        return transaction()
+    database.transaction = traced
+    database.open_to_write()
+
+for number in range(1000):
+    if not (pid := os.fork()):
+        open_and_die(Database(Path(sys.argv[1])), [None] * number)
+        os._exit(0)
+    if os.waitpid(pid, 0)[1] == 0:
+        break
+print(number)
+"""
+
+
+def test_a_crash_at_any_statement_of_the_migration_spoils_nothing(project):
+    file = restore(project, "1-killed")
+    shown = project.cli("show", "--json").stdout
+    command = [sys.executable, "-c", DIE_IN_MIGRATION, file]
+    assert int(subprocess.run(command, capture_output=True, check=True).stdout) > 10
+    with closing(sqlite3.connect(file)) as journal:
+        assert journal.execute("pragma user_version").fetchone() == (FORMAT,)
+    assert project.cli("show", "--json").stdout == shown
+    assert_paid_as_by_its_release(project)
+
+
+@pytest.mark.parametrize("command", ["show", "logs", "runs", "report -o page.html"])
+def test_looking_at_a_run_of_format_1_writes_nothing_to_it(project, command):
+    file = restore(project, "1-killed")
+    before = file.read_bytes()
+    file.chmod(0o444)
+    file.parent.chmod(0o555)
+    assert project.cli(*command.split()).returncode == 0
+    assert (file.read_bytes(), [*file.parent.iterdir()]) == (before, [file])
 
 
 def newer(file):

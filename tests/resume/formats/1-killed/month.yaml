@@ -1,0 +1,3 @@
+steps:
+  - {action: pay, params: {what: "{{ who }} opens {{ item }}"}}
+  - {name: close, action: pay, params: {what: "{{ who }} closes {{ item }}"}}
