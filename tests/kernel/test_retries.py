@@ -137,3 +137,20 @@ async def test_a_dry_run_lists_a_wide_loop_whose_keys_are_not_known_yet(project)
     done = project.cli("run", "p.yaml", "--dry-run")
     assert (done.returncode, done.stdout.count("would run sleep seconds=1")) == (0, 2)
     assert "would run 'step_3', which needs" in done.stdout
+
+
+async def test_an_item_keeps_its_idempotency_key_though_a_retry_meets_it_in_another_order(
+    project, probe
+):
+    result = await project.run("""
+        steps:
+          - retries: 1
+            steps:
+              - name: l
+                loop__ref: "['a', 'b', 'c'] if iteration.attempt == 1 else ['b', 'a']"
+                action: probe
+                params: {value__ref: item}
+              - {action: fail, condition: iteration.attempt == 1}
+    """)
+    assert probe.keys[3:] == [probe.keys[1], probe.keys[0]]
+    assert [row["item"] for row in result.steps["l"].data] == probe.calls[3:] == ["b", "a"]

@@ -154,3 +154,10 @@ async def test_a_result_row_is_known_by_its_item_and_output(project, probe):
     project.write("t.csv", TABLE.replace("ann,Oslo,1\n", ""))
     assert (await project.resume(retry_failed=True)).status == "success"
     assert probe.take() == []
+
+
+async def test_a_row_is_not_taken_for_a_deleted_one_that_had_its_key(project, probe, interrupt):
+    project.write("t.csv", "who,city\nann,Oslo\ncy,Rome\nbob,Oslo")
+    await interrupt(ROWS % "key: city", "cy")
+    project.write("t.csv", "who,city\ncy,Rome\nbob,Oslo")
+    assert outputs(await project.resume()) == ["cy", "bob"]

@@ -1,5 +1,6 @@
 """Turns what a source gives into items, each with its scope and its entry."""
 
+import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import suppress
 from contextvars import copy_context
@@ -20,7 +21,7 @@ from loopkit._language.plan import Body, Child, Loop
 from loopkit._language.sandbox import MISSING
 from loopkit._store.entry import Visibility
 from loopkit._store.item_entry import ItemEntry
-from loopkit._store.item_index import Candidate
+from loopkit._store.item_index import Candidate, KeyOf
 
 
 @attrs.define(eq=False, repr=False)
@@ -47,6 +48,12 @@ class Items:
         self._secret_paths = attempt.run.secret_cells.in_item(
             attempt.step, attempt.scope.owner.pipeline
         )
+
+    @property
+    def needs_listing(self) -> bool:
+        """Whether a resume might take an item that was never reached for another, by its key."""
+        can_list = self.opened.again and self.opened.source.total and self._view.is_kept
+        return bool(can_list and (self._loop.key or self._loop.is_live))
 
     async def next(self) -> ItemAttempt | None:
         drawer: Any = self.opened.drawer
@@ -119,7 +126,7 @@ class Items:
             return attempt.key
         return MISSING
 
-    async def scan(self, first: int) -> AsyncIterator[Candidate]:
+    async def scan(self, first: int, key_of: KeyOf | None = None) -> AsyncIterator[Candidate]:
         """Yield the source's items from a position on, without drawing them."""
         assert self.opened.again is not None
         rest = islice(await self.opened.again(), first - 1, None)
@@ -129,5 +136,7 @@ class Items:
                 raise self._attempt.failure(error)
             if drawn is END:
                 return
-            key = await self.key_of(drawn, position) if self._loop.key else MISSING
+            key = await key_of(drawn, position) if key_of else MISSING
             yield Candidate(position, drawn.item if type(drawn) is Iteration else drawn, key)
+            if self._attempt.run.should_yield():
+                await asyncio.sleep(0)

@@ -111,7 +111,9 @@ class _Execution:
         self._policy, self._source, owner = attempt.policy, items.opened.source, attempt.scope.owner
         owner.operations += (self._source.total or 0) * loop.operations
         rules.check_operations(loop, owner.operations, owner.pipeline)
-        entry.begin_loop(progress)
+        if not entry.find_old_items() and items.needs_listing:
+            await entry.note_listing(items.scan(1))
+        entry.begin_loop(progress, items.opened.keeps_old_items)
         self._next, resumed = items.next, None
         if entry.resumes:
             exits.push_async_callback((resumed := ResumedItems(loop, attempt, entry, items)).close)

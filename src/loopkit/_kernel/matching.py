@@ -8,7 +8,7 @@ from loopkit._kernel.attempt import Attempt
 from loopkit._kernel.items import ItemAttempt, Items
 from loopkit._language.plan import Call, Loop
 from loopkit._store.item_entry import ItemEntry
-from loopkit._store.item_index import Candidate, ItemIndex, Match
+from loopkit._store.item_index import Candidate, Match
 from loopkit._store.loop_entry import LoopEntry
 from loopkit._store.rows import GONE, IterationRow
 
@@ -17,11 +17,13 @@ class ResumedItems:
     """While the items agree with the old rows, that is all. Then it scans ahead, if it can."""
 
     def __init__(self, loop: Loop, attempt: Attempt, entry: LoopEntry, items: Items) -> None:
-        self.index = ItemIndex(entry.journal, entry.path, entry.step.name, attempt.run.should_yield)
+        self.index = entry.index_of_items(attempt.run.should_yield)
         self._loop, self._entry, self._items = loop, entry, items
         self._retries_failed = attempt.run.options.retries_failed
         self._keeps_old = items.opened.keeps_old_items
-        self._key_of = items.key_of if loop.key else None
+        # An expression that only drops some of its items, as with `exists`, edits none of them.
+        only_drops = self._keeps_old and not (loop.is_live or loop.uses.filters)
+        self._key_of = items.key_of if loop.key and not only_drops else None
         self._has_scanned, self._last_position = False, self.index.last_position
         #: The number of the last item that was taken from the journal, and not from the source.
         self._last_old = 0
@@ -58,7 +60,7 @@ class ResumedItems:
     async def scan(self, first: int) -> bool:
         """Match the source's items from a position on. Returns whether any of them is new."""
         self._has_scanned = True
-        return await self.index.match(partial(self._items.scan, first), self._key_of)
+        return await self.index.match(partial(self._items.scan, first, self._key_of), self._key_of)
 
     def _old_position(self, match: Match | None) -> int:
         if match and match.row.position != GONE:

@@ -16,6 +16,7 @@ from loopkit._store.codec import RESULT_COLUMNS, canonical, why_unavailable
 from loopkit._store.database import scratch_connection
 from loopkit._store.fingerprint import fingerprint
 from loopkit._store.journal import Journal
+from loopkit._store.resume import short_hash, unpack_hashes
 from loopkit._store.rows import IterationRow
 
 _HIDDEN = '{"$": "hidden"'
@@ -30,6 +31,7 @@ _TABLES = """
         WITHOUT ROWID;
     CREATE INDEX free_by_number ON free (number);
     CREATE TABLE matches (position INTEGER PRIMARY KEY, number, is_same);
+    CREATE TABLE listing (hash INTEGER PRIMARY KEY);
     CREATE TABLE guesses (tag, hash, content, PRIMARY KEY (tag, hash, content)) WITHOUT ROWID;
 """
 
@@ -91,14 +93,14 @@ class ItemIndex:
     """Walks a loop's old rows in order while the items agree with them, and then uses an index.
 
     An item takes the oldest free row with its content; else one that differs only in which columns
-    it has; else one with its key.
+    it has; else one with its key. `listing` has the hashes of all that the source first had.
     """
 
     def __init__(
-        self, journal: Journal, loop: str, name: str, should_yield: Callable[[], bool]
+        self, journal: Journal, loop: str, name: str, listing: str, should_yield: Callable[[], bool]
     ) -> None:
         self._journal, self._loop, self._name = journal, loop, name
-        self._should_yield = should_yield
+        self._listing, self._should_yield = listing, should_yield
         sql = "SELECT max(number), max(counter), max(position) FROM iterations WHERE loop = ?"
         [highest] = journal.database.query(sql, loop)
         self.last_number, self.last_counter, self.last_position = (it or 0 for it in highest)
@@ -190,8 +192,6 @@ class ItemIndex:
                     shapes.add(_shape(self._journal, identity(item.value)))
                 if not self._query("SELECT 1 FROM free UNION ALL SELECT 1 FROM guesses LIMIT 1"):
                     break  # All the rest are new too.
-            if self._should_yield():
-                await asyncio.sleep(0)
         return unmatched, shapes
 
     def _pair(self, item: Candidate, tag: str, hash: str) -> bool:
@@ -223,7 +223,10 @@ class ItemIndex:
         return ((_CONTENT, hash) for hash in self._hashes(item.value))
 
     def _by_key(self, item: Candidate) -> Iterator[tuple[str, str]]:
-        return ((_KEY, hash) for hash in self._hashes(item.key) if item.key is not MISSING)
+        """An item that was there from the start, just as it is, is no other one that was edited."""
+        own = short_hash(self._journal.fingerprint(identity(item.value)))
+        if not self._query("SELECT 1 FROM listing WHERE hash = ?", memoryview(own).cast("q")[0]):
+            yield from ((_KEY, hash) for hash in self._hashes(item.key))
 
     def _by_columns(self, item: Candidate, tag: str) -> Iterator[tuple[str, str]]:
         known = identity(item.value)
@@ -313,6 +316,10 @@ class ItemIndex:
         if _KEY in self._indexed:
             return
         self._indexed.add(_KEY)
+        for hash in unpack_hashes(self._listing):
+            self._query("REPLACE INTO listing VALUES (?)", hash)
+            if self._should_yield():
+                await asyncio.sleep(0)
         for row in self.unmatched():
             value, content = self._read(row.item)
             key = MISSING if value is MISSING else await key_of(value, row.position)

@@ -14,21 +14,23 @@ from loopkit._store.codec import Codec
 from loopkit._store.database import Database
 from loopkit._store.fingerprint import fingerprint
 from loopkit._store.rows import (
+    GONE,
     LAYOUTS,
-    FileRow,
-    InputRow,
-    IterationRow,
+    NULL,
     RunRow,
     SecretRow,
-    StepRow,
-    WriteRow,
     within,
 )
 from loopkit._store.secrets import Secrets
 
-_BELONGS_TO = {
-    StepRow: "frame", IterationRow: "loop", WriteRow: "owner", FileRow: "owner", InputRow: "owner",
-}  # fmt: skip
+_DELETE_BELOW = (
+    f"DELETE FROM steps WHERE {within('frame')}",
+    *(f"DELETE FROM {table} WHERE {within('owner')}" for table in ("writes", "files", "inputs")),
+    f"DELETE FROM iterations WHERE {within('loop')} AND number = 0",
+    f"UPDATE iterations SET position = {GONE}, counter = 0, status = 'cancelled', started = 0, "
+    f"ended = 0, attempts = 0, output = '{NULL}', error = '', ignored = 0, until = '', child = '', "
+    f"saw = '' WHERE {within('loop')}",
+)
 
 
 class Journal:
@@ -45,6 +47,8 @@ class Journal:
         #: The folder from which the paths of files are stored, so that a project can move.
         self.project = folder
         self.events = EventBus(())
+        #: Whether a loop that starts may find rows that `delete` has left for its items.
+        self.may_have_empty_rows = head.request != NULL
         self.secrets = Secrets(head.salt, self.save_from_any_thread)
         self.codec = Codec(run_id, database, self.secrets)
         self.waiting: defaultdict[type, dict[Any, None]] = defaultdict(dict)
@@ -120,14 +124,15 @@ class Journal:
                 connection.execute(sql, values)
 
     def delete(self, paths: Sequence[str]) -> None:
-        """Delete these steps, or what these iterations hold, with all that is below them."""
+        """Delete these steps, or what these iterations hold, with all that is below them.
+
+        Each item leaves an empty row. If it is met again, in whatever order, it then has the same
+        path, and so the same idempotency keys.
+        """
+        self.may_have_empty_rows = True
         own = "DELETE FROM steps WHERE frame = ? AND token = ?"
-        below = [
-            f"DELETE FROM {LAYOUTS[kind].table} WHERE {within(column)}"
-            for kind, column in _BELONGS_TO.items()
-        ]
         statements = [(own, path.rpartition(".")[::2]) for path in paths]
-        self.execute([*statements, *((sql, [path]) for path in paths for sql in below)])
+        self.execute([*statements, *((sql, [path]) for path in paths for sql in _DELETE_BELOW)])
 
     def export_rows(self) -> dict[str, list[Any]]:
         """Return the rows of a worker's journal as plain data, by table."""

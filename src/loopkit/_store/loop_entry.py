@@ -1,8 +1,9 @@
 """The entry of a step that loops."""
 
 import asyncio
+import base64
 import json
-from collections.abc import Iterable
+from collections.abc import AsyncIterator, Callable, Iterable
 from itertools import islice
 from typing import Any
 
@@ -14,9 +15,9 @@ from loopkit._store import queries
 from loopkit._store.codec import why_unavailable
 from loopkit._store.entry import Entry, Visibility
 from loopkit._store.item_entry import ItemEntry
-from loopkit._store.item_index import ItemIndex
+from loopkit._store.item_index import Candidate, ItemIndex, identity
 from loopkit._store.queries import COUNTS
-from loopkit._store.resume import Drift
+from loopkit._store.resume import Drift, short_hash
 from loopkit._store.rows import GONE, IterationRow
 from loopkit._store.step_entry import Result, StepEntry
 
@@ -55,8 +56,26 @@ class LoopEntry(StepEntry):
         hidden = view.hidden if policy.record_values else view.hidden or ()
         return Visibility(is_kept, view.is_silent or policy.silent, view.verbosity, hidden)
 
-    def begin_loop(self, progress: Progress) -> None:
+    def find_old_items(self) -> bool:
+        """Set `resumes` if any item has a row, and say whether one of those has work in it."""
+        if not self.journal.may_have_empty_rows:
+            return False
+        sql = "SELECT attempts FROM iterations WHERE loop = ? {} LIMIT 1"
+        query = self.journal.database.query
+        self.resumes = bool(query(sql.format(""), self.path))
+        return self.resumes and bool(query(sql.format("AND attempts"), self.path))
+
+    async def note_listing(self, items: AsyncIterator[Candidate]) -> None:
+        """Store a short hash of each item, so that none is later taken for another with its key."""
+        hashes = bytearray()
+        async for item in items:
+            hashes += short_hash(self.journal.fingerprint(identity(item.value)))
+        self.saw["listing"] = base64.b64encode(hashes).decode()
+
+    def begin_loop(self, progress: Progress, keeps_old_items: bool) -> None:
         loop, name = self.loop, self.step.name
+        if keeps_old_items and progress.total is not None and self.old and self.old.counts:
+            progress.total = max(progress.total, json.loads(self.old.counts)["total"] or 0)
         if loop.until and not self.is_unchanged("until", loop.until_digest) and self.resumes:
             # Each item's writes come back as it is reached, so `until` sees them as they were.
             if self.pipeline.shared:
@@ -70,6 +89,10 @@ class LoopEntry(StepEntry):
         if LoopStarted in self.journal.events.wants:
             is_nested, verbosity = self.item is not None, self.view.verbosity
             self.emit(LoopStarted(self.pipeline.run_id, name, progress, is_nested, verbosity))
+
+    def index_of_items(self, should_yield: Callable[[], bool]) -> ItemIndex:
+        listing = self.saw.get("listing", "")
+        return ItemIndex(self.journal, self.path, self.step.name, listing, should_yield)
 
     def end_loop(self, progress: Progress) -> None:
         """Make the loop's table and its counts its result."""

@@ -35,7 +35,7 @@ def state_of_step(database: Database, token: str) -> StepState:
         "AND number = CAST(substr(frame, length(rtrim(frame, '0123456789')) + 1) AS INTEGER) "
         "AND status = 'success' AND NOT iterations.ignored"
     )
-    has_parts = "SELECT 1 FROM iterations WHERE loop = frame || '.' || token"
+    has_parts = "SELECT 1 FROM iterations WHERE loop = frame || '.' || token AND attempts"
     [state] = database.query(
         f"SELECT max(status != 'success'), max(status = 'success' OR EXISTS ({has_parts})) "
         "FROM steps WHERE token = ? AND status != 'skipped' AND resume != 'afresh' "

@@ -1,7 +1,7 @@
 """Decides what a resume does with each step of one frame."""
 
 import base64
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
 from typing import Any
 
@@ -186,16 +186,22 @@ class ResumePlan:
         return step.reread and (self.is_needed(step) or is_for_handler)
 
 
+def short_hash(fingerprint: str) -> bytes:
+    return bytes.fromhex(fingerprint)[:_ROW_HASH_BYTES]
+
+
+def unpack_hashes(text: str) -> Sequence[int]:
+    """Return the short hashes that were joined and stored in Base64, in their order."""
+    return memoryview(base64.b64decode(text)).cast("q")
+
+
 def describe_rows(rows: Iterable[Any], fingerprint: Callable[[Any], str]) -> dict[str, Any]:
     """Return a short hash of each row, by which `drift_of` can tell what has changed."""
     hashes, columns = bytearray(), dict[Any, None]()
     for row in rows:
-        hashes += bytes.fromhex(fingerprint(row))[:_ROW_HASH_BYTES]
+        hashes += short_hash(fingerprint(row))
         columns.update(dict.fromkeys(row) if isinstance(row, Mapping) else {})
-    return {
-        "columns": [fingerprint(it) for it in columns],
-        "rows": base64.b64encode(hashes).decode(),
-    }
+    return {"columns": [*map(fingerprint, columns)], "rows": base64.b64encode(hashes).decode()}
 
 
 def drift_of(
@@ -210,10 +216,9 @@ def drift_of(
         is_known.update({it: fingerprint(it) in known for it in row.keys() - is_known.keys()})
         return {name: cell for name, cell in row.items() if is_known[name]}
 
-    old = base64.b64decode(seen["rows"])
-    new = base64.b64decode(describe_rows(map(as_seen, rows), fingerprint)["rows"])
-    if new == old:
+    now = describe_rows(map(as_seen, rows), fingerprint)["rows"]
+    if now == seen["rows"]:
         return Drift.NONE
-    before, after = (sorted(memoryview(hashes).cast("Q")) for hashes in (old, new))
-    remaining = iter(before)
-    return Drift.MOVED if all(row in remaining for row in after) else Drift.NEW_ROWS
+    remaining = iter(sorted(unpack_hashes(seen["rows"])))
+    is_part = all(row in remaining for row in sorted(unpack_hashes(now)))
+    return Drift.MOVED if is_part else Drift.NEW_ROWS

@@ -17,6 +17,8 @@ from loopkit._store.queries import COUNTS
 from loopkit._store.resume import Drift, describe_rows, drift_of
 from loopkit._store.rows import InputRow, Resume, StepRow
 
+_DIGESTS = ("source", "until", "listing")
+
 
 class Result(dict[str, Any]):
     """What `steps.NAME` is, where its keys are not enough."""
@@ -64,10 +66,11 @@ class StepEntry(Entry):
             await self.forget()
             self.old = None
         self.row.resume = Resume.CONTINUE if self.mode == Resume.REREAD else self.mode
-        self.row.saw = self.old.saw if self.old else ""
+        if self.old:
+            self.row.saw, self.row.counts = self.old.saw, self.old.counts
         if self.mode == Resume.RERUN and self.row.saw:
-            # It is to see what the retry has done, so only the digests of a loop's texts stay.
-            digests = {kind: it for kind, it in self.saw.items() if kind in ("source", "until")}
+            # It is to see what the retry has done, so only a loop's digests stay.
+            digests = {kind: it for kind, it in self.saw.items() if kind in _DIGESTS}
             self._saw, self.row.saw = digests, json.dumps(digests)
 
     def skip(self, is_final: bool) -> dict[str, dict[str, Any]]:
@@ -161,7 +164,8 @@ class StepEntry(Entry):
 
     async def forget(self) -> None:
         if self.step.has_parts:
-            await self._forget([f"{self.frame}.{it.token}" for it in self.step.with_members()])
+            paths = [f"{self.frame}.{it.token}" for it in self.step.with_members()]
+            await self._forget(paths)
             if self.plan:
                 self.plan.reset(self.step)
         elif self.pipeline.shared:
