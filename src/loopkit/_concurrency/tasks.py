@@ -74,3 +74,9 @@ def in_context(context: Context, work: Awaitable[_Result]) -> Generator[Any, Any
 @types.coroutine
 def _keeping(result: list[Any], work: Any) -> Generator[Any, Any, None]:
     result.append((yield from work))
+
+
+@types.coroutine
+def next_turn() -> Generator[None, None, None]:
+    """As `asyncio.sleep(0)`, at half its cost."""
+    yield

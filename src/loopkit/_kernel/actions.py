@@ -5,6 +5,7 @@ from functools import partial
 from inspect import isawaitable
 from typing import Any
 
+from loopkit._concurrency.tasks import next_turn
 from loopkit._concurrency.threads import Thread, to_thread
 from loopkit._kernel.attempt import Attempt, Handler
 from loopkit._kernel.context import Context
@@ -24,8 +25,8 @@ async def call_action(
     run, action, signature = attempt.run, call.action, call.signature
     if not (child and action.read_only):
         if run.checkpoint():
-            await asyncio.sleep(0)
-        if attempt.is_cancelled():
+            await next_turn()
+        if (attempt.deadline or run.ending) and attempt.is_cancelled():
             raise asyncio.CancelledError
     slots, deadline = None if child or action.is_loop else run.slots, attempt.deadline
     if slots:
@@ -33,10 +34,12 @@ async def call_action(
     try:
         # Nothing waits between here and the call, so `vars.set` reads and writes in one piece.
         if arguments is None:
-            arguments = evaluate_arguments(call, attempt.scope, run)
+            is_dry, scope = run.options.is_dry, attempt.scope
+            arguments = evaluate_arguments(call, scope, run) if is_dry else call.arguments(scope)
         if signature.context:
             arguments[signature.context] = Context(attempt, child)
-        run.has_acted |= not (action.read_only or action.is_loop)
+        if not (action.read_only or action.is_loop):
+            run.has_acted = True
         if signature.is_async:
             result = action.function(**arguments)
             result = result if signature.is_generator else await result
@@ -51,6 +54,8 @@ async def call_action(
     finally:
         if slots:
             slots.release(deadline)
-        if not action.read_only:
-            attempt.entry.keep_changed_files()
+        # The action may have changed a file that a resume must read.
+        for watch in attempt.entry.watches:
+            if not action.read_only:
+                watch.keep_if_changed()
     return result if type(result) in SCALARS or action.is_loop else attempt.as_result(result)

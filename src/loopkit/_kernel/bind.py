@@ -7,12 +7,12 @@ A layer that no key asks for is not in the chain.
 """
 
 from collections.abc import Awaitable, Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from loopkit._kernel import dry_run, layers
 from loopkit._kernel.actions import call_action
-from loopkit._kernel.attempt import Handler, Work
+from loopkit._kernel.attempt import Attempt, Handler, Work
 from loopkit._kernel.children import run_child
 from loopkit._kernel.loop import realign, run_loop
 from loopkit._kernel.run import Run
@@ -43,24 +43,25 @@ def _bind_step(step: Step, run: Run) -> BoundStep:
         handler = partial(call_action, work, child)
     else:
         handler = partial(run_child, work, bind_pipeline)
-    for layer in _layers(step, run):
-        handler = partial(layer, handler)
     if loop is None:
-        return BoundStep(step, handler, body, None)
-    follow = partial(realign, loop) if loop.can_be_reordered else None
-    return BoundStep(step, partial(run_loop, loop, handler, body), None, follow)
-
-
-def _layers(step: Step, run: Run) -> list[Callable[..., Awaitable[Any]]]:
-    """Return the layers that a step needs, the innermost first."""
+        return BoundStep(step, _chain(handler, step, run, frozenset()), body, None)
     # A loop action may bring a default for any key, which only its call shows.
-    may_have_any = step.loop is not None and isinstance(step.loop.source, Call)
-    wanted = {
+    chain = cache(partial(_chain, handler, step, run))
+    follow = partial(realign, loop) if loop.can_be_reordered else None
+    return BoundStep(step, partial(run_loop, loop, chain, body), None, follow)
+
+
+def _chain(handler: Handler, step: Step, run: Run, defaults: frozenset[str]) -> Handler:
+    """Wrap a handler in the layers that a step needs, the innermost first."""
+    keys = defaults | step.policy.keys()
+    wanted: dict[Callable[[Handler, Attempt], Awaitable[Any]], bool] = {
         layers.track_files: isinstance(step.work, Call) and step.work.action.reread,
         layers.fail_when: step.fail_when is not None,
         dry_run.allow_unknown: run.options.is_dry,
-        layers.timeout: may_have_any or "timeout" in step.policy,
-        layers.rate_limit: "rate" in step.policy or may_have_any,
-        layers.retry: may_have_any or "retries" in step.policy,
+        layers.timeout: "timeout" in keys,
+        layers.rate_limit: "rate" in keys,
+        layers.retry: "retries" in keys,
     }
-    return [layer for layer, is_wanted in wanted.items() if is_wanted]
+    for layer in filter(wanted.get, wanted):
+        handler = partial(layer, handler)
+    return handler

@@ -24,7 +24,7 @@ async def run_child(child: Child, bind: BindPipeline, attempt: Attempt) -> Any:
     """A loop's child has the row of its item."""
     run, scope, caller = attempt.run, attempt.scope, attempt.scope.owner
     item = scope.item if attempt.step.loop else None
-    entry = PipelineEntry.child_of(attempt.entry, scope.attempt)
+    entry = PipelineEntry(attempt.entry, scope.attempt)
     if caller.shared or child.uses.is_volatile:
         scope = attempt.first_seen(entry, caller.shared.keys() & child.uses.names)
     try:
@@ -70,7 +70,7 @@ def _shared_for(child: Child, pipeline: Pipeline, caller: PipelineRun) -> list[s
 
 def _enter(child: Child, pipeline: Pipeline, scope: Scope, item: Item | None, own: Work) -> Work:
     """Give `own` the child's scope. `scope` is the caller's, and `item` that of its own loop."""
-    run, caller, entry = own.run, scope.owner, own.entry.pipeline
+    run, caller, entry = own.run, scope.owner, own.entry
     is_isolated = item is not None and item.loop.source.isolated
     inherits = not is_isolated and not (child.clear_vars and child.clear_vars(scope))
     locked = caller.locked | caller.pipeline.locked if inherits else _NO_NAMES

@@ -48,11 +48,13 @@ class Context:
     def set_vars(self, values: Mapping[str, Any]) -> None:
         """Write variables, as `vars.set` does."""
         copied, shared = variables.check_writes(self._attempt, values)
-        kinds = self._step.work.updates if isinstance(self._step.work, Call) else {}
-        usual = Update.OTHER if self._has_read_vars else Update.SET
-        writes = [(name, value, kinds.get(name, usual)) for name, value in shared.items()]
-        self._entry.write_variables(copied, writes)
-        self._attempt.scope.values.update(copied)
+        if shared:
+            kinds = self._step.work.updates if isinstance(self._step.work, Call) else {}
+            usual = Update.OTHER if self._has_read_vars else Update.SET
+            self._entry.write_shared((it, shared[it], kinds.get(it, usual)) for it in shared)
+        if copied:
+            self._entry.note_writes(copied)
+            self._attempt.scope.values.update(copied)
 
     @property
     def attempt(self) -> int:
@@ -162,14 +164,10 @@ class Context:
 
         Refuses one that another item of the run has asked for, unless the step has `overwrite`.
         """
-        if filename is not None and record is None:
-            path, name = records.resolve(self.project, filename), str(filename)
-        elif record is not None and filename is None:
-            path = records.resolve_record(self._entry.pipeline.records, record)
-            name = records.stored_path(path, self.project)
-        else:
+        template = filename if record is None else record
+        if template is None or (record is not None and filename is not None):
             raise InputError(ONE_TARGET)
-        return self._entry.output_file(path, name, record is not None, self._step.overwrite)
+        return self._entry.output_file(template, record is not None, self._step.overwrite)
 
     def table(self, rows: Iterable[Any], columns: Sequence[str] | None = None) -> Table:
         """Copy rows to disk as they come, and give them as a table. This blocks: use a thread."""

@@ -42,7 +42,7 @@ class Items:
         self.position, self.opened = 0, opened
         self.previous: Callable[[], dict[str, Any]] | None = None
         self._loop, self._attempt, self._shared, self._view = loop, attempt, shared, view
-        self._path = attempt.entry.path
+        self._path, self._lacks_secrets = attempt.entry.path, attempt.run.secrets.are_missing
         self._is_async = isinstance(opened.drawer, OnThread | InTask)
         self._context, self._has_columns = copy_context(), False
         self._secret_paths = attempt.run.secret_cells.in_item(
@@ -66,9 +66,10 @@ class Items:
         attempt = self.enter(drawn, self.position)
         if self._loop.key:
             await self._read_key(attempt)
-        if self._attempt.run.secrets.are_missing:
+        if self._lacks_secrets:
             self._attempt.run.secrets.recognise(attempt.item.value)
-        attempt.entry.describe(attempt.key)
+        if self._view.is_kept or self._loop.key:
+            attempt.entry.describe(attempt.key)
         if self._loop.is_live and type(drawn) is Iteration:
             attempt.entry.keep_iteration(drawn)
         return attempt

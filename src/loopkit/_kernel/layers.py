@@ -3,7 +3,6 @@
 import asyncio
 import random
 from collections import deque
-from collections.abc import Awaitable
 from itertools import islice
 from typing import Any
 
@@ -21,12 +20,10 @@ _SHORTEST_WAIT_FOR_THREADS = 10
 _EVIDENCE_KEPT = 32 * 1024
 
 
-def retry(inner: Handler, attempt: Attempt) -> Awaitable[Any]:
+async def retry(inner: Handler, attempt: Attempt) -> Any:
     """Return the value of the first attempt that succeeds, or raise the last one's failure."""
-    return _retry(inner, attempt) if attempt.policy.retries else inner(attempt)
-
-
-async def _retry(inner: Handler, attempt: Attempt) -> Any:
+    if not attempt.policy.retries:
+        return await inner(attempt)
     step, scope, entry = attempt.step, attempt.scope, attempt.entry
     before, operations = scope.values.copy(), scope.owner.operations
     try:
@@ -92,24 +89,16 @@ async def _back_off(attempt: Attempt, error: ActionError) -> None:
         item.count_retrying(-1)
 
 
-def rate_limit(inner: Handler, attempt: Attempt) -> Awaitable[Any]:
+async def rate_limit(inner: Handler, attempt: Attempt) -> Any:
     # A loop paces an item's first attempt itself, so that a stop can still leave the item out.
-    is_due = attempt.policy.rate and (attempt.step.loop is None or attempt.entry.attempts > 1)
-    return _rate_limit(inner, attempt) if is_due else inner(attempt)
-
-
-async def _rate_limit(inner: Handler, attempt: Attempt) -> Any:
-    assert attempt.policy.rate is not None
-    await attempt.run.pacers[attempt.step].wait(attempt.policy.rate)
+    if attempt.policy.rate and (attempt.step.loop is None or attempt.entry.attempts > 1):
+        await attempt.run.pacers[attempt.step].wait(attempt.policy.rate)
     return await inner(attempt)
 
 
-def timeout(inner: Handler, attempt: Attempt) -> Awaitable[Any]:
-    seconds = attempt.policy.timeout
-    return _timeout(inner, attempt, seconds) if seconds else inner(attempt)
-
-
-async def _timeout(inner: Handler, attempt: Attempt, seconds: float) -> Any:
+async def timeout(inner: Handler, attempt: Attempt) -> Any:
+    if (seconds := attempt.policy.timeout) is None:
+        return await inner(attempt)
     deadline = attempt.deadline = Deadline(attempt.deadline, task := asyncio.current_task())
     deadline.start(seconds)
     try:

@@ -2,13 +2,14 @@
 
 import asyncio
 import math
+from collections.abc import Callable
 from contextlib import AsyncExitStack
 from contextvars import copy_context
 from fractions import Fraction
 
 from loopkit._concurrency.tasks import in_context
 from loopkit._concurrency.workers import Workers
-from loopkit._events import Progress
+from loopkit._events import IterationFinished, Progress
 from loopkit._kernel import sources
 from loopkit._kernel.attempt import Attempt, Handler
 from loopkit._kernel.dry_run import evaluate_condition, evaluate_policy
@@ -25,10 +26,12 @@ from loopkit._language.policy import PER_ITEM_KEYS, default_policy
 from loopkit._language.sandbox import Unknowable
 from loopkit._store.loop_entry import LoopEntry
 
+Chain = Callable[[frozenset[str]], Handler]
 
-async def run_loop(loop: Loop, handler: Handler, body: BoundBody | None, attempt: Attempt) -> None:
-    """`handler` runs one item, and `body` is the one within it, if it is inline."""
-    await _Execution(loop, handler, body, attempt).run()
+
+async def run_loop(loop: Loop, chain: Chain, body: BoundBody | None, attempt: Attempt) -> None:
+    """`chain` gives an item's handler for some default keys, and `body` is the inline one in it."""
+    await _Execution(loop, chain, body, attempt).run()
 
 
 async def realign(loop: Loop, attempt: Attempt) -> bool:
@@ -68,9 +71,9 @@ async def _open(
 class _Execution:
     """One run of one loop step."""
 
-    def __init__(self, loop: Loop, handler: Handler, body: BoundBody | None, attempt: Attempt):
+    def __init__(self, loop: Loop, chain: Chain, body: BoundBody | None, attempt: Attempt):
         assert isinstance(attempt.entry, LoopEntry)
-        self._loop, self._handler, self._body, self._attempt = loop, handler, body, attempt
+        self._loop, self._chain, self._body, self._attempt = loop, chain, body, attempt
         self._step, self._run, self._entry = attempt.step, attempt.run, attempt.entry
         self._progress, self._context = Progress(), copy_context()
         self._workers = Workers(self._work, attempt.run)
@@ -80,6 +83,9 @@ class _Execution:
             for key, it in self._step.policy.items()
             if key in PER_ITEM_KEYS and not it.is_literal
         }
+        self._is_announced = (
+            loop.description or IterationFinished in attempt.run.journal.events.wants
+        )
         self._drawn = self._number = self._counter = 0
         self._is_ended = self._is_stopped = False
         self._fatal_error: ActionError | Unknowable | None = None
@@ -109,6 +115,7 @@ class _Execution:
         loop, attempt, entry, progress = self._loop, self._attempt, self._entry, self._progress
         self._items = items = await _open(loop, attempt, entry, progress, exits)
         self._policy, self._source, owner = attempt.policy, items.opened.source, attempt.scope.owner
+        self._handler = self._chain(frozenset((*loop.defaults, *self._source.defaults)))
         owner.operations += (self._source.total or 0) * loop.operations
         rules.check_operations(loop, owner.operations, owner.pipeline)
         if not entry.find_old_items() and items.needs_listing:
@@ -172,7 +179,7 @@ class _Execution:
     async def _draw(self) -> ItemAttempt | None:
         """Return the next item that must run. The ones before it get their rows."""
         while not self._is_ended:
-            if self._results and self._results.is_full():
+            if self._results and self._results.is_full:
                 await self._results.wait_for_room()
             if (attempt := await self._next()) is None:
                 self._is_ended, self._progress.total = True, self._drawn
@@ -296,7 +303,8 @@ class _Execution:
             self._items.previous = entry.result
         if self._results:
             self._results.put(entry.result())
-        entry.announce_end()
+        if self._is_announced:
+            entry.announce_end()
 
     def _is_tolerable(self) -> bool:
         """Say whether the failures so far can still be within `tolerate`."""

@@ -13,7 +13,7 @@ from jinja2.visitor import NodeTransformer
 from loopkit._language import javascript, origins
 from loopkit._language.errors import ActionError, InputError, Place, suggest
 from loopkit._language.filters import Marked
-from loopkit._language.operators import Literal
+from loopkit._language.operators import ARITHMETIC, Literal
 from loopkit._language.origins import KeyPath
 from loopkit._language.sandbox import (
     MISSING,
@@ -84,17 +84,14 @@ class Text:
         With `lazy`, what a lazy filter gives is left to stream.
         """
         render, sole = self.render, self.sole
-        name, *keys = _dotted(sole) or [""]
+        shortcut = _shortcut(sole)
         is_path = sole is not None and _is_path(sole)
 
         def evaluate(names: Names) -> Any:
             try:
                 if sole is None:
                     return "".join([as_text(part) for part in render(names)])
-                # The commonest expression, `a.b.c`, needs no Jinja unless a key is missing.
-                value = names.lookup(name) if name else MISSING
-                for key in keys:
-                    value = value.get(key, MISSING) if type(value) is dict else MISSING
+                value = shortcut(names) if shortcut else MISSING
                 if value is MISSING:
                     [value] = render(names)
                 # What a path leads to is already settled, and may be large.
@@ -124,6 +121,34 @@ class Text:
                 raise _explained(error, place) from None
 
         return evaluate
+
+
+def _shortcut(node: nodes.Node | None) -> Evaluate | None:
+    """Evaluate the commonest expressions, `a.b.c` and arithmetic on such, without Jinja.
+
+    The function returns `MISSING` where a name or a key is, and leaves that to Jinja.
+    """
+    if isinstance(node, nodes.Const) and type(number := node.value) in (int, float):
+        return lambda _: number
+    if isinstance(node, nodes.BinExpr) and (operate := ARITHMETIC.get(node.operator)):
+        left, right = _shortcut(node.left), _shortcut(node.right)
+        if left is None or right is None:
+            return None
+
+        def calculate(names: Names) -> Any:
+            one, other = left(names), right(names)
+            return MISSING if one is MISSING or other is MISSING else operate(one, other)
+
+        return calculate
+    name, *keys = _dotted(node) or [""]
+
+    def look_up(names: Names) -> Any:
+        value = names.lookup(name)
+        for key in keys:
+            value = value.get(key, MISSING) if type(value) is dict else MISSING
+        return value
+
+    return look_up if name else None
 
 
 def _dotted(node: nodes.Node | None) -> list[str]:

@@ -32,7 +32,7 @@ class PipelineLoader:
         self.state = state.resolve() if state else None
         self._root = copy or catalog.project.root
         self._shown = partial(os.path.relpath, start=copy) if copy else shown_path
-        self._found: dict[tuple[Path, str], Pipeline | str] = {}
+        self._found: dict[tuple[Pipeline, str], Pipeline | str] = {}
         self._wrapped: dict[str, Pipeline] = {}
 
     def load(self, source: Path | Mapping[str, Any], name: str = "pipeline") -> Pipeline:
@@ -72,14 +72,14 @@ class PipelineLoader:
 
     def child(self, name: str, caller: Pipeline) -> Pipeline:
         """Raises `InputError` for a child that is missing or invalid."""
-        found = self._wrapped.get(name) or self._found.get((caller.folder, name))
+        found = self._wrapped.get(name) or self._found.get((caller, name))
         if found is None:
             try:
                 found = self.load(self.locate(name, caller.folder))
             except (InputError, PipelineError) as error:
                 found = str(error)
             if len(self._found) < _REMEMBERED_NAMES:
-                self._found[caller.folder, name] = found
+                self._found[caller, name] = found
         if isinstance(found, str):
             raise InputError(found)
         return found

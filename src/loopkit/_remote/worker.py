@@ -167,7 +167,7 @@ class Worker:
             around = ItemEntry.stand_in(around, name, row, item.value)
         if item and given["previous"]:
             item.previous = lambda: given["previous"]
-        entry = PipelineEntry.child_of(around, order.attempt)
+        entry = PipelineEntry(around, order.attempt)
         entry.name, run.project_defaults = pipeline.name, given["project_defaults"]
         locked = frozenset(order.locked)
         owner = PipelineRun(pipeline, run, entry, None, order.depth, locked, given["shared"], {})

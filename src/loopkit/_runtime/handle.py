@@ -82,7 +82,7 @@ class RunHandle:
     async def _run_steps(self, folder: RunFolder) -> RunResult:
         top = await self._check(folder)
         await start.begin(top, folder)
-        if results := self._request.options.results:
+        if (results := self._request.options.results) and top.entry.view.is_kept:
             results.commit = top.run.journal.flush
         self.started.set()
         result, journal = await finish.run_to_end(top), top.run.journal

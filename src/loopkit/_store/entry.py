@@ -18,6 +18,7 @@ from loopkit._events import Event, Logged, RunFinished, RunStarted
 from loopkit._language.errors import ActionError, InputError, RunStopped
 from loopkit._language.plan import Body, Step
 from loopkit._language.table import Table
+from loopkit._language.template import Template
 from loopkit._language.updates import Update
 from loopkit._store import files, queries, records
 from loopkit._store.codec import canonical, why_unavailable
@@ -49,16 +50,12 @@ class Visibility(NamedTuple):
 class Entry:
     """What pipelines, steps and items have in common."""
 
-    __slots__ = (
-        "_saw", "frame", "item", "journal", "parent", "pipeline", "plan", "resumes", "row", "view",
-        "watches",
-    )  # fmt: skip
+    __slots__ = ("_saw", "frame", "journal", "parent", "plan", "resumes", "row", "view", "watches")
 
+    # Each class sets these itself: one `__init__` for all takes a tenth of an item's time.
     journal: Journal
     row: Any
     parent: Entry | None
-    #: The run of a pipeline that this is part of.
-    pipeline: PipelineEntry
     #: The path of the steps that run directly within this entry.
     frame: str
     view: Visibility
@@ -66,16 +63,19 @@ class Entry:
     resumes: bool
     #: What a resume does with the steps of `frame`.
     plan: ResumePlan | None
-    #: The entry of the nearest item at or around it.
-    item: Any
     #: The files that have been read with `reread`, in its frame and those around it.
-    watches: list[FileWatch]
+    watches: tuple[FileWatch, ...]
     _saw: dict[str, Any] | None
 
-    def __init__(self, parent: Entry, row: Any, frame: str) -> None:
-        self.row, self.parent, self.journal, self.frame = row, parent, parent.journal, frame
-        self.pipeline, self.view, self.item = parent.pipeline, parent.view, parent.item
-        self.resumes, self.plan, self._saw, self.watches = False, None, None, parent.watches
+    @property
+    def pipeline(self) -> PipelineEntry:
+        """The run of a pipeline that this is, or is part of."""
+        return self.parent.pipeline  # type: ignore[union-attr]
+
+    @property
+    def item(self) -> Any:
+        """The entry of the nearest item at or around it, or None."""
+        return self.parent and self.parent.item
 
     @property
     def path(self) -> str:
@@ -168,12 +168,14 @@ class Entry:
         self.row.saw = f"{{{','.join(parts)}}}" if parts else ""
         self.journal.save(self.row)
 
-    def write_variables(
-        self, copied: Mapping[str, Any], shared: Iterable[tuple[str, Any, Update]]
-    ) -> None:
-        """Write the shared variables, and note the copied ones for a resume. From any thread."""
-        if self.pipeline.shared:
-            self.pipeline.shared.write(self.path, shared)
+    def write_shared(self, values: Iterable[tuple[str, Any, Update]]) -> None:
+        """Write some shared variables. From any thread."""
+        if shared := self.pipeline.shared:
+            shared.write(self.path, values)
+
+    def note_writes(self, copied: Mapping[str, Any]) -> None:
+        """Keep for a resume what an action has written to copied variables. From any thread."""
+        raise NotImplementedError
 
     async def start_again(self) -> None:
         """Forget the attempt that has failed, and count the next."""
@@ -202,15 +204,21 @@ class Entry:
             for row in [own] if own and own.child else queries.children_below(database, path):
                 yield records.child_folder(folder, pipeline.frame, row.child, row.path)
 
-    def output_file(self, path: Path, name: str, is_record: bool, overwrite: bool) -> OutputFile:
+    def output_file(self, target: Template, is_record: bool, overwrite: bool) -> OutputFile:
         """Without `overwrite`, raises `InputError` if another item has written the file."""
-        journal, output, item = self.journal, OutputFile(path, name), self.item
+        journal, item = self.journal, self.item
+        folder = self.pipeline.records if is_record else journal.project
+        real = os.path.realpath(path := records.resolve(folder, target))
+        if is_record:
+            records.refuse_outside(folder, path, real, target)
+        name = stored_path(path, journal.project) if is_record else str(target)
+        output = OutputFile(path, name)
+        output._real = real
         if is_stream(path):
             return output
         for watch in self.watches:
             watch.keep_if_at(path)
-        hash = journal.secrets.hash(os.path.realpath(path))
-        file = FileRow(hash, item.path if item else "", self.redact(name))
+        file = FileRow(journal.secrets.hash(real), item.path if item else "", self.redact(name))
         has_own_folder = is_record and len(file.owner) <= len(self.pipeline.frame)
         if item and not (overwrite or has_own_folder):
             files.claim(journal.database, file)
@@ -224,12 +232,10 @@ class Entry:
         frame, users = ("", []) if is_item else (self.frame, [it.token for it in readers])
         row = note_file(self.journal, path, self.path, frame, users, self.redact)
         if row and readers and step.reread and not is_item and self.view.hidden is None:
-            self.watches.append(FileWatch(self.journal, row, path, data))
-
-    def keep_changed_files(self) -> None:
-        """Call this after an action, which may have changed a file that a resume must read."""
-        for watch in self.watches:
-            watch.keep_if_changed()
+            watch, entry = FileWatch(self.journal, row, path, data), self.parent
+            while entry and entry.frame == frame:  # The groups around it, and what owns the frame.
+                entry.watches += (watch,)
+                entry = entry.parent
 
     def redact(self, text: str) -> str:
         """Take out of a message what the history must not hold."""
@@ -269,27 +275,31 @@ class Entry:
 class PipelineEntry(Entry):
     """The top-level run, or a child. A loop's child has the same row as its item."""
 
-    __slots__ = ("caller", "name", "shared")
+    __slots__ = ("name", "shared")
 
-    caller: PipelineEntry | None
     name: str
     shared: SharedVariables | None
 
-    @classmethod
-    def child_of(cls, parent: Entry, attempt: int) -> PipelineEntry:
+    def __init__(self, parent: Entry, attempt: int) -> None:
         """A child that is no loop's is the iteration 0 of its step."""
-        if parent.item is parent:
-            entry = cls(parent, parent.row, parent.frame)
-            entry._saw = parent.saw
+        self.parent, self.journal, self.view = parent, parent.journal, parent.view
+        self.resumes, self.watches = parent.resumes, parent.watches
+        self.plan = self.shared = self._saw = None
+        if type(parent.row) is IterationRow:
+            self.row, self.frame, self._saw = parent.row, parent.frame, parent._saw
         else:
-            path, database = f"{parent.path}.0", parent.journal.database
-            old = queries.iteration_at(database, path) if parent.resumes else None
-            row = old or IterationRow(parent.path, 0, 0, started=time())
+            self.frame, database = f"{parent.path}.0", parent.journal.database
+            old = queries.iteration_at(database, self.frame) if parent.resumes else None
+            row = self.row = old or IterationRow(parent.path, 0, 0, started=time())
             row.status, row.error, row.attempts, row.ignored = "running", "", attempt, 0
-            entry = cls(parent, row, path)
-        entry.pipeline, entry.caller, entry.shared = entry, parent.pipeline, None
-        entry.resumes, entry.watches = parent.resumes, parent.watches.copy()
-        return entry
+
+    @property
+    def pipeline(self) -> PipelineEntry:
+        return self
+
+    @property
+    def caller(self) -> PipelineEntry | None:
+        return self.parent.pipeline if self.parent else None
 
     @property
     def run_id(self) -> str:

@@ -1,7 +1,7 @@
 """The entry of one item of a loop."""
 
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from time import time
 from typing import Any, Self
@@ -12,7 +12,6 @@ from loopkit._language.errors import ActionError, InputError, ResumeRefused
 from loopkit._language.plain import plain
 from loopkit._language.plan import Body, Call, Step
 from loopkit._language.sandbox import MISSING
-from loopkit._language.updates import Update
 from loopkit._language.values import PositionalRow, as_text
 from loopkit._store import files, queries
 from loopkit._store.codec import canonical, result_row, why_unavailable
@@ -36,11 +35,17 @@ class ItemEntry(Entry):
     def __init__(
         self, loop: Entry, step: Step, path: str, position: int, value: Any, view: Visibility
     ) -> None:
-        Entry.__init__(self, loop, IterationRow(path, 0, position), "")
-        self.item, self.view, self.watches, self.is_done = self, view, loop.watches.copy(), False
-        self._step, self._value, self._key, self._output = step, value, MISSING, MISSING
+        self.row, self.frame = IterationRow(path, 0, position), ""
+        self.parent, self.journal, self.view = loop, loop.journal, view
+        self.watches, self.resumes, self.is_done = loop.watches, False, False
+        self._step, self._value, self.loop_name = step, value, step.name
+        self._key = self._output = MISSING
+        self.plan = self._saw = None
         self._iteration: Iteration | None = None
-        self.loop_name = step.name
+
+    @property
+    def item(self) -> Self:
+        return self
 
     @classmethod
     def at(cls, loop: Any, row: IterationRow) -> Self:
@@ -53,8 +58,9 @@ class ItemEntry(Entry):
     def stand_in(cls, around: Entry, loop_name: str, row: IterationRow, value: Any) -> Self:
         """Return what a worker knows of an item around its child. It is only read."""
         entry = cls.__new__(cls)
-        Entry.__init__(entry, around, row, row.path)
-        entry.item, entry.loop_name, entry._value = entry, loop_name, value
+        entry.parent, entry.journal, entry.view = around, around.journal, around.view
+        entry.row, entry.frame, entry.watches, entry.resumes = row, row.path, (), False
+        entry.loop_name, entry._value, entry._saw = loop_name, value, None
         entry._key = around.journal.codec.unpack_partly(row.key) if row.key else MISSING
         return entry
 
@@ -131,7 +137,8 @@ class ItemEntry(Entry):
         if old.item != new.item and (match.is_same or not self.is_done):
             if not match.is_same:
                 await self.forget()
-                old.attempts, old.child, old.keyed_on = 0, "", ""
+                old.attempts, old.child, old.keyed_on, old.ignored = 0, "", "", 0
+                old.output, old.until = NULL, ""
             elif not old.keyed_on and canonical(old.item) != canonical(new.item):
                 old.keyed_on = old.item
             old.item = new.item
@@ -195,10 +202,11 @@ class ItemEntry(Entry):
 
     def begin(self) -> None:
         row = self.row
-        if self.resumes and self.pipeline.shared and not self._has_parts:
-            self.pipeline.shared.discard([self.frame])
-        row.status, row.started, row.attempts, row.ignored = "running", time(), 1, 0
-        row.output, row.error, row.until = NULL, "", ""
+        if row.attempts or row.error:  # An earlier process has left it so.
+            if self.pipeline.shared and not self._has_parts:
+                self.pipeline.shared.discard([self.frame])
+            row.output, row.error, row.until, row.ignored = NULL, "", "", 0
+        row.status, row.started, row.attempts = "running", time(), 1
         if drawn := self._iteration:
             columns = drawn.vars is drawn.item or drawn.vars
             self.saw["iteration"] = {"vars": columns, "pipeline": drawn.pipeline}
@@ -212,7 +220,7 @@ class ItemEntry(Entry):
         if row.ignored:
             self.parent.count_ignored(row.ignored)
         elif row.saw:  # Nothing will enter it again, but a mended `until` may read its writes.
-            self._saw = {"writes": self.saw.get("writes", {})}
+            self._saw = {"writes": self.saw.get("writes", {}) if self._saw else {}}
             self.keep_what_it_saw()
         self.close(None)
 
@@ -229,9 +237,8 @@ class ItemEntry(Entry):
         row, step = self.row, self._step
         if step.loop and step.loop.description and not self.is_done:
             self.log("info", f"'{step.name}'{self._label()}: {row.status}", quiet=True)
-        if IterationFinished in self.journal.events.wants:
-            run_id, error = self.pipeline.run_id, row.error or None
-            self.emit(IterationFinished(run_id, step.name, row.position, row.status, error))
+        run_id, error = self.pipeline.run_id, row.error or None
+        self.emit(IterationFinished(run_id, step.name, row.position, row.status, error))
 
     @property
     def until(self) -> bool | None:
@@ -249,13 +256,10 @@ class ItemEntry(Entry):
             self.plan = ResumePlan(self.journal, self.frame, body)
         return self.saw.get("writes", {})  # type: ignore[no-any-return]
 
-    def write_variables(
-        self, copied: Mapping[str, Any], shared: Iterable[tuple[str, Any, Update]]
-    ) -> None:
-        if copied and self._step.loop and self._step.loop.until:
+    def note_writes(self, copied: Mapping[str, Any]) -> None:
+        if self._step.loop and self._step.loop.until:
             self.saw.setdefault("writes", {}).update(copied)
             self.journal.on_own_thread(self.keep_what_it_saw)
-        super().write_variables(copied, shared)
 
     async def start_again(self) -> None:
         await super().start_again()

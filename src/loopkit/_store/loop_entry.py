@@ -19,7 +19,7 @@ from loopkit._store.item_index import Candidate, ItemIndex, identity
 from loopkit._store.queries import COUNTS
 from loopkit._store.resume import Drift, short_hash
 from loopkit._store.rows import GONE, IterationRow
-from loopkit._store.step_entry import Result, StepEntry
+from loopkit._store.step_entry import Result, StepEntry, new_result
 
 _BATCH = 200
 
@@ -33,6 +33,7 @@ class LoopEntry(StepEntry):
         super().__init__(parent, step)
         assert step.loop is not None
         self.loop: Loop = step.loop
+        self.result = Result(new_result(step, "success"))
         #: How many items have left that had succeeded, and that were half done.
         self._lost = self._half_done = 0
         if self.is_reused and self.old:

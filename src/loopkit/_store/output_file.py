@@ -26,6 +26,7 @@ class OutputFile:
     def __init__(self, path: Path, name: str) -> None:
         self.path = path
         self.name = name
+        self._real: str | None = None
         self._on_written: Callable[[], object] = object
 
     @staticmethod
@@ -37,7 +38,7 @@ class OutputFile:
 
     def __enter__(self) -> Path:
         try:
-            self._writing = _way_to_write(self.path)
+            self._writing = _way_to_write(self.path, self._real)
             return self._writing.__enter__()
         except OSError as error:
             raise self._failure(error) from None
@@ -78,11 +79,11 @@ def is_stream(path: Path) -> bool:
     return is_special or _DESCRIPTOR.fullmatch(str(path)) is not None
 
 
-def _way_to_write(path: Path) -> AbstractContextManager[Path]:
+def _way_to_write(path: Path, real: str | None) -> AbstractContextManager[Path]:
     if named := _DESCRIPTOR.fullmatch(str(path)):
         return _copied_to(int(named[2] or {"out": 1, "err": 2}[named[1]]))
     # A link stays a link, as it does for a plain write.
-    return nullcontext(path) if is_stream(path) else _replacing(path.resolve())
+    return nullcontext(path) if is_stream(path) else _replacing(Path(real or path.resolve()))
 
 
 @contextmanager

@@ -70,11 +70,12 @@ def _is_inside(folder: Path, path: Path) -> bool:
     return Path(os.path.normpath(path)).is_relative_to(os.path.normpath(folder))
 
 
-def resolve_record(folder: Path, template: Template) -> Path:
-    path = resolve(folder, template)
-    if folder.resolve() not in path.resolve().parents:
+def refuse_outside(folder: Path, path: Path, real: str, name: Template) -> None:
+    """Refuse a record that is not inside its folder. `real` is `path` with its links resolved."""
+    # Resolving a path takes a call to the system for each of its parts.
+    inside = str(folder) if real == str(path) else os.path.realpath(folder)
+    if not real.startswith(f"{inside}/"):
         raise InputError(
-            f"the record {brief(str(template))} is not inside the records folder. "
+            f"the record {brief(str(name))} is not inside the records folder. "
             "Give a name such as part.csv, or use filename for a file elsewhere."
         )
-    return path

@@ -25,8 +25,8 @@ class RunEntry(PipelineEntry):
         self, journal: Journal, view: Visibility, name: str, resumes: bool = False, frame: str = ""
     ) -> None:
         self.journal, self.row, self.view, self.resumes = journal, journal.head, view, resumes
-        self.pipeline, self.name, self.frame, self._saw, self.watches = self, name, frame, {}, []
-        self.parent = self.caller = self.shared = self.plan = self.item = None
+        self.name, self.frame, self._saw, self.watches = name, frame, {}, ()
+        self.parent = self.shared = self.plan = None
         self.before = attrs.evolve(journal.head)
         self._steps_before: list[StepRow] = []
 

@@ -1,7 +1,7 @@
 """The entry of a step."""
 
 import json
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from time import time
 from typing import Any
 
@@ -10,7 +10,6 @@ from loopkit._events import StepFinished, StepStarted
 from loopkit._language.errors import ResumeRefused
 from loopkit._language.plan import Step
 from loopkit._language.table import Table
-from loopkit._language.updates import Update
 from loopkit._store import queries
 from loopkit._store.entry import Entry
 from loopkit._store.queries import COUNTS
@@ -43,9 +42,11 @@ class StepEntry(Entry):
     row: StepRow
 
     def __init__(self, parent: Entry, step: Step) -> None:
-        row = StepRow(parent.frame, step.token, step.name, step.order, step.digest, time())
-        Entry.__init__(self, parent, row, parent.frame)
-        self.step, self.result = step, new_result(step, "success")
+        self.row = StepRow(parent.frame, step.token, step.name, step.order, step.digest, time())
+        self.parent, self.journal, self.view = parent, parent.journal, parent.view
+        self.frame, self.watches, self.step = parent.frame, parent.watches, step
+        self.resumes, self.plan, self._saw = False, None, None
+        self.result: dict[str, Any] = {"status": "success", "data": None, "error": None}
         #: What a resume does with the step, and the row that an earlier process left for it.
         self.mode: str = Resume.RESET
         self.old: StepRow | None = None
@@ -148,13 +149,10 @@ class StepEntry(Entry):
             result["counts"], result.path = json.loads(old.counts), old.path
         return self.unpack(old.writes) if old.writes else {}
 
-    def write_variables(
-        self, copied: Mapping[str, Any], shared: Iterable[tuple[str, Any, Update]]
-    ) -> None:
+    def note_writes(self, copied: Mapping[str, Any]) -> None:
         row, codec = self.row, self.journal.codec
-        if copied and self.view.is_kept:
+        if self.view.is_kept:
             row.writes = codec.pack(codec.unpack(row.writes) | copied if row.writes else copied)
-        super().write_variables(copied, shared)
 
     async def start_again(self) -> None:
         self.row.writes = ""
