@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from contextvars import copy_context
 from fractions import Fraction
@@ -121,7 +121,8 @@ class _Execution:
         if not entry.find_old_items() and items.needs_listing:
             await entry.note_listing(items.scan(1))
         entry.begin_loop(progress, items.opened.keeps_old_items)
-        self._next, resumed = items.next, None
+        self._next: Callable[[], Awaitable[ItemAttempt | None]] = items.next
+        resumed = None
         if entry.resumes:
             exits.push_async_callback((resumed := ResumedItems(loop, attempt, entry, items)).close)
             self._number, self._counter = resumed.index.last_number, resumed.index.last_counter

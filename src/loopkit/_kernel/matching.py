@@ -1,6 +1,6 @@
 """Gives the items of a resumed loop the rows that an earlier process left for them."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from functools import partial
 from itertools import chain
 
@@ -28,15 +28,13 @@ class ResumedItems:
         #: The number of the last item that was taken from the journal, and not from the source.
         self._last_old = 0
         self._in_turn = self._draw_all()
-
-    async def next(self) -> ItemAttempt | None:
-        return await anext(self._in_turn, None)
+        self.next: Callable[[], Awaitable[ItemAttempt | None]] = partial(anext, self._in_turn, None)
 
     async def close(self) -> None:
-        await self._in_turn.aclose()  # type: ignore[attr-defined]
+        await self._in_turn.aclose()
         self.index.close()
 
-    async def _draw_all(self) -> AsyncIterator[ItemAttempt]:
+    async def _draw_all(self) -> AsyncGenerator[ItemAttempt, None]:
         index, items = self.index, self._items
         while attempt := await items.next():
             match = index.take_next(attempt.entry.row.item)

@@ -131,8 +131,8 @@ class ItemEntry(Entry):
         if old.position != new.position or old.key != new.key:
             old.key = new.key
             self.move_to(new.position)
-        elif self.pipeline.shared:
-            self.pipeline.shared.restore(old.path)
+        elif shared := self.parent.pipeline.shared:
+            shared.restore(self.frame)
         self.is_done = old.status == "success" and not (old.ignored and retries_failed)
         if old.item != new.item and (match.is_same or not self.is_done):
             if not match.is_same:
