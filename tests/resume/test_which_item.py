@@ -161,3 +161,17 @@ async def test_a_row_is_not_taken_for_a_deleted_one_that_had_its_key(project, pr
     await interrupt(ROWS % "key: city", "cy")
     project.write("t.csv", "who,city\ncy,Rome\nbob,Oslo")
     assert outputs(await project.resume()) == ["cy", "bob"]
+
+
+async def test_rows_that_no_longer_fit_a_finished_loop_do_not_undo_it(
+    project, probe, interrupt, refused
+):
+    project.write("t.csv", TABLE)
+    await interrupt(
+        TWO_LOOPS.replace("name: first,", "name: first, max_iterations: 3,"), "cy has id of cy"
+    )
+    project.write("t.csv", f"{TABLE}\ndi,Bern,4")
+    await refused("'first' has finished, but its rows no longer fit it")
+    project.write("t.csv", TABLE)
+    await project.resume()
+    assert probe.take() == ["cy has id of cy"]

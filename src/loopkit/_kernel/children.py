@@ -43,8 +43,8 @@ async def run_child(child: Child, bind: BindPipeline, attempt: Attempt) -> Any:
         entry.begin(pipeline.name)
         if caller.shared:
             scope = attempt.first_seen(entry, _shared_for(child, pipeline, caller))
-        own = _enter(child, pipeline, scope, item, Work(run, scope, entry, attempt.deadline))
-        own.depth = attempt.depth
+        own = Work(run, scope, entry, attempt.deadline, attempt.depth)
+        _enter(child, pipeline, item, own)
         work = (remote or bind(pipeline, run))(own)
         wants = run.journal.events.wants
         is_heard = RunStarted in wants or RunFinished in wants or entry.view.verbosity == "children"
@@ -63,14 +63,14 @@ def _shared_for(child: Child, pipeline: Pipeline, caller: PipelineRun) -> list[s
     return [
         name
         for name, value in caller.shared.items()
-        if name in child.uses.names or name in pipeline.names or name in pipeline.variables
+        if any(name in it for it in (child.uses.names, pipeline.names, pipeline.variables))
         or (pipeline.passes_variables_on and type(value) in SCALARS)
-    ]  # fmt: skip
+    ]
 
 
-def _enter(child: Child, pipeline: Pipeline, scope: Scope, item: Item | None, own: Work) -> Work:
-    """Give `own` the child's scope. `scope` is the caller's, and `item` that of its own loop."""
-    run, caller, entry = own.run, scope.owner, own.entry
+def _enter(child: Child, pipeline: Pipeline, item: Item | None, own: Work) -> None:
+    """Put the child's scope in the place of its caller's. `item` is that of its own loop."""
+    run, scope, caller, entry = own.run, own.scope, own.scope.owner, own.entry
     is_isolated = item is not None and item.loop.source.isolated
     inherits = not is_isolated and not (child.clear_vars and child.clear_vars(scope))
     locked = caller.locked | caller.pipeline.locked if inherits else _NO_NAMES
@@ -99,7 +99,6 @@ def _enter(child: Child, pipeline: Pipeline, scope: Scope, item: Item | None, ow
     own.scope = Scope(owner, values, {}, scope.item, scope.attempt)
     variables.declare(own)
     entry.keep_what_it_saw()
-    return own
 
 
 def _warn_of_unused_columns(

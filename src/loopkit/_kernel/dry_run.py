@@ -62,17 +62,19 @@ async def allow_unknown(inner: Handler, attempt: Attempt) -> Any:
         return UNKNOWN
 
 
-def is_unknown(attempt: Attempt, error: Exception) -> bool:
-    """Say whether a step failed only for what a dry run cannot know. If so, it is listed."""
-    step, run = attempt.step, attempt.run
-    if isinstance(error, ActionError) and step.condition and run.options.is_dry:
+def has_unknown_condition(attempt: Attempt) -> bool:
+    """Say whether a step ran only because its condition could not be known."""
+    if attempt.step.condition and attempt.run.options.is_dry:
         try:
-            step.condition(attempt.scope)
-        except (ActionError, Unknowable) as raised:
-            error = raised
-    if isinstance(error, Unknowable):
-        _list(f"'{step.name}', which needs what only a real run can know", run)
-    return isinstance(error, Unknowable)
+            attempt.step.condition(attempt.scope)
+        except (ActionError, Unknowable) as error:
+            return isinstance(error, Unknowable)
+    return False
+
+
+def leave_unknown(attempt: Attempt, result: dict[str, Any]) -> None:
+    _list(f"'{attempt.step.name}', which needs what only a real run can know", attempt.run)
+    result.update(dict.fromkeys(result.keys() & {"data", "counts"}, UNKNOWN))
 
 
 def _list(what: str, run: Run) -> None:

@@ -16,9 +16,10 @@ from loopkit._kernel.dry_run import evaluate_condition, evaluate_policy
 from loopkit._kernel.errors import StepFailure
 from loopkit._kernel.items import ItemAttempt, Items
 from loopkit._kernel.matching import ResumedItems
+from loopkit._kernel.reuse import read_deferred
 from loopkit._kernel.run import CANCELLED_BY_CODE
 from loopkit._kernel.scope import LoopRun
-from loopkit._kernel.steps import BoundBody, read_deferred
+from loopkit._kernel.steps import BoundBody
 from loopkit._language import rules
 from loopkit._language.errors import ActionError, InputError, Mismatch
 from loopkit._language.plan import Loop

@@ -12,16 +12,15 @@ from loopkit._concurrency.threads import to_thread
 from loopkit._kernel import dry_run
 from loopkit._kernel.attempt import NO_POLICY, Attempt, Handler, Work
 from loopkit._kernel.errors import StepFailure
+from loopkit._kernel.reuse import read_deferred, reuse
 from loopkit._kernel.variables import learn_cells
 from loopkit._language.errors import ActionError
-from loopkit._language.expressions import ANY_STEP
 from loopkit._language.plan import Body, Step
-from loopkit._language.reader import Uses
-from loopkit._language.sandbox import UNKNOWN, Unknowable
+from loopkit._language.sandbox import Unknowable
 from loopkit._language.table import Table
-from loopkit._language.values import SCALARS, Unavailable
+from loopkit._language.values import SCALARS
 from loopkit._store.loop_entry import LoopEntry
-from loopkit._store.step_entry import Result, StepEntry, new_result
+from loopkit._store.step_entry import StepEntry
 
 # Each level of nesting takes several frames of the stack, and a new task starts with none.
 _LEVELS_IN_A_TASK = 16
@@ -94,17 +93,21 @@ class BoundStep:
         entry = (LoopEntry if step.loop else StepEntry)(parent.entry, step)
         attempt = Attempt(run, scope, entry, parent.deadline, parent.depth, step)
         try:
+            if entry.plan and entry.is_reused:
+                failure = await self.members.restore(attempt) if self.members else None
+                await reuse(attempt, entry, self.handler, self.realign)
+                return failure
             if entry.plan:
-                if entry.is_reused:
-                    return await self._reuse(attempt, entry)
                 await entry.prepare_resume()
             if step.run_on != "always" and is_after_failure != (step.run_on == "failure"):
-                return scope.steps.update(entry.skip(is_final=False))
+                scope.steps.update(entry.skip(is_final=False))
+                return None
             if run.options.is_resumed:
                 await read_deferred(step.uses, attempt)
-            is_asked = step.condition and not entry.has_started
-            if is_asked and not await dry_run.evaluate_condition(step.condition, scope):  # type: ignore[arg-type]
-                return scope.steps.update(entry.skip(is_final=not is_after_failure))
+            condition = step.condition if step.condition and not entry.has_started else None
+            if condition and not await dry_run.evaluate_condition(condition, scope):
+                scope.steps.update(entry.skip(is_final=not is_after_failure))
+                return None
             entry.begin(is_after_failure)
             if step.policy and not step.loop:
                 attempt.policy = dry_run.evaluate_policy(NO_POLICY, step.policy, attempt)
@@ -116,9 +119,9 @@ class BoundStep:
                 if data is not None and not step.reread:
                     entry.keep_data(await attempt.pack(data))
         except (ActionError, Unknowable) as error:
-            if not dry_run.is_unknown(attempt, error):
-                return _fail(attempt, entry, StepFailure.of(error, step))  # type: ignore[arg-type]
-            entry.result.update(dict.fromkeys(entry.result.keys() & {"data", "counts"}, UNKNOWN))
+            if isinstance(error, ActionError) and not dry_run.has_unknown_condition(attempt):
+                return _fail(attempt, entry, StepFailure.of(error, step))
+            dry_run.leave_unknown(attempt, entry.result)
         except (asyncio.CancelledError, Exception) as error:
             # A task group would cancel other steps, which could not know that it is loopkit's.
             if isinstance(error, Exception):
@@ -133,31 +136,6 @@ class BoundStep:
         attempt.depth = (attempt.depth + 1) % _LEVELS_IN_A_TASK
         work = self.handler(attempt)
         return work if attempt.depth else asyncio.ensure_future(work)
-
-    async def _reuse(self, attempt: Attempt, entry: StepEntry) -> StepFailure | None:
-        step, scope = self.step, attempt.scope
-        failure = await self.members.restore(attempt) if self.members else None
-        entry.replay_writes([step])
-        if drifts := entry.drifts():
-            if (
-                step.loop
-                and self.realign
-                and (sources := set(filter(step.loop.uses.reads, drifts)))
-            ):
-                await read_deferred(step.loop.uses, attempt)
-                if await self.realign(attempt):
-                    drifts = {name: it for name, it in drifts.items() if name not in sources}
-            entry.refuse_drifts(drifts)
-        scope.values.update(entry.reuse())
-        result = scope.steps[step.name] = entry.result
-        if step.loop:
-            scope.owner.operations += result["counts"]["total"] * step.loop.operations
-        elif result["error"]:
-            _fail_cut_members(attempt, result["error"])
-        elif step.reread and result["status"] == "success" and not step.has_parts:
-            result = scope.steps[step.name] = Result(result)
-            result.read = _Deferred(self.handler, attempt, result)
-        return failure
 
 
 async def _inspect_rows(attempt: Attempt, entry: StepEntry, rows: Table | list[Any]) -> None:
@@ -184,48 +162,6 @@ def _fail(attempt: Attempt, entry: StepEntry, error: StepFailure) -> StepFailure
         # The console hears of it once, from the item or the top-level step that it fails.
         is_passed_on = entry.frame != "" or (step.group is not None and error.step is not step)
         entry.log("error", error.with_place(f"'{step.name}' failed"), quiet=is_passed_on)
-    if _fail_cut_members(attempt, str(error)):
-        entry.fail_cut_members(str(error))
+    entry.fail_cut_members(attempt.scope.steps, str(error))
     attempt.scope.steps[step.name] = entry.finish(error, is_ignored)
     return None if is_ignored else error
-
-
-def _fail_cut_members(attempt: Attempt, error: str) -> bool:
-    """A group's timeout leaves some members cancelled, and others not reached."""
-    steps, is_cut = attempt.scope.steps, False
-    for member in attempt.step.members():
-        result = steps.setdefault(member.name, new_result(member, "skipped"))
-        if result["status"] == "cancelled":
-            result.update(status="failure", error=error)
-            is_cut = True
-    return is_cut
-
-
-async def read_deferred(uses: Uses, work: Work) -> None:
-    """Read again the data that a resume did not expect to need, as for a failure handler."""
-    steps = work.scope.steps
-    for name in list(steps) if ANY_STEP in uses.steps else uses.steps:
-        if isinstance(result := steps.get(name), Result) and result.read:
-            await result.read()
-
-
-@attrs.define(eq=False, repr=False)
-class _Deferred:
-    """Leaves the step's row as it is, so that a failure here undoes nothing."""
-
-    _handler: Handler
-    _attempt: Attempt
-    _result: Result
-    _lock: asyncio.Lock = attrs.Factory(asyncio.Lock)
-
-    async def __call__(self) -> None:
-        attempt = self._attempt
-        async with self._lock:
-            if self._result.read:
-                attempt.entry.view = attempt.entry.view._replace(is_kept=False)
-                try:
-                    attempt.policy = NO_POLICY.overlaid(attempt.step.policy, attempt.scope)
-                    self._result["data"] = await self._handler(attempt)
-                except ActionError as error:
-                    self._result["data"] = Unavailable(str(error))
-                self._result.read = None

@@ -18,6 +18,7 @@ from loopkit._store import queries, records
 from loopkit._store.codec import SECRET_MARK, Codec, from_timestamp
 from loopkit._store.database import FILE_NAME, Database, Unstarted
 from loopkit._store.outline import Node, read_outline, statuses_without_rows
+from loopkit._store.queries import COUNTS
 from loopkit._store.rows import (
     GONE,
     NULL,
@@ -105,12 +106,13 @@ class StoredRun:
         )
 
     def result(self, path: str = "") -> RunResult:
+        loops = {node.token for node in self._outline(path) if node.kind == "loop"}
         steps = {
             row.name: StepResult(
                 self.status(row.status),
                 self.codec.unpack(row.data),
                 row.error or None,
-                self.counts(row),
+                self.counts(row) or (dict.fromkeys(COUNTS, 0) if row.token in loops else None),
             )
             for row in self.steps(path)
         }

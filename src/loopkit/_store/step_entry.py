@@ -128,11 +128,18 @@ class StepEntry(Entry):
             self.emit(StepFinished(self.pipeline.run_id, row.name, row.status, row.error or None))
         return result
 
-    def fail_cut_members(self, error: str) -> None:
-        """Store as failures the members that the group's timeout has cancelled."""
-        tokens = {member.token for member in self.step.members()}
+    def fail_cut_members(self, results: dict[str, dict[str, Any]], error: str) -> None:
+        """A group's timeout leaves some members cancelled, which fail, and others not reached."""
+        cut = set()
+        for member in self.step.members():
+            result = results.setdefault(member.name, new_result(member, "skipped"))
+            if result["status"] == "cancelled":
+                result.update(status="failure", error=error)
+                cut.add(member.token)
+        if not cut:
+            return
         for row in queries.steps_of(self.journal.database, self.frame):
-            if row.token in tokens and row.status == "cancelled":
+            if row.token in cut:
                 row.status, row.error = "failure", self.redact(error)
                 self.journal.save(row)
 
