@@ -237,3 +237,11 @@ async def test_retry_failed_asks_a_later_query_anew_and_keeps_its_claimed_rows(p
     result = await project.resume(retry_failed=True)
     assert probe.take() == ["fetch b", "b"]
     assert [row["item"]["v"] for row in result.steps["f"].data] == ["a", "b"]
+
+
+async def test_a_source_that_is_drawn_by_chance_is_not_stored_if_its_items_are_hidden(project):
+    source = "${ ['private-' + Math.floor(Math.random())] }"
+    await project.run(f'steps: [{{loop: "{source}", record_values: false, action: fail}}]')
+    stored = b"".join(file.read_bytes() for file in project.state.rglob("journal.db*"))
+    assert b"failed on purpose" in stored
+    assert b"private-0" not in stored

@@ -49,7 +49,7 @@ def has_colour(stream: TextIO) -> bool:
 
 
 def painted(text: str, state: str, stream: TextIO) -> str:
-    """Return text the colour of a status or a log level, if the stream shows colours."""
+    """Give text the colour of a status or a log level, if the stream shows colours."""
     return click.style(text, _COLOURS[state]) if state in _COLOURS and has_colour(stream) else text
 
 

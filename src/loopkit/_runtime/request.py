@@ -11,6 +11,7 @@ import attrs
 from loopkit._kernel.run import Options
 from loopkit._language.errors import InputError, PipelineError
 from loopkit._store.codec import Codec
+from loopkit._store.journal import Journal
 from loopkit._store.records import stored_path
 
 Definition = Path | Mapping[str, Any]
@@ -50,10 +51,9 @@ class StartingValues:
     pinned: dict[str, Any]
 
 
-def pack_request(
-    request: Request, values: StartingValues, starts: int, codec: Codec, state: Path
-) -> str:
+def pack_request(request: Request, values: StartingValues, starts: int, journal: Journal) -> str:
     """Paths are relative where they can be, so that a project can move with its state folder."""
+    codec, state = journal.codec, journal.folder.parent.parent
     root = request.root
     assert root is not None
 

@@ -147,21 +147,14 @@ async def begin(top: TopLevel, folder: RunFolder) -> None:
         packed = "null"
         if entry.view.is_kept:
             values = StartingValues(given, top.scope.owner.locked, inputs.pinned_values(entry))
-            arguments = (
-                request,
-                values,
-                folder.starts + 1,
-                journal.codec,
-                journal.folder.parent.parent,
-            )
-            packed = await to_thread(pack_request, *arguments)
+            packed = await to_thread(pack_request, request, values, folder.starts + 1, journal)
             if request.function and request.body:
                 run.inputs.note(own.body.stages[0][0], InputKind.FUNCTION, request.body)
         entry.begin_run(top.target.name, packed)
     if folder.lacks_log:
         top.notices.append(
-            "journal.db-wal is not beside the journal. Unless a program has opened that and folded "
-            "it in, the last steps of the run are lost, and run again."
+            "the run's journal.db-wal is missing. Unless an SQLite tool has merged it into "
+            "journal.db, the steps that finished last are lost, and run again."
         )
     journal.start(run.crash)
     journal.flush()

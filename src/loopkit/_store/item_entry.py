@@ -29,6 +29,8 @@ class ItemEntry(Entry):
 
     __slots__ = ("_iteration", "_key", "_output", "_step", "_value", "is_done", "loop_name")
 
+    is_item = True
+
     parent: Entry
     row: IterationRow
 
@@ -42,10 +44,6 @@ class ItemEntry(Entry):
         self._key = self._output = MISSING
         self.plan = self._saw = None
         self._iteration: Iteration | None = None
-
-    @property
-    def item(self) -> Self:
-        return self
 
     @classmethod
     def at(cls, loop: Any, row: IterationRow) -> Self:

@@ -54,6 +54,8 @@ class LoopEntry(StepEntry):
 
     def view_of_items(self, policy: Policy, is_kept: bool) -> Visibility:
         view = self.view = self.view._replace(verbosity=policy.verbosity or self.view.verbosity)
+        if not policy.record_values:
+            self.saw.pop("values", None)  # They are the items.
         hidden = view.hidden if policy.record_values else view.hidden or ()
         return Visibility(is_kept, view.is_silent or policy.silent, view.verbosity, hidden)
 
