@@ -107,3 +107,22 @@ async def test_a_finished_run_does_nothing_but_warns(project, probe):
     assert (await project.resume()).status == "success"
     assert [warning.split()[0] for warning in project.warnings] == ["p.yaml", "prompt.txt"]
     assert probe.take() == []
+
+
+@pytest.mark.parametrize(
+    ("output", "file", "old", "new"),
+    [
+        ("steps.own.data", "prompt.txt", "old", "newer"),
+        ("region", "loopkit.toml", "eu", "us"),
+        ("item | twice", "own.py", "* 2", "* 30"),
+    ],
+)
+async def test_an_input_that_only_a_childs_output_uses(
+    project, warnings_after, output, file, old, new
+):
+    read = "{name: own, action: file.read, params: {filename: prompt.txt}}"
+    project.write("c.yaml", f"steps: [{read}]\noutput: '{{{{ {output} }}}}'")
+    [warning] = await warnings_after(
+        "{action: pipeline.run, params: {pipeline: c}}", file, old, new
+    )
+    assert "has changed since 3 items used it" in warning

@@ -155,3 +155,36 @@ async def test_a_mended_until_is_asked_anew_with_what_its_item_did(
     project.write("p.yaml", text % "left == 1 and pages == steps.get.data")
     assert (await project.resume()).output == [2, 2]
     assert (done + probe.take()).count(1) == 1
+
+
+async def test_a_finished_step_that_moves_into_a_child_is_refused(project, interrupt, refused):
+    step = "{name: pay, action: probe, params: {value: pay}}"
+    await interrupt(f"steps: [{step}, {{name: z, action: probe}}]", None)
+    project.write("c.yaml", f"steps: [{step}]")
+    call = "{action: pipeline.run, params: {pipeline: c}}"
+    project.write("p.yaml", f"steps: [{call}, {{name: z, action: probe}}]")
+    await refused("c.yaml:1:9: this step may be 'pay', moved")
+
+
+async def test_a_named_loop_can_be_renamed(edited):
+    text = """
+        loops: {old: {description: F, query: select 1 union select 2}}
+        steps:
+          - {in_loop: old, action: probe, params: {value: "a{{ item.value }}"}}
+          - {in_loop: old, action: probe, params: {value: "b{{ item.value }}"}}
+    """
+    assert await edited(text, text.replace("old", "new")) == ["b2"]
+
+
+async def test_a_value_that_held_a_replaced_secret_can_be_given_again(
+    project, probe, interrupt, monkeypatch
+):
+    text = "vars: {token: {secret: true, env: TOKEN}, url: ''}\n"
+    text += "steps: [{action: probe, params: {value__ref: url}}]"
+    monkeypatch.setenv("TOKEN", "old-token")
+    await interrupt(text, "x/old-token", url="x/old-token")
+    monkeypatch.setenv("TOKEN", "new-token")
+    with pytest.raises(loopkit.PipelineError, match="'url' holds a secret"):
+        await project.resume()
+    await project.resume(vars={"url": "x/new-token"})
+    assert probe.take() == ["x/new-token"]

@@ -115,3 +115,11 @@ async def test_a_result_that_came_in_time_beats_a_timer_that_fired_late(
     project.plugins.append(suspended)
     result = await project.run("steps: [{name: s, action: suspended, timeout: 2}]")
     assert result.steps["s"].data == "in time"
+
+
+async def test_a_file_that_a_person_has_made_shorter_is_left_alone(project, interrupt):
+    write = '{action: file.write, params: {filename: c.txt, text: "mode = wrong\\n"}}'
+    await interrupt(f"steps: [{write}, {{action: probe}}]", None)
+    os.utime(file := project.write("c.txt", "right"), (2**32, 2**32))
+    await project.resume()
+    assert file.read_text() == "right"

@@ -64,9 +64,21 @@ def subtract(item):
     return item - 1
 
 
+def decorated(function):
+    def wrapper(item):
+        return function(item)
+
+    return wrapper
+
+
 @pytest.mark.parametrize(
     ("first", "second"),
-    [(add, subtract), (partial(add, more=1), partial(add, more=2)), (lambda n: n, lambda n: -n)],
+    [
+        (add, subtract),
+        (partial(add, more=1), partial(add, more=2)),
+        (lambda n: n, lambda n: -n),
+        (decorated(add), decorated(subtract)),
+    ],
 )
 async def test_another_function_is_refused(project, first, second):
     async with project.runtime() as runtime:
@@ -104,3 +116,28 @@ async def test_a_map_can_be_run_again_whole(project):
         await outputs(runtime, calls.append)
         await outputs(runtime, calls.append, rerun=True)
     assert calls == [1, 2, 1, 2]
+
+
+class Scale:
+    def __init__(self, factor):
+        self.factor = factor
+
+    def __call__(self, item, options=None):
+        return item * self.factor
+
+
+@pytest.mark.parametrize("make", [Scale, lambda n: partial(Scale(1), options={"n": n})])
+async def test_an_object_or_a_mapping_with_other_values_draws_a_warning(project, make):
+    async with project.runtime() as runtime:
+        for factor in (2, 2, 3):
+            await outputs(runtime, make(factor))
+    assert len(project.warnings) == 1
+
+
+SEEN = {}
+
+
+async def test_what_a_function_gathers_does_not_make_it_another(project):
+    async with project.runtime() as runtime:
+        for _ in range(2):
+            assert await outputs(runtime, lambda n: SEEN.setdefault(n, n)) == [1, 2]

@@ -63,3 +63,34 @@ async def test_a_formula_that_rests_on_a_gone_row_is_refused(project, interrupt,
     await interrupt(SUM % ("1", "", "total * 2 + (item.n | int)", 0), 3)
     project.write("t.csv", "n\n2\n3")
     await refused("'total' was worked out from a write that no longer counts")
+
+
+async def test_a_sum_that_each_outer_item_resets(project, probe, interrupt):
+    await interrupt("""
+        vars: {total: {default: 0, shared: true}}
+        steps:
+          - name: l
+            loop: [a, b]
+            as: group
+            pause: 0
+            on_error: finish
+            steps:
+              - {action: vars.set, params: {total: 0}}
+              - loop: [1, 10, 100]
+                pause: 0
+                steps:
+                  - {action: probe, params: {value: "{{ group }}{{ item }}"}}
+                  - {action: vars.set, params: {total: "{{ total + item }}"}}
+            output: "{{ total }}"
+    """, "a10")  # fmt: skip
+    assert [row["output"] for row in (await project.resume()).steps["l"].data] == [111, 111]
+
+
+async def test_a_sum_by_way_of_another_variable_is_refused_and_not_wrong(
+    project, interrupt, refused
+):
+    first = """- {action: vars.set, params: {next: "{{ total + (item.n | int) }}"}}\n          - """
+    text = SUM % ("0", "on_error: finish", "next", 0)
+    await interrupt(text.replace("- {action: vars.set", first + "{action: vars.set"), 2)
+    project.write("t.csv", "n\n1\n20\n3")
+    await refused("is no plain sum")

@@ -245,3 +245,15 @@ async def test_a_source_that_is_drawn_by_chance_is_not_stored_if_its_items_are_h
     stored = b"".join(file.read_bytes() for file in project.state.rglob("journal.db*"))
     assert b"failed on purpose" in stored
     assert b"private-0" not in stored
+
+
+async def test_a_step_that_rewrites_a_streamed_table_succeeds(project):
+    project.write("t.csv", "id\n1")
+    project.write("job.py", "def clear():\n    open('t.csv', 'w').write('id')")
+    result = await project.run("""
+        steps:
+          - {name: t, action: csv.read, params: {filename: t.csv}}
+          - {loop__ref: steps.t.data}
+          - {action: python.call, params: {function: "job:clear"}}
+    """)
+    assert result.status == "success"

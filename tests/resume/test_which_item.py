@@ -1,5 +1,8 @@
 """An item is known again, however its table has been saved."""
 
+import json
+import textwrap
+
 import pytest
 
 ROWS = """
@@ -175,3 +178,96 @@ async def test_rows_that_no_longer_fit_a_finished_loop_do_not_undo_it(
     project.write("t.csv", TABLE)
     await project.resume()
     assert probe.take() == ["cy has id of cy"]
+
+
+def indented(text, head):
+    """Put the two loops of `TWO_LOOPS` into the list of steps that `head` ends with."""
+    loops = textwrap.indent(TWO_LOOPS.partition("t.csv}}\n")[2], "    ")
+    return head + loops.replace("steps.t.data", text)
+
+
+READ = "steps:\n  - {name: t, action: %s, params: {filename: %s}}\n"
+
+
+@pytest.mark.parametrize("shape", ["item", "child", "json"])
+async def test_a_finished_loop_follows_its_source_wherever_it_stands(
+    project, probe, interrupt, shape
+):
+    def write(*names):
+        project.write("t.csv", "\n".join(["who", *names]))
+        project.write("t.json", json.dumps({"users": [{"who": name} for name in names]}))
+
+    read = READ % ("csv.read", "t.csv")
+    project.write("c.yaml", indented("rows", "steps:\n"))
+    texts = {
+        "item": indented("steps.t.data", read + "  - loop: [x]\n    steps:\n"),
+        "child": read
+        + "  - {action: pipeline.run, params: {pipeline: c, set: 'rows=${steps.t.data}'}}",
+        "json": indented("steps.t.data.users", READ % ("json.read", "t.json") + "  - steps:\n"),
+    }
+    write("ann", "bob", "cy")
+    await interrupt(texts[shape], "bob has id of bob")
+    write("cy", "ann", "bob")
+    await project.resume()
+    assert probe.take() == ["cy has id of cy", "bob has id of bob"]
+
+
+async def test_items_with_other_fields_are_not_taken_for_each_other(project, probe, interrupt):
+    text = READ % ("json.read", "t.json")
+    text += "  - {loop__ref: steps.t.data, pause: 0, action: probe, params: {value__ref: item.op}}"
+    project.write("t.json", '[{"op": "mail", "user": "ann"}, {"op": "bad", "group": "sales"}]')
+    await interrupt(text, "bad")
+    project.write("t.json", '[{"op": "mail", "group": "sales"}]')
+    await project.resume()
+    assert probe.take() == ["mail"]
+
+
+async def test_the_only_column_can_be_renamed(project, probe, interrupt):
+    project.write("t.csv", "name\nann\nbob")
+    await interrupt(ROWS.replace("who", "row.values() | first") % "", "bob")
+    project.write("t.csv", "who\nann\nbob")
+    await project.resume()
+    assert probe.take() == ["bob"]
+
+
+async def test_an_edited_row_does_not_inherit_the_success_of_one_with_its_key(
+    project, interrupt, refused
+):
+    project.write("t.csv", "who,city\nann,Oslo\ncy,Rome\nbob,Oslo")
+    await interrupt(ROWS % "key: city", "cy")
+    project.write("t.csv", "who,city\ncy,Rome\nbobby,Oslo")
+    await refused("cannot be told from another")
+
+
+async def test_a_guard_judges_the_mended_rows_and_a_count_refuses_none(project, probe, interrupt):
+    project.write("t.csv", TABLE)
+    await interrupt(READ % ("csv.read", "t.csv") + """\
+  - {action: probe, params: {value__ref: steps.t.data | length}}
+  - {action: fail, condition: "'evil' in steps.t.data | map(attribute='who')"}
+  - {loop__ref: steps.t.data, pause: 0, action: probe, params: {value__ref: item.who}}
+""", "cy")  # fmt: skip
+    project.write("t.csv", TABLE.replace("cy", "evil"))
+    assert ((await project.resume()).error, probe.take()) == ("failed on purpose.", [])
+    project.write("t.csv", TABLE.replace("cy", "di"))
+    assert ((await project.resume()).status, probe.take()) == ("success", ["di"])
+
+
+async def test_an_edited_where_is_asked_of_the_item_that_failed(project, probe, interrupt):
+    project.write("t.csv", TABLE)
+    await interrupt(ROWS % "", "bob")
+    project.write("p.yaml", ROWS % "where: who != 'bob'")
+    probe.failing = {"cy"}
+    await project.resume()
+    await project.resume()
+    assert probe.take() == ["pay cy", "cy", "cy"]
+
+
+async def test_a_replaced_secret_that_rows_hold_by_chance_makes_none_new(
+    project, probe, interrupt, monkeypatch
+):
+    project.write("t.csv", "who,role\nann,postgres admin\nbob,postgres user")
+    monkeypatch.setenv("PW", "postgres")
+    await interrupt("\n    vars: {pw: {secret: true, env: PW}}" + ROWS % "", "bob")
+    monkeypatch.setenv("PW", "renewed-99")
+    await project.resume()
+    assert probe.take() == ["bob"]

@@ -21,6 +21,7 @@ from loopkit._language.project import STARTING_FOLDER, shown_path
 from loopkit._runtime.handle import RunHandle
 from loopkit._runtime.request import Request
 from loopkit._runtime.runtime import Runtime
+from loopkit._store.database import FILE_NAME
 from loopkit._store.history import RunResult, StoredRun
 from loopkit._store.redacting_streams import redacting_streams
 from loopkit._store.rows import SecretRow
@@ -66,7 +67,8 @@ def execute(
         console.sum_up(result, ignored, options.is_dry)
     elif not quiet:
         text.say(f"The run {result.id} has succeeded already, so nothing was done.")
-    if (result.status != "success" or ignored) and not options.is_dry:
+    can_go_on = not options.is_dry and (handle.folder / FILE_NAME).exists()
+    if (result.status != "success" or ignored) and can_go_on:
         _say_how_to_resume(result, request, ignored, stored_secrets(handle.folder), where)
     if as_json:
         try:

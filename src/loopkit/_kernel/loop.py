@@ -120,7 +120,7 @@ class _Execution:
         owner.operations += (self._source.total or 0) * loop.operations
         rules.check_operations(loop, owner.operations, owner.pipeline)
         if not entry.find_old_items() and items.needs_listing:
-            await entry.note_listing(items.scan(1))
+            await entry.note_listing(items.scan(1, items.key_of if loop.key else None))
         entry.begin_loop(progress, items.opened.keeps_old_items)
         self._next: Callable[[], Awaitable[ItemAttempt | None]] = items.next
         resumed = None
@@ -205,7 +205,8 @@ class _Execution:
         is_new = not entry.row.number and not isinstance(attempt.verdict, InputError)
         if loop.stop_when and is_new and await evaluate_condition(loop.stop_when, scope):
             return True
-        if loop.where and not attempt.verdict and not entry.resumes:
+        is_answered = entry.is_chosen and not self._entry.has_new_where
+        if loop.where and not attempt.verdict and not is_answered:
             try:
                 attempt.verdict = not await evaluate_condition(loop.where, scope)
             except InputError as error:

@@ -8,7 +8,7 @@ from loopkit._kernel.attempt import Attempt
 from loopkit._kernel.items import ItemAttempt, Items
 from loopkit._language.plan import Call, Loop
 from loopkit._store.item_entry import ItemEntry
-from loopkit._store.item_index import Candidate, Match
+from loopkit._store.item_index import Candidate, ItemIndex, Match
 from loopkit._store.loop_entry import LoopEntry
 from loopkit._store.rows import GONE, IterationRow
 
@@ -17,7 +17,7 @@ class ResumedItems:
     """While the items agree with the old rows, that is all. Then it scans ahead, if it can."""
 
     def __init__(self, loop: Loop, attempt: Attempt, entry: LoopEntry, items: Items) -> None:
-        self.index = entry.index_of_items(attempt.run.should_yield)
+        self.index = ItemIndex(entry, attempt.run.should_yield)
         self._loop, self._entry, self._items = loop, entry, items
         self._retries_failed = attempt.run.options.retries_failed
         self._keeps_old = items.opened.keeps_old_items

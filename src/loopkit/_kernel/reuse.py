@@ -9,6 +9,8 @@ from loopkit._language.errors import ActionError, ResumeRefused
 from loopkit._language.expressions import ANY_STEP
 from loopkit._language.reader import Uses
 from loopkit._language.values import Unavailable
+from loopkit._language.variables import RESERVED
+from loopkit._store.resume import VARIABLES
 from loopkit._store.step_entry import Result, StepEntry
 
 
@@ -35,8 +37,12 @@ async def _follow_source(attempt: Attempt, realign: Handler, changed: set[str]) 
     """Return those of some changed steps whose rows a finished loop has been able to follow."""
     step = attempt.step
     assert step.loop is not None
-    if sources := set(filter(step.loop.uses.reads, changed)):
-        await read_deferred(step.loop.uses, attempt)
+    uses = step.loop.uses
+    reads_variables = bool(uses.names - RESERVED)
+    if sources := {
+        it for it in changed if (reads_variables if it == VARIABLES else uses.reads(it))
+    }:
+        await read_deferred(uses, attempt)
         try:
             return sources if await realign(attempt) else set()
         except ActionError as error:  # As the step's failure, it would undo the finished work.

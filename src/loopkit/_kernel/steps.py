@@ -115,8 +115,10 @@ class BoundStep:
             if not step.loop:
                 entry.result["data"] = data
                 if type(data) not in _NO_ROWS and isinstance(data, Table | list):
-                    await _inspect_rows(attempt, entry, data)
-                if data is not None and not step.reread:
+                    await _learn_secret_cells(attempt, data)
+                if step.reread and not run.options.is_dry:
+                    await entry.compare_data(data, scope.owner.pipeline.has_several_readers(step))
+                elif data is not None and not step.reread:
                     entry.keep_data(await attempt.pack(data))
         except (ActionError, Unknowable) as error:
             if isinstance(error, ActionError) and not dry_run.has_unknown_condition(attempt):
@@ -138,16 +140,13 @@ class BoundStep:
         return work if attempt.depth else asyncio.ensure_future(work)
 
 
-async def _inspect_rows(attempt: Attempt, entry: StepEntry, rows: Table | list[Any]) -> None:
-    run, step, pipeline = attempt.run, attempt.step, attempt.scope.owner.pipeline
-    # A later loop may hand some cells to a child as secrets, and they are stored before that.
-    if paths := run.secret_cells.in_rows(step, pipeline):
+async def _learn_secret_cells(attempt: Attempt, rows: Table | list[Any]) -> None:
+    """A later loop may hand some cells to a child as secrets, and they are stored before that."""
+    if paths := attempt.run.secret_cells.in_rows(attempt.step, attempt.scope.owner.pipeline):
         # Where a whole item is the secret, a row with columns is only what it is taken from.
         if isinstance(next(iter(rows), None), Mapping):
             paths = paths - {()}
-        await to_thread(learn_cells, paths, rows, run)
-    if step.reread and not run.options.is_dry:
-        await entry.compare_rows(rows, pipeline.has_several_readers(step))
+        await to_thread(learn_cells, paths, rows, attempt.run)
 
 
 def _fail(attempt: Attempt, entry: StepEntry, error: StepFailure) -> StepFailure | None:

@@ -36,6 +36,7 @@ ANY_STEP = "*"
 _VOLATILE_FILTERS = {"exists", "random"}
 _VOLATILE_SCRIPT = re.compile(r"\b(Date|random)\b")
 _NOT_DATA = ("status", "error", "counts")
+_LENGTH = "data | length"
 
 _NEEDS_FILES = (nodes.Extends, nodes.Include, nodes.Import, nodes.FromImport, nodes.Block)
 
@@ -58,7 +59,7 @@ class Text:
 
     `keys` are those that it looks up in any mapping. `paths` lead to the values that go into its
     result, and `passwords` to those that are the password of a database's URL. Of the `steps` that
-    it names, it may read the data of `data_steps`.
+    it names, it may read the data of `data_steps`, and more than the length of `row_steps`.
     """
 
     source: str
@@ -76,6 +77,7 @@ class Text:
     passwords: frozenset[KeyPath]
     steps: frozenset[str]
     data_steps: frozenset[str]
+    row_steps: frozenset[str]
     secrets: frozenset[str]
 
     def as_value(self, place: Place, lazy: bool = False) -> Evaluate:
@@ -253,6 +255,7 @@ class Compiler:
                 passwords=frozenset(origins.passwords_in(tree)),
                 steps=frozenset(name for name, _ in uses),
                 data_steps=frozenset(name for name, key in uses if key not in _NOT_DATA),
+                row_steps=frozenset(name for name, key in uses if key not in (*_NOT_DATA, _LENGTH)),
                 secrets=frozenset(_secrets_read(tree)),
                 render=self._sandbox.renderer(tree),
             )
@@ -352,6 +355,8 @@ def _secrets_read(tree: nodes.Template) -> Iterator[str]:
 def _step_uses(node: nodes.Node, key: str | None = None) -> Iterator[tuple[str, str | None]]:
     """Yield each step that is named, and the key that is looked up in its result."""
     match node:
+        case nodes.Filter(name="length" | "count", node=nodes.Getattr(node=step, attr="data")):
+            yield from _step_uses(step, _LENGTH)
         case nodes.Getattr(node=nodes.Name(name="steps"), attr=name):
             yield name, key
         case nodes.Getitem(node=nodes.Name(name="steps"), arg=nodes.Const(value=name)):

@@ -15,7 +15,16 @@ from loopkit._language.staging import Draft
 
 # Changing these must not make an unnamed step a new one, and so lose its finished items.
 _TUNING_KEYS = {"notes", "level", "overwrite", *CONVERTERS} - {"record_values"}
-_NOT_MEANING = {*_TUNING_KEYS, "name", "description", "key", "record_values", "reread", "rerun"}
+_NOT_MEANING = {
+    *_TUNING_KEYS,
+    "name",
+    "in_loop",
+    "description",
+    "key",
+    "record_values",
+    "reread",
+    "rerun",
+}
 _STEP_NAME = re.compile(r"""(?<=\bsteps)(\.\w+|\[["'][^"']*["']\])""")
 _SAFE_TOKEN = re.compile(r"[A-Za-z]\w{0,39}", re.ASCII)
 

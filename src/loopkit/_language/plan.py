@@ -105,6 +105,7 @@ class Loop:
     uses: Uses = attrs.Factory(Uses)
     source_digest: str = ""
     until_digest: str = ""
+    where_digest: str = ""
     #: Whether an action finds the items, and so may find others when it is asked again.
     is_live: bool = False
     #: Whether evaluating the source again gives the same items, and costs nothing but time.

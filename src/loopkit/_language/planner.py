@@ -61,6 +61,8 @@ class Planner:
         self._numbers = count(1)
         self._types: dict[str, str | None] = {}
         self._passes_variables_on = False
+        #: For each copied variable that is written, the names that its value is worked out from.
+        self._rests_on: dict[str, set[str]] = {}
 
     def pipeline(self, root: Node, name: str, file: Path | None) -> Pipeline:
         reader, project = self._reader, self._catalog.project
@@ -166,7 +168,8 @@ class Planner:
                     keys[key].key_place, f"{key} needs a loop, and this step has none."
                 )
         else:
-            loop = attrs.evolve(loop, until=until, until_digest=_digest_of_keys(keys, "until"))
+            digests = _digest_of_keys(keys, "until"), _digest_of_keys(keys, "where")
+            loop = attrs.evolve(loop, until=until, until_digest=digests[0], where_digest=digests[1])
             if condition:
                 condition = pointing_to_where(condition, loop.item_name.known, keys["condition"])
             for key, message in loop_problems(loop, work, policy, self._variables):
@@ -211,10 +214,16 @@ class Planner:
     def _note_write(
         self, params: dict[Any, Node], updates: dict[str, Update], place: Place, name: str
     ) -> None:
-        if name not in self._variables or not self._variables[name].shared:
+        is_shared = name in self._variables and self._variables[name].shared
+        if not is_shared:
             self._reader.writes.note_write(name, place)
-        elif name in params and isinstance(written := params[name].value, str):
-            updates[name] = update_kind(self._reader.compiler.compile(written, True).tree, name)
+        if name in params and isinstance(written := params[name].value, str):
+            text = self._reader.compiler.compile(written, True)
+            indirect = {it for read in text.names for it in self._rests_on.get(read, ())}
+            if not is_shared:
+                self._rests_on[name] = indirect | text.names
+            else:
+                updates[name] = Update.FORMULA if name in indirect else update_kind(text.tree, name)
 
     def _note_any_read(self) -> None:
         self._reader.writes.note_read(None)
@@ -228,8 +237,9 @@ class Planner:
             reader.finished = outside | {it.name for step in work for it in step.with_members()}
         fail_when, until = self._condition(keys, "fail_when"), self._condition(keys, "until")
         if is_body:
-            steps = work.uses.steps | reader.uses_since(start).steps
-            work = attrs.evolve(work, uses=attrs.evolve(work.uses, steps=steps))
+            more = reader.uses_since(start)
+            steps, rows = work.uses.steps | more.steps, work.uses.rows | more.rows
+            work = attrs.evolve(work, uses=attrs.evolve(work.uses, steps=steps, rows=rows))
         reader.finished = outside
         return work, fail_when, until
 

@@ -39,6 +39,8 @@ class Uses:
     names: frozenset[str] = frozenset()
     filters: frozenset[Callable[..., Any]] = frozenset()
     is_volatile: bool = False
+    #: Those of `steps` of whose data more than the length is used.
+    rows: frozenset[str] = frozenset()
 
     def reads(self, step: str) -> bool:
         return step in self.steps or ANY_STEP in self.steps
@@ -110,6 +112,7 @@ class Reader:
             names=frozenset(name for text in texts for name in text.names),
             filters=frozenset(it for text in texts for it in text.filters),
             is_volatile=any(text.is_volatile for text in texts),
+            rows=frozenset(name for text in texts for name in text.row_steps),
         )
 
     def value(self, node: Node, *, lazy: bool = False, javascript: bool = True) -> Expr:

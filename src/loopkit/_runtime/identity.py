@@ -2,7 +2,6 @@
 
 import json
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -12,7 +11,7 @@ from loopkit._runtime.each import TABLE_STEP, table_of
 from loopkit._runtime.map import MAP_STEP
 from loopkit._runtime.request import Request, stored_definitions
 from loopkit._store import queries
-from loopkit._store.fingerprint import code_fingerprint, file_fingerprint
+from loopkit._store.fingerprint import code_fingerprint, file_fingerprint, outline_fingerprint
 from loopkit._store.history import StoredRun
 
 
@@ -31,15 +30,17 @@ def refuse_another_job(request: Request, state: Path, run: StoredRun) -> None:
     if isinstance(file, Path) and isinstance(target, Path) and _is_another_file(file, target):
         _refuse(run, shown_path(file))
     was, now = table_of(source), table_of(request.source)
-    if was and now and not _is_same_table(was, now, request.root, run):
+    is_moved = was == now and not (root / was[0]).exists() if was else False
+    if (
+        was
+        and now
+        and not is_moved
+        and not _is_same_table((root / was[0], was[1]), (request.root / now[0], now[1]), run)
+    ):
         sheet = f", sheet {was[1]}" if was[1] else ""
         _refuse(run, f"{head.pipeline} for each row of {shown_path(root / was[0])}{sheet}")
-    if (
-        request.function
-        and (first := stored.get("body"))
-        and _is_another_function(request, first, run)
-    ):
-        _refuse(run, f"another function, {first}")
+    if request.function and _is_another_function(request, stored, run):
+        _refuse(run, f"another function, {stored['body']}")
 
 
 def _refuse(run: StoredRun, job: str) -> NoReturn:
@@ -55,23 +56,24 @@ def _is_another_file(first: Path, now: Path) -> bool:
     return False
 
 
-def _is_same_table(was: tuple[str, Any], now: tuple[str, Any], root: Path, run: StoredRun) -> bool:
+def _is_same_table(was: tuple[Path, Any], now: tuple[Path, Any], run: StoredRun) -> bool:
     if was[0] == now[0] or was[1] != now[1]:
         return was == now
     with suppress(OSError):
-        content = file_fingerprint(root / now[0], run.head.salt)
+        content = file_fingerprint(now[0], run.head.salt)
         return content in queries.input_fingerprints(run.database, f".{TABLE_STEP}")
     return False
 
 
-def _is_another_function(request: Request, first: str, run: StoredRun) -> bool:
+def _is_another_function(request: Request, stored: dict[str, Any], run: StoredRun) -> bool:
     """One with the same name has been edited, unless the name tells nothing."""
-    code = code_fingerprint(request.function, run.head.salt)
-    known = queries.input_fingerprints(run.database, MAP_STEP)
-    if code in known:
+    first, function, salt = stored.get("body"), request.function, run.head.salt
+    if not first or code_fingerprint(function, salt) in queries.input_fingerprints(
+        run.database, MAP_STEP
+    ):
         return False
     are_lambdas = all(str(it).endswith("<lambda>") for it in (first, request.body))
     if first != request.body and not are_lambdas:
         return True
-    is_anonymous = are_lambdas or isinstance(request.function, partial)
-    return bool(known) and is_anonymous and run.head.status == "success"
+    # A run that has failed may get a mended one.
+    return run.head.status == "success" and stored["outline"] != outline_fingerprint(function, salt)

@@ -72,10 +72,8 @@ def continued(
         if variable is None or variable.secret:
             continue
         first = (pinned | stored).get(name, MISSING)
-        # Its password is a secret, and so may have been replaced.
-        if (variable.required and first is MISSING) or (
-            run.secrets.knows(name) and why_unavailable(first)
-        ):
+        # It cannot be compared if it held a secret, such as a password, that has been replaced.
+        if (variable.required and first is MISSING) or why_unavailable(first):
             continue
         with suppress(InputError):
             if variable.fit(value) == variable.fit(
@@ -91,7 +89,10 @@ def continued(
     for name in stored.keys() - given.keys():
         if cause := why_unavailable(stored[name]):
             env = pipeline.variables[name].env if name in pipeline.variables else None
-            if not (run.secrets.knows(name) and env and env in run.options.environ):
+            if not run.secrets.knows(name):
+                cause = f"the variable '{name}' holds a secret that is missing or was replaced."
+                raise InputError(f"{cause} Give the secret again, or the variable with --set.")
+            if not (env and env in run.options.environ):
                 raise InputError(cause)
             del stored[name]
     return stored | given  # type: ignore[no-any-return]
@@ -141,14 +142,20 @@ def name_of_change(change: Change) -> str:
 
 def describe_changes(run: Run) -> list[str]:
     """Return a warning for each edited input that finished work has used. This blocks."""
-    changes, warnings = [it for it in run.inputs.changes() if it.items or it.steps], []
+    was_killed, warnings = run.journal.head.status == "running", []
+    changes = [
+        it
+        for it in run.inputs.changes()
+        if it.items or it.steps or (was_killed and it.kind == InputKind.FILE)
+    ]
     for change in changes[:MOST_WARNINGS]:
-        counts = {"item": change.items, "step": change.steps}
-        users = " and ".join(f"{n:,} {word}{'s' * (n > 1)}" for word, n in counts.items() if n)
-        warnings.append(
-            f"{name_of_change(change)} has changed since {users} used it. What has succeeded is "
-            "kept as it is."
-        )
+        counts, name = {"item": change.items, "step": change.steps}, name_of_change(change)
+        if users := [f"{n:,} {word}{'s' * (n > 1)}" for word, n in counts.items() if n]:
+            kept = "What has succeeded is kept as it is."
+            warnings.append(f"{name} has changed since {' and '.join(users)} used it. {kept}")
+        else:
+            cause = f"{name} has changed since it was read, perhaps by the step that was in flight."
+            warnings.append(f"{cause} The steps that are left get what it holds now.")
     if more := changes[MOST_WARNINGS:]:
         warnings.append(f"{len(more):,} more files or settings have changed since they were used.")
     return warnings

@@ -11,6 +11,7 @@ import attrs
 from loopkit._kernel.run import Options
 from loopkit._language.errors import InputError, PipelineError
 from loopkit._store.codec import Codec
+from loopkit._store.fingerprint import outline_fingerprint
 from loopkit._store.journal import Journal
 from loopkit._store.records import stored_path
 
@@ -71,6 +72,7 @@ def pack_request(request: Request, values: StartingValues, starts: int, journal:
         "inner": packed(request.inner) if request.inner else None,
         "is_wrapped": request.inner is not None,
         "body": request.body,
+        "outline": request.function and outline_fingerprint(request.function, journal.head.salt),
         "max_parallel": request.options.max_parallel,
         "vars": codec.pack(values.given),
         "named": sorted(values.named),

@@ -27,7 +27,7 @@ from loopkit._runtime.request import Request, StartingValues, completed, pack_re
 from loopkit._store.entry import Visibility
 from loopkit._store.inputs import InputKind
 from loopkit._store.journal import Journal
-from loopkit._store.outline import update_outline
+from loopkit._store.outline import Outlines
 from loopkit._store.rows import RunRow
 from loopkit._store.run_entry import RunEntry
 from loopkit._store.run_folder import RunFolder
@@ -45,6 +45,7 @@ class TopLevel:
     target: Pipeline
     #: The warnings to give once it has started.
     notices: list[str]
+    outlines: Outlines
 
     @property
     def work(self) -> Work:
@@ -85,7 +86,15 @@ async def check(
     # No column replaces a value that the caller gave by name.
     named = frozenset(stored.get("named", ()) if stored else request.vars)
     owner = PipelineRun(pipeline, run, entry, None, -1 if request.inner else 0, named, {}, {})
-    return TopLevel(request, run, entry, Scope(owner, given, {}), target, notices)
+    return TopLevel(
+        request,
+        run,
+        entry,
+        Scope(owner, given, {}),
+        target,
+        notices,
+        Outlines(journal, bool(stored)),
+    )
 
 
 async def _load(
@@ -139,11 +148,14 @@ async def begin(top: TopLevel, folder: RunFolder) -> None:
         variables.declare(top.work)
         await to_thread(folder.open_to_write)
         if own is not top.target:
-            update_outline(journal, "", own, entry.resumes)
+            top.outlines.update("", own)
         if entry.resumes:
             top.notices.extend(await to_thread(inputs.describe_changes, run))
         for pipeline in top.pipelines:
             top.notices.extend(_admit(top, pipeline))
+        for step in own.body:
+            if request.var_set:
+                run.inputs.note(step, InputKind.SETTING, f"var_sets.{request.var_set}")
         packed = "null"
         if entry.view.is_kept:
             values = StartingValues(given, top.scope.owner.locked, inputs.pinned_values(entry))
@@ -173,7 +185,7 @@ def _admit(top: TopLevel, pipeline: Pipeline) -> list[str]:
     run, entry = top.run, top.entry
     inputs.learn_secrets(run, pipeline)
     key = "" if pipeline is top.scope.owner.pipeline else entry.key_of(pipeline)
-    update_outline(run.journal, key, pipeline, entry.resumes)
+    top.outlines.update(key, pipeline)
     run.inputs.note_plan(pipeline, top.scope.owner.locked)
     if top.request.function:  # Its pipeline is loopkit's own.
         return []

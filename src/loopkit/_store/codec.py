@@ -208,7 +208,7 @@ class Codec:
     def result(self, row: IterationRow) -> dict[str, Any]:
         cause = "this item holds a secret, which is never stored. Take it from the loop's source."
         item = self.unpack_partly(row.item, cause)
-        return result_row(self.run_id, row, item, self.unpack(row.output))
+        return result_row(self.run_id, row, item, self.unpack_partly(row.output))
 
     def _untagged_or_unavailable(self, cause: str | None, entry: dict[str, Any]) -> Any:
         try:

@@ -26,7 +26,7 @@ from loopkit._store.inputs import FileWatch, note_file
 from loopkit._store.journal import Journal
 from loopkit._store.output_file import OutputFile, is_stream
 from loopkit._store.records import stored_path
-from loopkit._store.resume import ResumePlan
+from loopkit._store.resume import VARIABLES, Drift, ResumePlan
 from loopkit._store.rows import LAYOUTS, NULL, FileRow, IterationRow, LogRow
 from loopkit._store.secrets import without
 from loopkit._store.shared import SharedVariables
@@ -134,6 +134,12 @@ class Entry:
     def plan_resume(self, body: Body, retries_failed: bool, reopens: bool) -> None:
         self.plan = ResumePlan(self.journal, self.frame, body)
         self.plan.decide(self.pipeline.shared, retries_failed, reopens)
+        around = self.parent
+        while around and not around.plan:
+            around = around.parent
+        if around and around.plan and around.plan.drifts:
+            names = [VARIABLES] if self is self.pipeline else around.plan.drifts
+            self.plan.drifts = dict.fromkeys(names, Drift.UNKNOWN)
 
     def replay_writes(self, steps: Iterable[Step]) -> None:
         """Bring the shared variables up to what these steps had written before the resume."""

@@ -13,8 +13,6 @@ from loopkit._store.journal import Journal
 from loopkit._store.records import stored_path
 from loopkit._store.rows import GONE, FileRow, Resume, within
 
-_KINDS_OF_BYTE = {b"\n": "newline", b"\0": "zero"}
-
 
 def claim(database: Database, file: FileRow) -> None:
     """Note that an item writes a file. Raises `InputError` if another item has done so."""
@@ -58,7 +56,7 @@ def note_written(journal: Journal, file: FileRow, path: Path, writer: str) -> No
     descriptor = os.open(path, os.O_RDONLY)
     try:
         status = os.fstat(descriptor)
-        file.last_byte = _last_byte(descriptor, status.st_size)
+        file.ends_in_zero = int(_ends_in_zero(descriptor, status.st_size))
     finally:
         os.close(descriptor)
     name = stored_path(path, journal.folder)
@@ -68,8 +66,8 @@ def note_written(journal: Journal, file: FileRow, path: Path, writer: str) -> No
     journal.save_from_any_thread(file)
 
 
-def _last_byte(descriptor: int, size: int) -> str:
-    return _KINDS_OF_BYTE.get(os.pread(descriptor, 1, max(size - 1, 0)), "other")
+def _ends_in_zero(descriptor: int, size: int) -> bool:
+    return os.pread(descriptor, 1, max(size - 1, 0)) == b"\0"
 
 
 def records_below(journal: Journal, path: str) -> Iterator[Path]:
@@ -99,15 +97,15 @@ def _time_if_cut_short(file: FileRow, path: Path) -> float | None:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
         try:
             status = os.fstat(descriptor)
-            last_byte = _last_byte(descriptor, status.st_size)
+            ends_in_zero = _ends_in_zero(descriptor, status.st_size)
         finally:
             os.close(descriptor)
     except OSError:
         return None
-    is_untouched = file.is_record or status.st_mtime == file.modified
-    is_mid_line = file.last_byte == "newline" != last_byte
-    is_short = status.st_size < file.size and (is_untouched or is_mid_line or not status.st_size)
-    has_zeros = last_byte == "zero" != file.last_byte and status.st_size <= file.size
+    # A person or a later step may have made it shorter. An empty file holds nothing to lose.
+    is_untouched = file.is_record or status.st_mtime <= file.modified
+    is_short = status.st_size < file.size and (is_untouched or not status.st_size)
+    has_zeros = ends_in_zero and not file.ends_in_zero and status.st_size <= file.size
     return status.st_mtime if is_short or has_zeros else None
 
 

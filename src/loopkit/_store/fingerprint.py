@@ -23,6 +23,7 @@ from loopkit._store import scalars
 _SIMPLE = frozenset({str, int, float, bool, type(None)})
 _ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 _LENGTH = 32
+_SETTING = "SETTING"  # What an argument or a default goes by, so that it counts as a constant does.
 
 
 def fingerprint(value: Any, salt: str = "") -> str:
@@ -74,6 +75,27 @@ def code_fingerprint(function: Any, salt: str = "") -> str:
 _cached_code_fingerprint = lru_cache(maxsize=256)(code_fingerprint)
 
 
+def outline_fingerprint(function: Any, salt: str = "") -> str:
+    """Covers what tells a function from others where its name cannot, and no state.
+
+    That is a lambda's own code, a partial's plain arguments, and what a wrapper wraps.
+    """
+    if isinstance(function, partial):
+        given = _described(
+            (function.args, *sorted(function.keywords.items())), "", (), set(), False
+        )
+        return fingerprint([outline_fingerprint(function.func), given], salt)
+    if not isinstance(function, FunctionType):
+        return fingerprint(None, salt)
+    _, body, _ = next(parts := _parts_of_function(function))
+    free = function.__code__.co_freevars
+    wrapped = [
+        it.__qualname__ for name, it, _ in parts if name in free and isinstance(it, FunctionType)
+    ]
+    code = _described(body, "", (), set(), False) if function.__name__ == "<lambda>" else None
+    return fingerprint([code, wrapped], salt)
+
+
 def source_file(code: Any) -> Path | None:
     """Return the file of a function, class or module, if it is the user's own and not installed."""
     module = code if isinstance(code, ModuleType) else _module_of(code)
@@ -93,28 +115,32 @@ def _module_of(code: Any) -> ModuleType | None:
     return sys.modules.get(getattr(code, "__module__", None) or "")
 
 
-def _described(value: Any, name: str, attributes: tuple[str, ...], seen: set[int]) -> Any:
+def _described(
+    value: Any, name: str, attributes: tuple[str, ...], seen: set[int], is_deep: bool = True
+) -> Any:
     """`name` is what code calls the value, and `attributes` are those that it may look up."""
     if type(value) in SCALARS or isinstance(value, Path | frozenset):
         return value
     if isinstance(value, tuple):
-        return [_described(entry, name, attributes, seen) for entry in value]
+        return [_described(entry, name, attributes, seen, is_deep) for entry in value]
+    if isinstance(value, re.Pattern):
+        return [value.pattern, value.flags]
     # One with another name is more likely to gather results than to be a setting.
     if isinstance(value, list | dict | set):
-        return value if name.isupper() else None
-    if not (callable(value) or isinstance(value, ModuleType)) or id(value) in seen:
+        return value if is_deep and name.isupper() else None
+    is_code = callable(value) or isinstance(value, ModuleType)
+    if not is_deep or id(value) in seen or not (is_code or name.isupper()):
         return None
     seen.add(id(value))
-    return [
-        _described(part, label, names, seen) for label, part, names in _parts(value, attributes)
-    ]
+    parts = _parts(value, attributes)
+    return [_described(part, label, names, seen) for label, part, names in parts]
 
 
 def _parts(code: Any, attributes: tuple[str, ...]) -> Iterator[tuple[str, Any, tuple[str, ...]]]:
     if isinstance(code, partial):
-        yield "", (code.func, code.args, *sorted(code.keywords.items())), attributes
+        yield _SETTING, (code.func, code.args, *sorted(code.keywords.items())), attributes
     elif isinstance(code, MethodType):
-        yield "", code.__func__, attributes
+        yield "", (code.__func__, _fields(code.__self__)), attributes
     elif not is_own(code):
         yield "", (getattr(code, "__qualname__", ""), getattr(code, "__wrapped__", None)), ()
     elif isinstance(code, FunctionType):
@@ -124,7 +150,13 @@ def _parts(code: Any, attributes: tuple[str, ...]) -> Iterator[tuple[str, Any, t
     else:
         members = vars(code if isinstance(code, type) else type(code)).items()
         yield from ((name, it, ()) for name, it in members if callable(it) or name.isupper())
-        yield "", getattr(code, "__wrapped__", None), ()
+        yield "", (getattr(code, "__wrapped__", None), _fields(code)), ()
+
+
+def _fields(instance: Any) -> tuple[Any, ...]:
+    """Return the plain attributes of an instance of the user's own class."""
+    fields = getattr(instance, "__dict__", {}) if is_own(type(instance)) else {}
+    return tuple((name, it) for name, it in sorted(fields.items()) if type(it) in SCALARS)
 
 
 def _parts_of_function(function: FunctionType) -> Iterator[tuple[str, Any, tuple[str, ...]]]:
@@ -138,7 +170,7 @@ def _parts_of_function(function: FunctionType) -> Iterator[tuple[str, Any, tuple
         (it.opname, "" if it.argrepr.startswith(("to ", "<code")) else it.argval) for it in steps
     ]
     defaults = function.__defaults__, *sorted((function.__kwdefaults__ or {}).items())
-    yield "", (*body, defaults), ()
+    yield _SETTING, (*body, defaults), ()
     state = {it.argval for it in steps if it.opname in ("STORE_GLOBAL", "STORE_DEREF")}
     values = {name: function.__globals__.get(name) for name in names}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):

@@ -138,12 +138,13 @@ class StoredRun:
     def steps_with_those_left(self, path: str) -> list[StepRow]:
         """Add to `steps` those that are in flight or not reached, for which there are no rows."""
         rows, status = self.steps(path), self._row(path).status
-        nodes = [] if status == "success" else self._outline(path)
-        statuses = {row.token: row.status for row in rows}
+        nodes, statuses = self._outline(path), {row.token: row.status for row in rows}
         # A top-level step has its row from its start.
         left = statuses_without_rows(nodes, statuses, status == "running" and path != "")
-        rows += [StepRow(path, it.token, it.name, it.order, "", 0, now) for it, now in left]
-        return sorted(rows, key=lambda row: row.position)
+        if status != "success":
+            rows += [StepRow(path, it.token, it.name, it.order, "", 0, now) for it, now in left]
+        places = {node.token: place for place, node in enumerate(nodes)}
+        return sorted(rows, key=lambda row: places.get(row.token, row.position))
 
     def _outline(self, frame: str) -> list[Node]:
         """Return the steps that a frame has, as far as that is known."""

@@ -9,7 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, NamedTuple
 
-from loopkit._language.errors import without_passwords
+from loopkit._language.errors import ActionError, without_passwords
 from loopkit._language.plan import Call, Child, Pipeline, Step
 from loopkit._language.project import Project
 from loopkit._store import queries
@@ -60,13 +60,17 @@ class Inputs:
 
     def note_plan(self, pipeline: Pipeline, supplied: Collection[str]) -> None:
         """Note the plugins and the settings that a pipeline's steps are known to use."""
-        settings = {name for name, it in pipeline.variables.items() if it.from_project}
-        for step in pipeline.body.walk():
+        own = {name for name, it in pipeline.variables.items() if it.from_project}
+        settings, steps = own.difference(supplied), list(pipeline.body.walk())
+        # What only `output` or a default uses counts for each step of the pipeline's own list.
+        names = pipeline.names.difference(*(step.uses.names for step in steps))
+        uses = [(it, names, pipeline.body.uses.filters) for it in pipeline.body]
+        for step, names, filters in uses + [(it, it.uses.names, it.uses.filters) for it in steps]:
             parts = step.work, step.loop and step.loop.source
             actions = (part.action.function for part in parts if isinstance(part, Call))
-            for file in filter(None, map(source_file, (*actions, *step.uses.filters))):
+            for file in filter(None, map(source_file, (*actions, *filters))):
                 self.note(step, InputKind.PLUGIN, file)
-            for name in settings.intersection(step.uses.names).difference(supplied):
+            for name in settings & names:
                 self.note(step, InputKind.SETTING, f"vars.{name}")
             child = step.work.child if isinstance(step.work, Call) else step.work
             if isinstance(child, Child) and child.var_set:
@@ -157,7 +161,7 @@ def drop_copies(journal: Journal, edited_after: float | None = None) -> None:
 def _erasing(rows: Iterable[InputRow]) -> Iterator[tuple[str, list[str]]]:
     for row in rows:
         yield "DELETE FROM chunks WHERE instr(?, owner)", [row.copy]
-        yield "UPDATE inputs SET copy = '' WHERE owner = ?", [row.owner]
+        yield "DELETE FROM inputs WHERE owner = ? AND name = ?", [row.owner, row.name]
 
 
 class FileWatch:
@@ -170,15 +174,18 @@ class FileWatch:
         self._journal, self._row, self._path, self._data = journal, row, path, data
 
     def keep_if_changed(self) -> None:
-        if not self._row.copy and _stamp_of(self._path) not in (self._row.stamp, ""):
+        if self._data is not None and _stamp_of(self._path) not in (self._row.stamp, ""):
             self._keep()
 
     def keep_if_at(self, target: Path) -> None:
         """Call this, from any thread, before a file is written."""
         with suppress(OSError):
-            if not self._row.copy and target.samefile(self._path):
+            if self._data is not None and target.samefile(self._path):
                 self._keep()
 
     def _keep(self) -> None:
-        self._row.copy = self._journal.codec.pack(self._data)
-        self._journal.database.write({InputRow: [self._row]})
+        data, self._data = self._data, None
+        # A table that streams from the file went with it. That is no failure of the step at hand.
+        with suppress(ActionError, OSError):
+            self._row.copy = self._journal.codec.pack(data)
+            self._journal.database.write({InputRow: [self._row]})

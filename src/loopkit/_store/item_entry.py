@@ -25,9 +25,20 @@ _LABEL_WIDTH = 160
 
 
 class ItemEntry(Entry):
-    """`is_done` says that the item has succeeded in an earlier process."""
+    """In an earlier process, an item that `is_chosen` has passed `where`, and one that `is_done`
+    has succeeded.
+    """
 
-    __slots__ = ("_iteration", "_key", "_output", "_step", "_value", "is_done", "loop_name")
+    __slots__ = (
+        "_iteration",
+        "_key",
+        "_output",
+        "_step",
+        "_value",
+        "is_chosen",
+        "is_done",
+        "loop_name",
+    )
 
     is_item = True
 
@@ -42,6 +53,7 @@ class ItemEntry(Entry):
         self.watches, self.resumes, self.is_done = loop.watches, False, False
         self._step, self._value, self.loop_name = step, value, step.name
         self._key = self._output = MISSING
+        self.is_chosen = False
         self.plan = self._saw = None
         self._iteration: Iteration | None = None
 
@@ -132,7 +144,8 @@ class ItemEntry(Entry):
         elif shared := self.parent.pipeline.shared:
             shared.restore(self.frame)
         self.is_done = old.status == "success" and not (old.ignored and retries_failed)
-        if old.item != new.item and (match.is_same or not self.is_done):
+        is_as_it_was = old.item == new.item
+        if not is_as_it_was and (match.is_same or not self.is_done):
             if not match.is_same:
                 await self.forget()
                 old.attempts, old.child, old.keyed_on, old.ignored = 0, "", "", 0
@@ -142,6 +155,7 @@ class ItemEntry(Entry):
             old.item = new.item
             self.save()
         self.resumes = not self.is_done and old.attempts > 0
+        self.is_chosen = self.resumes and is_as_it_was and old.status != "skipped"
 
     async def adopt_as_it_is(self, row: IterationRow, retries_failed: bool) -> None:
         self.row.item, self.row.key = row.item, row.key
@@ -201,8 +215,10 @@ class ItemEntry(Entry):
     def begin(self) -> None:
         row = self.row
         if row.attempts or row.error:  # An earlier process has left it so.
-            if self.pipeline.shared and not self._has_parts:
-                self.pipeline.shared.discard([self.frame])
+            if (shared := self.pipeline.shared) and self._has_parts:
+                shared.return_to(self.frame)
+            elif shared:
+                shared.discard([self.frame])
             row.output, row.error, row.until, row.ignored = NULL, "", "", 0
         row.status, row.started, row.attempts = "running", time(), 1
         if drawn := self._iteration:
@@ -227,6 +243,8 @@ class ItemEntry(Entry):
         self.close(error)
 
     def skip(self, reason: object) -> None:
+        if self.resumes and self.pipeline.shared:
+            self.pipeline.shared.withdraw([self.frame])
         self.row.status = "skipped"
         self.row.error = self.redact(reason) if isinstance(reason, str) else ""
         self.save()

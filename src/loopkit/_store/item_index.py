@@ -18,6 +18,7 @@ from loopkit._store.fingerprint import fingerprint
 from loopkit._store.journal import Journal
 from loopkit._store.resume import short_hash, unpack_hashes
 from loopkit._store.rows import IterationRow
+from loopkit._store.step_entry import StepEntry
 
 _HIDDEN = '{"$": "hidden"'
 _RESULT_KEYS = frozenset(RESULT_COLUMNS)
@@ -31,7 +32,8 @@ _TABLES = """
         WITHOUT ROWID;
     CREATE INDEX free_by_number ON free (number);
     CREATE TABLE matches (position INTEGER PRIMARY KEY, number, is_same);
-    CREATE TABLE listing (hash INTEGER PRIMARY KEY);
+    CREATE TABLE listing (kind, hash);
+    CREATE INDEX listed ON listing (kind, hash);
     CREATE TABLE guesses (tag, hash, content, PRIMARY KEY (tag, hash, content)) WITHOUT ROWID;
 """
 
@@ -93,18 +95,17 @@ class ItemIndex:
     """Walks a loop's old rows in order while the items agree with them, and then uses an index.
 
     An item takes the oldest free row with its content; else one that differs only in which columns
-    it has; else one with its key. `listing` has the hashes of all that the source first had.
+    it has; else one with its key. The loop's entry has the hashes of all the items
+    and keys that its source first had.
     """
 
-    def __init__(
-        self, journal: Journal, loop: str, name: str, listing: str, should_yield: Callable[[], bool]
-    ) -> None:
-        self._journal, self._loop, self._name = journal, loop, name
-        self._listing, self._should_yield = listing, should_yield
+    def __init__(self, loop: StepEntry, should_yield: Callable[[], bool]) -> None:
+        self._entry, self._name, self._should_yield = loop, loop.step.name, should_yield
+        journal, path = self._journal, self._loop = loop.journal, loop.path
         sql = "SELECT max(number), max(counter), max(position) FROM iterations WHERE loop = ?"
-        [highest] = journal.database.query(sql, loop)
+        [highest] = journal.database.query(sql, path)
         self.last_number, self.last_counter, self.last_position = (it or 0 for it in highest)
-        self._rows = queries.by_number(journal.database, loop, f"number <= {self.last_number}")
+        self._rows = queries.by_number(journal.database, path, f"number <= {self.last_number}")
         self._next = next(self._rows, None)
         self._index: sqlite3.Connection | None = None
         self._old_shapes: set[Shape] = set()
@@ -201,7 +202,9 @@ class ItemIndex:
         found = self._query(sql, tag, hash, 20 if is_guess else 1)
         own = self._journal.fingerprint(identity(item.value)) if tag != _CONTENT else ""
         sql = "SELECT 1 FROM guesses WHERE tag = ? AND hash = ? AND content != ?"
-        is_choice = len({content for _, content, _ in found}) > 1 and any(it[2] for it in found)
+        is_shared = tag == _KEY and self._times_listed("keys", item.key) > 1
+        has_rivals = is_shared or len({content for _, content, _ in found}) > 1
+        is_choice = has_rivals and any(it[2] for it in found)
         if is_choice or (not found and self._query(sql, tag, hash, own)):
             raise ResumeRefused(
                 f"item {item.position} of '{self._name}' cannot be told from another, one of which "
@@ -224,15 +227,21 @@ class ItemIndex:
 
     def _by_key(self, item: Candidate) -> Iterator[tuple[str, str]]:
         """An item that was there from the start, just as it is, is no other one that was edited."""
-        own = short_hash(self._journal.fingerprint(identity(item.value)))
-        if not self._query("SELECT 1 FROM listing WHERE hash = ?", memoryview(own).cast("q")[0]):
+        if item.key is not MISSING and not self._times_listed("listing", item.value):
             yield from ((_KEY, hash) for hash in self._hashes(item.key))
+
+    def _times_listed(self, kind: str, value: Any) -> int:
+        [hash] = memoryview(short_hash(self._journal.fingerprint(identity(value)))).cast("q")
+        return len(
+            self._query("SELECT 1 FROM listing WHERE kind = ? AND hash = ? LIMIT 2", kind, hash)
+        )
 
     def _by_columns(self, item: Candidate, tag: str) -> Iterator[tuple[str, str]]:
         known = identity(item.value)
         new = _shape(self._journal, known)
         for old in sorted(self._old_shapes, key=lambda old: -len(old & new)):
-            if (old, new) in self._indexed and (tag == _COLUMNS or (old - new and new - old)):
+            fits = self._in_common(old, new) if tag == _COLUMNS else old - new and new - old
+            if (old, new) in self._indexed and fits:
                 yield self._projection(known, old, new, tag)
 
     def _hashes(self, value: Any) -> Iterator[str]:
@@ -262,9 +271,16 @@ class ItemIndex:
         value = self._journal.codec.unpack_partly(row.item)
         return _shape(self._journal, value if why_unavailable(value) else identity(value))
 
+    def _in_common(self, old: Shape, new: Shape) -> Shape:
+        return old & new - {_column(self._journal.head.salt, _OUTPUT)}
+
     def _may_pair(self, old: Shape, new: Shape) -> bool:
-        output = _column(self._journal.head.salt, _OUTPUT)
-        return old != new and bool(old & new - {output}) and output not in old ^ new
+        """Items that had other columns from the start are no table whose columns have changed."""
+        first = self._entry.saw["shapes"]
+        if old == new or (sorted(old) in first and sorted(new) in first):
+            return False
+        is_alike = self._in_common(old, new) or len(old) == len(new)
+        return bool(is_alike) and _column(self._journal.head.salt, _OUTPUT) not in old ^ new
 
     def _projection(self, known: Any, old: Shape, new: Shape, tag: str) -> tuple[str, str]:
         """Hash the cells in the columns that both shapes have, and with `_RENAMED` the others."""
@@ -294,6 +310,10 @@ class ItemIndex:
                     self._hidden_shapes.add(shape)
             if self._should_yield():
                 await asyncio.sleep(0)
+        if "shapes" not in self._entry.saw:
+            self._entry.saw["shapes"] = sorted(map(sorted, self._old_shapes))
+            if not self._entry.is_reused:
+                self._entry.keep_what_it_saw()
 
     async def _index_columns(self, pairs: list[tuple[Shape, Shape]]) -> None:
         pairs = [pair for pair in pairs if pair not in self._indexed]
@@ -316,10 +336,11 @@ class ItemIndex:
         if _KEY in self._indexed:
             return
         self._indexed.add(_KEY)
-        for hash in unpack_hashes(self._listing):
-            self._query("REPLACE INTO listing VALUES (?)", hash)
-            if self._should_yield():
-                await asyncio.sleep(0)
+        for kind in ("listing", "keys"):
+            for hash in unpack_hashes(self._entry.saw.get(kind, "")):
+                self._query("INSERT INTO listing VALUES (?, ?)", kind, hash)
+                if self._should_yield():
+                    await asyncio.sleep(0)
         for row in self.unmatched():
             value, content = self._read(row.item)
             key = MISSING if value is MISSING else await key_of(value, row.position)

@@ -3,7 +3,7 @@
 import asyncio
 import base64
 import json
-from collections.abc import AsyncIterator, Callable, Iterable
+from collections.abc import AsyncIterator, Iterable
 from itertools import islice
 from typing import Any
 
@@ -11,6 +11,7 @@ from loopkit._concurrency.threads import to_thread
 from loopkit._events import LoopStarted, Progress
 from loopkit._language.plan import Loop, Step
 from loopkit._language.policy import Policy
+from loopkit._language.sandbox import MISSING
 from loopkit._store import queries
 from loopkit._store.codec import why_unavailable
 from loopkit._store.entry import Entry, Visibility
@@ -25,7 +26,7 @@ _BATCH = 200
 
 
 class LoopEntry(StepEntry):
-    __slots__ = ("_half_done", "_lost", "loop")
+    __slots__ = ("_half_done", "_lost", "has_new_where", "loop")
 
     result: Result
 
@@ -36,6 +37,7 @@ class LoopEntry(StepEntry):
         self.result = Result(new_result(step, "success"))
         #: How many items have left that had succeeded, and that were half done.
         self._lost = self._half_done = 0
+        self.has_new_where = False
         if self.is_reused and self.old:
             self.row.saw = self.old.saw
 
@@ -70,15 +72,25 @@ class LoopEntry(StepEntry):
 
     async def note_listing(self, items: AsyncIterator[Candidate]) -> None:
         """Store a short hash of each item, so that none is later taken for another with its key."""
-        hashes = bytearray()
+        hashes, fingerprint = (
+            {"listing": bytearray(), "keys": bytearray()},
+            self.journal.fingerprint,
+        )
         async for item in items:
-            hashes += short_hash(self.journal.fingerprint(identity(item.value)))
-        self.saw["listing"] = base64.b64encode(hashes).decode()
+            hashes["listing"] += short_hash(fingerprint(identity(item.value)))
+            if item.key is not MISSING:
+                hashes["keys"] += short_hash(fingerprint(identity(item.key)))
+        self.saw.update({kind: base64.b64encode(it).decode() for kind, it in hashes.items()})
 
     def begin_loop(self, progress: Progress, keeps_old_items: bool) -> None:
         loop, name = self.loop, self.step.name
         if keeps_old_items and progress.total is not None and self.old and self.old.counts:
             progress.total = max(progress.total, json.loads(self.old.counts)["total"] or 0)
+        if loop.where:
+            is_edited = self.old and self.old.digest != self.step.digest
+            self.has_new_where = not self.is_unchanged("where", loop.where_digest) and bool(
+                is_edited
+            )
         if loop.until and not self.is_unchanged("until", loop.until_digest) and self.resumes:
             # Each item's writes come back as it is reached, so `until` sees them as they were.
             if self.pipeline.shared:
@@ -92,10 +104,6 @@ class LoopEntry(StepEntry):
         if LoopStarted in self.journal.events.wants:
             is_nested, verbosity = self.item is not None, self.view.verbosity
             self.emit(LoopStarted(self.pipeline.run_id, name, progress, is_nested, verbosity))
-
-    def index_of_items(self, should_yield: Callable[[], bool]) -> ItemIndex:
-        listing = self.saw.get("listing", "")
-        return ItemIndex(self.journal, self.path, self.step.name, listing, should_yield)
 
     def end_loop(self, progress: Progress) -> None:
         """Make the loop's table and its counts its result."""

@@ -69,17 +69,38 @@ def statuses_without_rows(
         is_running &= has_ended
 
 
-def update_outline(journal: Journal, file: str, pipeline: Pipeline, is_resumed: bool) -> None:
-    """Give each step the token that it had before an edit, and store the steps as they now are.
+class Outlines:
+    """Matches the pipelines of one process with those that the journal knows."""
 
-    Raises `ResumeRefused` if work that has succeeded might run again.
-    """
-    stored = journal.database.rows(OutlineRow, "file = ?", file) if is_resumed else []
-    nodes = _align(journal.database, read_outline(stored[0]) if stored else [], pipeline.body)
-    journal.save(OutlineRow(file, pipeline.name, json.dumps(nodes, default=attrs.asdict)))
+    def __init__(self, journal: Journal, is_resumed: bool) -> None:
+        self._journal, self._is_resumed = journal, is_resumed
+        #: By meaning, the steps that edits have taken from one list and have added to any.
+        self._lost: dict[str, Node] = {}
+        self._added: dict[str, Step] = {}
+
+    def update(self, file: str, pipeline: Pipeline) -> None:
+        """Give each step the token that it had before an edit, and store the steps as they are.
+
+        Raises `ResumeRefused` if work that has succeeded might run again.
+        """
+        database = self._journal.database
+        stored = database.rows(OutlineRow, "file = ?", file) if self._is_resumed else []
+        old = read_outline(stored[0]) if stored else []
+        nodes = _align(database, old, pipeline.body, self._lost, self._added)
+        for meaning in self._lost.keys() & self._added.keys():
+            if queries.has_succeeded_anywhere(database, self._lost[meaning].token):
+                raise ResumeRefused(
+                    f"{self._added[meaning].place}: this step may be '{self._lost[meaning].name}', "
+                    "moved to another loop or pipeline, where its finished work would run again. "
+                    "Move it back. To run it again, give it rerun: true for this one resume."
+                )
+        steps = json.dumps(nodes, default=attrs.asdict)
+        self._journal.save(OutlineRow(file, pipeline.name, steps))
 
 
-def _align(database: Database, old: list[Node], body: Body) -> list[Node]:
+def _align(
+    database: Database, old: list[Node], body: Body, lost: dict[str, Node], added: dict[str, Step]
+) -> list[Node]:
     steps = list(body.with_members())
     pairs = _match(database, old, steps) if old else {}
     taken = {node.token for node in old}
@@ -92,7 +113,9 @@ def _align(database: Database, old: list[Node], body: Body) -> list[Node]:
         taken.add(step.token)
     nodes = []
     for step, stage, group in _placed(body, ""):
-        inner = pairs[step].body if step in pairs else []
+        inner, work = pairs[step].body if step in pairs else [], _loop_body(step)
+        if step not in pairs and _may_cost(step):
+            added[step.meaning] = step
         nodes.append(
             Node(
                 token=step.token,
@@ -101,14 +124,27 @@ def _align(database: Database, old: list[Node], body: Body) -> list[Node]:
                 order=step.order,
                 kind=_kind(step),
                 stage=stage,
-                body=_align(database, inner, work) if (work := _loop_body(step)) else inner,
+                body=_align(database, inner, work, lost, added) if work else inner,
                 meaning=step.meaning,
                 group=group,
                 is_remote="backend" in step.policy,
             )
         )
     matched = set(pairs.values())
-    return nodes + [attrs.evolve(node, is_gone=True) for node in old if node not in matched]
+    unmatched = [node for node in old if node not in matched]
+    lost.update((node.meaning, node) for node in _present(unmatched))
+    return nodes + [attrs.evolve(node, is_gone=True) for node in unmatched]
+
+
+def _present(nodes: list[Node]) -> Iterator[Node]:
+    for node in nodes:
+        if not node.is_gone:
+            yield from (node, *_present(node.body))
+
+
+def _may_cost(step: Step) -> bool:
+    """A step that only reads costs nothing to run again, and a group's work is its members'."""
+    return not (step.only_reads or step.group or step.rerun)
 
 
 def _placed(body: Body, group: str) -> Iterator[tuple[Step, int, str]]:
@@ -164,8 +200,7 @@ def _match(database: Database, old: list[Node], steps: list[Step]) -> dict[Step,
 
     matched = set(pairs.values())
     lost = [node for node in old if node not in matched and not node.is_gone]
-    # A step that only reads costs nothing to run again, and a group's work is its members'.
-    new = [it for it in steps if it not in pairs and not (it.only_reads or it.group or it.rerun)]
+    new = [step for step in steps if step not in pairs and _may_cost(step)]
     for kind in dict.fromkeys(map(_kind, new)):
         of_kind = [step for step in new if _kind(step) == kind]
         places = {step.order for step in of_kind if not step.loop}

@@ -50,6 +50,12 @@ def has_succeeded_step(database: Database, path: str) -> bool:
     return bool(database.query(sql, path))
 
 
+def has_succeeded_anywhere(database: Database, token: str) -> bool:
+    return bool(
+        database.query("SELECT 1 FROM steps WHERE token = ? AND status = 'success' LIMIT 1", token)
+    )
+
+
 def last_work(database: Database) -> float:
     """Return the time at which the last step or item ended."""
     times = "SELECT max(ended) AS ended FROM steps UNION SELECT max(ended) FROM iterations"
@@ -79,8 +85,9 @@ def input_fingerprints(database: Database, owner: str) -> list[str]:
 
 def count_users(database: Database, row: InputRow) -> tuple[int, int]:
     """Return how many items, and how many steps outside any item, have finished with an input."""
-    if row.stamp and (item := iteration_at(database, row.owner)):
-        return int(item.status == "success"), 0
+    item = row.stamp and iteration_at(database, row.frame or row.owner)
+    if item and item.status == "success":  # It has read the file itself.
+        return 1, 0
     succeeded = (
         "SELECT count(*) FROM iterations WHERE loop = frame || '.' || token "
         f"AND status = 'success' AND position != {GONE}"

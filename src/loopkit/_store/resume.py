@@ -12,6 +12,9 @@ from loopkit._store.journal import Journal
 from loopkit._store.rows import GONE, IterationRow, Resume, StepRow
 from loopkit._store.shared import SharedVariables
 
+VARIABLES = "*variables"
+"""Among the drifts of a child, this stands for the values that its caller has given it."""
+
 _ROW_HASH_BYTES = 8
 
 
@@ -19,7 +22,7 @@ class Drift(Enum):
     """How the rows that a step has read again differ from those that it first read."""
 
     NONE = "none"
-    #: The first rows were read by a release that kept no fingerprints of them.
+    #: Only a loop over them can tell, by its own items.
     UNKNOWN = "unknown"
     #: Some have moved or gone.
     MOVED = "moved"
@@ -36,6 +39,8 @@ class ResumePlan:
         self.needed: set[str] = set()
         #: For the name of each step that has been read again, how its rows have changed.
         self.drifts: dict[str, Drift] = {}
+        #: The names of those that now have another number of rows.
+        self.resized: set[str] = set()
         self._journal, self._frame, self._body = journal, frame, body
         self._shared: SharedVariables | None = None
 
@@ -57,6 +62,9 @@ class ResumePlan:
             if row.resume == Resume.RESET:  # It is shown as not reached, until its turn comes.
                 self._change(row, position=GONE)
         if shared:
+            for step in self._body.with_members():
+                if self.modes[step.token] == Resume.RERUN and isinstance(step.work, Call):
+                    shared.warn_if_unowned(step.work.updates)
             gone = self.rows.keys() - self.modes.keys()
             shared.withdraw([f"{self._frame}.{token}" for token in gone])
             shared.discard([f"{self._frame}.{token}" for token in redone])
@@ -202,6 +210,10 @@ def describe_rows(rows: Iterable[Any], fingerprint: Callable[[Any], str]) -> dic
         hashes += short_hash(fingerprint(row))
         columns.update(dict.fromkeys(row) if isinstance(row, Mapping) else {})
     return {"columns": [*map(fingerprint, columns)], "rows": base64.b64encode(hashes).decode()}
+
+
+def count_rows(seen: Mapping[str, Any]) -> int:
+    return len(unpack_hashes(seen["rows"]))
 
 
 def drift_of(

@@ -146,7 +146,7 @@ class FileRow:
     is_record: int = 0
     size: int = 0
     modified: float = 0
-    last_byte: str = ""
+    ends_in_zero: int = 0
 
 
 @attrs.define(eq=False, repr=False)

@@ -31,6 +31,7 @@ _WORD_START = r"(?<![\w:])(?<!\bitem )(?<!exit code )"
 
 PASSWORD_OF = "the password of "
 _PART = ", part "
+_SEPARATORS = re.compile(r"""[\s,;:/@=&?"']+""")
 _SHORTEST_LINE = 8
 _MOST_SEARCHES = 300
 
@@ -53,6 +54,8 @@ class Secrets:
         self._lengths: set[int] = set()
         self._pieces: set[str] = set()
         self._lines: tuple[str, ...] = ()
+        #: If so, the old value may turn up as a word in data, and shows which row that is.
+        self._has_replaced = False
 
     def hash(self, text: str) -> str:
         return hashlib.sha256(f"{self._salt}{text!a}".encode()).hexdigest()[:32]
@@ -106,12 +109,14 @@ class Secrets:
                 replaced.append(row.name)
                 if self._save:
                     self._save(row)
+        self._has_replaced = any(row.replaced_by for row in rows)
         return replaced
 
     def recognise(self, value: Any) -> None:
         """Learn each part of a value that was a secret in an earlier process."""
         for text in leaves(value):
-            for candidate in (text, *(form for pair in passwords(text) for form in pair)):
+            words = _SEPARATORS.split(text) if self._has_replaced else []
+            for candidate in (text, *words, *(form for pair in passwords(text) for form in pair)):
                 if (row := self._stored.get(self.hash(candidate))) and row.id not in self._values:
                     self.learn(row, candidate)
 
@@ -165,7 +170,7 @@ class Secrets:
         )
 
     def _value(self, id: str, form: int, with_replacements: bool) -> str:
-        while with_replacements and self._rows[id].replaced_by:
+        while with_replacements and self._rows[id].replaced_by and id not in self._values:
             id = self._rows[id].replaced_by
         if id in self._values:
             return FORMS[form](self._values[id])

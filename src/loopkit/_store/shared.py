@@ -6,7 +6,8 @@ again, or whose item has gone, has its changes taken back. So a sum counts every
 """
 
 import json
-from collections.abc import Callable, Iterable, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import count
 from typing import Any
@@ -61,6 +62,12 @@ class SharedVariables:
             for row in self._rows(sql, self._frame, json.dumps([*due])):
                 self._redo(row)
 
+    def warn_if_unowned(self, updates: Mapping[str, Update]) -> None:
+        """A step is about to write again, and an earlier release did not store what it wrote."""
+        for row in self._rows("frame = ? AND step = ''", self._frame):
+            if updates.get(row.name, Update.SET) is not Update.SET:
+                self._cannot_hold(row.name, Update.OTHER)
+
     def has_writes(self, path: str) -> bool:
         return bool(self._below([path]))
 
@@ -78,15 +85,28 @@ class SharedVariables:
         self._take_back(paths, "UPDATE writes SET withdrawn = 1")
 
     def restore(self, path: str) -> None:
-        rows = self._below([path]) if self._has_withdrawn else []
-        if withdrawn := [row for row in rows if row.withdrawn]:
-            for row in withdrawn:
-                self._redo(row)
-            # They are the latest changes now, and a replay must find them in that order.
+        if self._has_withdrawn:
+            self._make_latest([row for row in self._below([path]) if row.withdrawn])
+
+    def return_to(self, path: str) -> None:
+        """Give a half-done item its own value of each variable that it and a later one have set."""
+        rows = [row for row in self._below([path]) if not row.withdrawn]
+        own = {row.number for row in rows}
+        last_sets = {row.name: row for row in rows if row.kind == Update.SET}
+        starts = {
+            name: row.number
+            for name, row in last_sets.items()
+            if self._later_kind(row, own) == Update.SET
+        }
+        self._make_latest([row for row in rows if row.number >= starts.get(row.name, math.inf)])
+
+    def _make_latest(self, rows: list[WriteRow]) -> None:
+        """Make some changes again. A replay must then find them in that order too."""
+        for row in rows:
+            self._redo(row)
+        if rows:
             sql = "UPDATE writes SET withdrawn = 0, number = ? WHERE owner = ? AND number = ?"
-            self._journal.execute(
-                (sql, (next(self._numbers), row.owner, row.number)) for row in withdrawn
-            )
+            self._journal.execute((sql, (next(self._numbers), it.owner, it.number)) for it in rows)
 
     def _take_back(self, paths: Sequence[str], statement: str) -> None:
         rows = self._below(paths)

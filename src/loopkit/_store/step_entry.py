@@ -8,15 +8,16 @@ from typing import Any
 from loopkit._concurrency.threads import to_thread
 from loopkit._events import StepFinished, StepStarted
 from loopkit._language.errors import ResumeRefused
+from loopkit._language.expressions import ANY_STEP
 from loopkit._language.plan import Step
 from loopkit._language.table import Table
 from loopkit._store import queries
 from loopkit._store.entry import Entry
 from loopkit._store.queries import COUNTS
-from loopkit._store.resume import Drift, describe_rows, drift_of
+from loopkit._store.resume import VARIABLES, Drift, ResumePlan, count_rows, describe_rows, drift_of
 from loopkit._store.rows import InputRow, Resume, StepRow
 
-_DIGESTS = ("source", "until", "listing")
+_DIGESTS = ("source", "until", "where", "listing", "keys", "shapes")
 
 
 class Result(dict[str, Any]):
@@ -52,6 +53,9 @@ class StepEntry(Entry):
         self.old: StepRow | None = None
         if plan := parent.plan:
             self.plan, self.mode, self.old = plan, plan.modes[step.token], plan.rows.get(step.token)
+            if plan.drifts and self.is_reused and self._was_skipped_on_other_rows(plan):
+                plan.reset(step)
+                self.mode, self.old = Resume.RESET, None
 
     @property
     def is_reused(self) -> bool:
@@ -183,27 +187,40 @@ class StepEntry(Entry):
         rows = self.journal.database.rows(InputRow, "owner = ? AND copy != ''", self.path)
         return (rows[0].name, self.unpack(rows[0].copy)) if rows else None
 
-    async def compare_rows(self, rows: Table | list[Any], will_be_compared: bool) -> None:
-        """Note how the rows of a step that is read again have changed since others used them."""
-        fingerprint = self.journal.fingerprint
-        if self.plan and self.plan.finished_readers(self.step):
+    async def compare_data(self, data: Any, will_be_compared: bool) -> None:
+        """Note how the data of a step that is read again has changed since others used it."""
+        plan, name, fingerprint = self.plan, self.step.name, self.journal.fingerprint
+        is_rows = isinstance(data, Table | list)
+        if plan and self.old and plan.is_needed(self.step):
             drift = Drift.UNKNOWN
-            if "rows" in self.saw:
-                drift = await to_thread(drift_of, rows, self.saw, fingerprint)
-            if drift is not Drift.NONE and self.plan.is_needed(self.step):
-                self.plan.drifts[self.step.name] = drift
-        elif will_be_compared and self.view.is_kept:
-            self._saw = await to_thread(describe_rows, rows, fingerprint)
+            if is_rows and "rows" in self.saw:
+                drift = await to_thread(drift_of, data, self.saw, fingerprint)
+                if count_rows(self.saw) != len(data):
+                    plan.resized.add(name)
+            if drift is not Drift.NONE:
+                plan.drifts[name] = drift
+        is_in_use = plan and plan.finished_readers(self.step)
+        if is_rows and will_be_compared and self.view.is_kept and not is_in_use:
+            self._saw = await to_thread(describe_rows, data, fingerprint)
             self.keep_what_it_saw()
 
     def drifts(self) -> dict[str, Drift]:
         """Return how the rows have changed in each step whose data this finished one has used."""
-        step, old = self.step, self.old
-        if not (self.plan and self.plan.drifts and old and old.status != "skipped"):
+        step, plan, found = self.step, self.plan, {}
+        if not (plan and self.old and self.old.status != "skipped"):
             return {}
         uses = [step.uses, *([step.group.uses] if step.group else [])]
-        found = self.plan.drifts.items()
-        return {name: drift for name, drift in found if any(it.reads(name) for it in uses)}
+        for name, drift in plan.drifts.items():
+            # A step that has only counted the rows is none the wiser if there are as many.
+            used = [it.steps if name in plan.resized else it.rows for it in uses]
+            if name == VARIABLES or any(name in it or ANY_STEP in it for it in used):
+                found[name] = drift
+        return found
+
+    def _was_skipped_on_other_rows(self, plan: ResumePlan) -> bool:
+        changed = (name for name, drift in plan.drifts.items() if drift is not Drift.UNKNOWN)
+        is_skipped = self.old and self.old.status == "skipped" and self.step.condition
+        return bool(is_skipped) and any(map(self.step.uses.reads, changed))
 
     def refuse_drifts(self, drifts: Mapping[str, Drift]) -> None:
         """Raises `ResumeRefused` if later work would not fit what this finished step has done."""
@@ -220,8 +237,11 @@ class StepEntry(Entry):
                 )
 
     def _refusal(self, cause: str) -> ResumeRefused:
+        loop = self.step.loop
+        may_take_key = loop and loop.can_be_reordered and not loop.key
+        key = " If rows were only mended, give it a key that knows them." if may_take_key else ""
         return ResumeRefused(
             f"{self.step.place}: {cause}, and that step has finished, so later steps would not fit "
-            "it. Put the rows back as they were, or start a new run. To do all of its work again, "
-            "give it rerun: true for this one resume."
+            f"it. Put the rows back as they were, or start a new run.{key} To do all of its work "
+            "again, give it rerun: true for this one resume."
         )

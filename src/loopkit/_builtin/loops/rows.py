@@ -63,7 +63,7 @@ def _refuse_unknown_words(rows: Iterable[Any], column: str) -> None:
 
 
 def _columns(rows: Iterable[Any]) -> tuple[Iterable[str], Iterable[Any]]:
-    """Return the columns, or none for no rows at all; and the rows, which may have been looked at."""
+    """Return the columns, or none for no rows; and the rows, which may have been looked at."""
     if isinstance(rows, Table) and rows.columns:
         return rows.columns, rows
     seen = rows if isinstance(rows, list) else [*itertools.islice(rows := iter(rows), 1)]
