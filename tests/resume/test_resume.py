@@ -331,3 +331,12 @@ def test_a_project_resumes_after_it_is_moved(project):
     shutil.move(old, new)
     project.write("new/ok", "")
     assert project.cli("resume", cwd=new).returncode == 0
+
+
+def test_a_wide_loop_counts_the_successes_that_it_passes_over(project):
+    project.write("p.yaml", "steps: [{action: fail, condition: n == '3' and not ('ok' | exists)}]")
+    project.write("t.csv", "n\n1\n2\n3\n4\n5")
+    project.cli("run", "p.yaml", "--each", "t.csv", "-j", "2", "--on-error", "finish")
+    project.write("t.csv", "n\n1\n2\n3\n5\n4\n6")
+    project.write("ok", "")
+    assert "6 succeeded (4 done before this resume)" in project.cli("resume").stderr

@@ -41,6 +41,8 @@ class Items:
     ) -> None:
         self.position, self.opened = 0, opened
         self.previous: Callable[[], dict[str, Any]] | None = None
+        #: Takes care of an item that has succeeded, and says so. It then needs no scope.
+        self.passes_over: Callable[[Any, int], bool] | None = None
         self._loop, self._attempt, self._shared, self._view = loop, attempt, shared, view
         self._path, self._lacks_secrets = attempt.entry.path, attempt.run.secrets.are_missing
         self._is_async = isinstance(opened.drawer, OnThread | InTask)
@@ -57,12 +59,17 @@ class Items:
 
     async def next(self) -> ItemAttempt | None:
         drawer: Any = self.opened.drawer
-        drawn, error = await drawer.draw() if self._is_async else next_in(self._context, drawer)
-        if error:
-            raise self._attempt.failure(error)
-        if drawn is END:
-            return None
-        self.position += 1
+        while True:
+            drawn, error = await drawer.draw() if self._is_async else next_in(self._context, drawer)
+            if error:
+                raise self._attempt.failure(error)
+            if drawn is END:
+                return None
+            self.position += 1
+            if not (self.passes_over and self.passes_over(_value_of(drawn), self.position)):
+                break
+            if self._attempt.run.should_yield():
+                await asyncio.sleep(0)
         attempt = self.enter(drawn, self.position)
         if self._loop.key:
             await self._read_key(attempt)
@@ -138,6 +145,10 @@ class Items:
             if drawn is END:
                 return
             key = await key_of(drawn, position) if key_of else MISSING
-            yield Candidate(position, drawn.item if type(drawn) is Iteration else drawn, key)
+            yield Candidate(position, _value_of(drawn), key)
             if self._attempt.run.should_yield():
                 await asyncio.sleep(0)
+
+
+def _value_of(drawn: Any) -> Any:
+    return drawn.item if type(drawn) is Iteration else drawn

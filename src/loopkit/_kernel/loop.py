@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from contextvars import copy_context
 from fractions import Fraction
+from functools import partial
+from typing import Any
 
 from loopkit._concurrency.tasks import in_context
 from loopkit._concurrency.workers import Workers
@@ -25,6 +27,7 @@ from loopkit._language.errors import ActionError, InputError, Mismatch
 from loopkit._language.plan import Loop
 from loopkit._language.policy import PER_ITEM_KEYS, default_policy
 from loopkit._language.sandbox import Unknowable
+from loopkit._store.item_index import ItemIndex
 from loopkit._store.loop_entry import LoopEntry
 
 Chain = Callable[[frozenset[str]], Handler]
@@ -128,6 +131,10 @@ class _Execution:
             exits.push_async_callback((resumed := ResumedItems(loop, attempt, entry, items)).close)
             self._number, self._counter = resumed.index.last_number, resumed.index.last_counter
             self._next = resumed.next
+            # One at a time, the next item may read this one as `iteration.previous`.
+            is_heard = self._results or self._is_announced or self._policy.parallel == 1
+            if not (is_heard or loop.key or owner.shared):
+                items.passes_over = partial(self._count_if_done, resumed.index)
         await self._workers.run(min(self._policy.parallel, progress.total or self._policy.parallel))
         # A worker that is cancelled ends without a word, and must not pass for a finished one.
         if attempt.is_cancelled():
@@ -278,6 +285,12 @@ class _Execution:
             except ActionError as error:
                 self._stop(InputError(entry.redact(str(error))))
         self._is_ended |= bool(entry.until)
+
+    def _count_if_done(self, index: ItemIndex, value: Any, position: int) -> bool:
+        if is_done := index.take_if_done(value, position):
+            self._drawn += 1
+            self._count_kept(0)
+        return is_done
 
     def _count_kept(self, ignored: int) -> None:
         self._progress.started += 1

@@ -129,6 +129,13 @@ class ItemIndex:
             return Match(row, True)
         return None
 
+    def take_if_done(self, value: Any, position: int) -> bool:
+        """Take the next old row, if it is a plain success of this item, in this very place."""
+        row = self._next
+        if row is None or (row.status, row.position, row.ignored) != ("success", position, 0):
+            return False
+        return not is_hidden(row.item) and bool(self.take_next(self._journal.codec.pack(value)))
+
     async def match(self, scan: Scan, key_of: KeyOf | None) -> bool:
         """Pair some items with old rows, for `take`. Returns whether any has none.
 
