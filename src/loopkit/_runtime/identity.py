@@ -20,23 +20,16 @@ def refuse_another_job(request: Request, state: Path, run: StoredRun) -> None:
         return
     stored, head, target = json.loads(run.head.request), run.head, request.inner or request.source
     root, source, inner = stored_definitions(stored, run.codec, state)
-    was_wrapped = stored.get("is_wrapped", inner is not None)
     name = target.stem if isinstance(target, Path) else request.name
-    is_wrapped = request.inner is not None
-    # An earlier release stored nothing of a mapping that `map` ran.
+    was_wrapped, is_wrapped = inner is not None, request.inner is not None
+    # Nothing is stored of a mapping that only Python can give, so that may have been wrapped.
     if name != head.pipeline or (was_wrapped != is_wrapped and (was_wrapped or source)):
         _refuse(run, f"{head.pipeline}{' for each row' * was_wrapped}")
     file = inner or source
     if isinstance(file, Path) and isinstance(target, Path) and _is_another_file(file, target):
         _refuse(run, shown_path(file))
     was, now = table_of(source), table_of(request.source)
-    is_moved = was == now and not (root / was[0]).exists() if was else False
-    if (
-        was
-        and now
-        and not is_moved
-        and not _is_same_table((root / was[0], was[1]), (request.root / now[0], now[1]), run)
-    ):
+    if was and now and _is_another_table(was, root, now, request.root, run):
         sheet = f", sheet {was[1]}" if was[1] else ""
         _refuse(run, f"{head.pipeline} for each row of {shown_path(root / was[0])}{sheet}")
     if request.function and _is_another_function(request, stored, run):
@@ -56,21 +49,24 @@ def _is_another_file(first: Path, now: Path) -> bool:
     return False
 
 
-def _is_same_table(was: tuple[Path, Any], now: tuple[Path, Any], run: StoredRun) -> bool:
-    if was[0] == now[0] or was[1] != now[1]:
-        return was == now
+def _is_another_table(
+    was: tuple[str, Any], old_root: Path, now: tuple[str, Any], root: Path, run: StoredRun
+) -> bool:
+    """The project may have moved with its table, and a copy is as good."""
+    first, file = old_root / was[0], root / now[0]
+    if was[1] != now[1] or first == file or (was == now and not first.exists()):
+        return bool(was[1] != now[1])
     with suppress(OSError):
-        content = file_fingerprint(now[0], run.head.salt)
-        return content in queries.input_fingerprints(run.database, f".{TABLE_STEP}")
-    return False
+        content = file_fingerprint(file, run.head.salt)
+        return content not in queries.input_fingerprints(run.database, f".{TABLE_STEP}")
+    return True
 
 
 def _is_another_function(request: Request, stored: dict[str, Any], run: StoredRun) -> bool:
     """One with the same name has been edited, unless the name tells nothing."""
     first, function, salt = stored.get("body"), request.function, run.head.salt
-    if not first or code_fingerprint(function, salt) in queries.input_fingerprints(
-        run.database, MAP_STEP
-    ):
+    known = queries.input_fingerprints(run.database, MAP_STEP)
+    if not first or code_fingerprint(function, salt) in known:
         return False
     are_lambdas = all(str(it).endswith("<lambda>") for it in (first, request.body))
     if first != request.body and not are_lambdas:

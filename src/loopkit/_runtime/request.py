@@ -70,7 +70,6 @@ def pack_request(request: Request, values: StartingValues, starts: int, journal:
         "root": stored_path(root, state.resolve().parent),
         "source": packed(request.source),
         "inner": packed(request.inner) if request.inner else None,
-        "is_wrapped": request.inner is not None,
         "body": request.body,
         "outline": request.function and outline_fingerprint(request.function, journal.head.salt),
         "max_parallel": request.options.max_parallel,
