@@ -54,8 +54,7 @@ async def call_action(
     finally:
         if slots:
             slots.release(deadline)
-        # The action may have changed a file that a resume must read.
-        for watch in attempt.entry.watches:
-            if not action.read_only:
+        if not action.read_only:  # It may have changed a file that a resume must read.
+            for watch in attempt.entry.watches:
                 watch.keep_if_changed()
     return result if type(result) in SCALARS or action.is_loop else attempt.as_result(result)

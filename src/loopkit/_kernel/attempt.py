@@ -2,11 +2,13 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import attrs
 
+from loopkit._concurrency.tasks import next_turn
 from loopkit._kernel.limits import Deadline
 from loopkit._kernel.run import Run
 from loopkit._kernel.scope import Scope
@@ -47,7 +49,7 @@ class Work:
     async def checkpoint(self) -> None:
         """Commit what has finished, and stop here if the work is cancelled."""
         if self.run.checkpoint():
-            await asyncio.sleep(0)
+            await next_turn()
         if self.is_cancelled():
             raise asyncio.CancelledError
 
@@ -108,20 +110,18 @@ class Attempt(Work):
         if shared:
             now = scope.owner.shared
             values = {it: entry.recall("shared", it, now[it]) for it in shared} | values
-        return Scope(scope.owner, values, scope.steps, scope.item, scope.attempt, _Recall(entry))
+        first = scope.fork(values)
+        first.recall = partial(_recall, entry)
+        return first
 
 
-@attrs.define(eq=False, repr=False)
-class _Recall:
-    entry: Entry
-
-    def __call__(self, text: Text, scope: Scope, evaluate: Evaluate) -> Any:
-        value = evaluate(scope)
-        # Data that is read again is never stored, and a stream may have no end.
-        if isinstance(value, Iterator) or scope.owner.pipeline.rereads(text.data_steps):
-            return value
-        inputs = [text.source, scalars_in(scope, text.names), text.filters]
-        return self.entry.recall("values", self.entry.journal.fingerprint(inputs), value)
+def _recall(entry: Entry, text: Text, scope: Scope, evaluate: Evaluate) -> Any:
+    value = evaluate(scope)
+    # Data that is read again is never stored, and a stream may have no end.
+    if isinstance(value, Iterator) or scope.owner.pipeline.rereads(text.data_steps):
+        return value
+    inputs = [text.source, scalars_in(scope, text.names), text.filters]
+    return entry.recall("values", entry.journal.fingerprint(inputs), value)
 
 
 def scalars_in(scope: Scope, names: Collection[str]) -> dict[str, Any]:

@@ -117,7 +117,7 @@ class BoundStep:
                 if type(data) not in _NO_ROWS and isinstance(data, Table | list):
                     await _learn_secret_cells(attempt, data)
                 if step.reread and not run.options.is_dry:
-                    await entry.compare_data(data, scope.owner.pipeline.has_several_readers(step))
+                    await entry.compare_data(data, scope.owner.pipeline)
                 elif data is not None and not step.reread:
                     entry.keep_data(await attempt.pack(data))
         except (ActionError, Unknowable) as error:

@@ -3,7 +3,7 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from loopkit._language.coerce import to_text
@@ -39,13 +39,7 @@ def meaning_of(step: Node) -> str:
 
 
 def _meaning(step: Node) -> Any:
-    if type(step.value) is not dict:
-        return step.data()
-    return sorted(
-        (str(key), [*map(_meaning, node.value)] if _is_steps(key, node) else node.data())
-        for key, node in step.value.items()
-        if key not in _NOT_MEANING
-    )
+    return _keys_of(step, _NOT_MEANING, _meaning)
 
 
 class Namer:
@@ -93,12 +87,17 @@ def _written_names(node: Node) -> Iterator[str]:
 
 def _identity(step: Node) -> Any:
     """Return what makes an unnamed step the same step in an edited file."""
+    return _keys_of(step, _TUNING_KEYS, _member)
+
+
+def _keys_of(step: Node, left_out: Collection[str], of_member: Callable[[Node], Any]) -> Any:
+    """Return a step's keys and values in a fixed order, with `of_member` for its own steps."""
     if type(step.value) is not dict:
         return step.data()
     return sorted(
-        (str(key), [*map(_member, node.value)] if _is_steps(key, node) else node.data())
+        (str(key), [*map(of_member, node.value)] if _is_steps(key, node) else node.data())
         for key, node in step.value.items()
-        if key not in _TUNING_KEYS
+        if key not in left_out
     )
 
 

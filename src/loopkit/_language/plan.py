@@ -159,6 +159,12 @@ class Step:
         return self.loop is not None or not isinstance(self.work, Call) or bool(self.work.child)
 
     @property
+    def child(self) -> Child | None:
+        """The child that it runs, by itself or through its action."""
+        work = self.work.child if isinstance(self.work, Call) else self.work
+        return work if isinstance(work, Child) else None
+
+    @property
     def only_reads(self) -> bool:
         """Whether it is one call of an action that changes nothing outside the run."""
         return not self.has_parts and isinstance(self.work, Call) and self.work.action.read_only

@@ -8,7 +8,7 @@ from typing import Any
 from loopkit._language.errors import InputError
 from loopkit._language.loader import PipelineLoader
 from loopkit._language.origins import KeyPath
-from loopkit._language.plan import Body, Call, Child, Pipeline, Step
+from loopkit._language.plan import Body, Child, Pipeline, Step
 from loopkit._language.values import PositionalRow, loose
 
 
@@ -49,7 +49,7 @@ class SecretCells:
     def _in_work(self, step: Step, caller: Pipeline, name: str | None = None) -> Iterator[KeyPath]:
         if isinstance(step.work, Body):
             yield from self._in_body(step.work, caller)
-        elif child := step.work.child if isinstance(step.work, Call) else step.work:
+        elif child := step.child:
             with suppress(InputError):  # The step itself reports a child that cannot be loaded.
                 if name := name or child.name:
                     yield from self._in_child(child, self._loader.child(name, caller))

@@ -28,7 +28,7 @@ from loopkit._store.entry import Visibility
 from loopkit._store.inputs import InputKind
 from loopkit._store.journal import Journal
 from loopkit._store.outline import Outlines
-from loopkit._store.rows import RunRow
+from loopkit._store.rows import NULL, RunRow
 from loopkit._store.run_entry import RunEntry
 from loopkit._store.run_folder import RunFolder
 from loopkit._store.secrets import envs_of
@@ -153,10 +153,10 @@ async def begin(top: TopLevel, folder: RunFolder) -> None:
             top.notices.extend(await to_thread(inputs.describe_changes, run))
         for pipeline in top.pipelines:
             top.notices.extend(_admit(top, pipeline))
-        for step in own.body:
-            if request.var_set:
+        if request.var_set:
+            for step in own.body:
                 run.inputs.note(step, InputKind.SETTING, f"var_sets.{request.var_set}")
-        packed = "null"
+        packed = NULL
         if entry.view.is_kept:
             values = StartingValues(given, top.scope.owner.locked, inputs.pinned_values(entry))
             packed = await to_thread(pack_request, request, values, folder.starts + 1, journal)

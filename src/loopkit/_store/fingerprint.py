@@ -98,20 +98,21 @@ def outline_fingerprint(function: Any, salt: str = "") -> str:
 
 def source_file(code: Any) -> Path | None:
     """Return the file of a function, class or module, if it is the user's own and not installed."""
-    module = code if isinstance(code, ModuleType) else _module_of(code)
-    file = getattr(module, "__file__", None)
+    file = getattr(_module_of(code), "__file__", None)
     return Path(file) if file and is_own(code) else None
 
 
 def is_own(code: Any) -> bool:
     """Say whether code is the user's own. That of a notebook is, though it has no file."""
-    module = code if isinstance(code, ModuleType) else _module_of(code)
+    module = _module_of(code)
     package = getattr(module, "__name__", "").partition(".")[0]
     is_installed = "-packages/" in (getattr(module, "__file__", None) or "")
     return not (is_installed or package == "loopkit" or package in sys.stdlib_module_names)
 
 
 def _module_of(code: Any) -> ModuleType | None:
+    if isinstance(code, ModuleType):
+        return code
     return sys.modules.get(getattr(code, "__module__", None) or "")
 
 

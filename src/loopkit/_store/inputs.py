@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from loopkit._language.errors import ActionError, without_passwords
-from loopkit._language.plan import Call, Child, Pipeline, Step
+from loopkit._language.plan import Call, Pipeline, Step
 from loopkit._language.project import Project
 from loopkit._store import queries
 from loopkit._store.fingerprint import code_fingerprint, file_fingerprint, source_file
@@ -72,8 +72,7 @@ class Inputs:
                 self.note(step, InputKind.PLUGIN, file)
             for name in settings & names:
                 self.note(step, InputKind.SETTING, f"vars.{name}")
-            child = step.work.child if isinstance(step.work, Call) else step.work
-            if isinstance(child, Child) and child.var_set:
+            if step.child and step.child.var_set:
                 self.note(step, InputKind.SETTING, "var_sets")
 
     def fingerprint(self, kind: str, name: str) -> str | None:

@@ -9,7 +9,7 @@ from loopkit._concurrency.threads import to_thread
 from loopkit._events import StepFinished, StepStarted
 from loopkit._language.errors import ResumeRefused
 from loopkit._language.expressions import ANY_STEP
-from loopkit._language.plan import Step
+from loopkit._language.plan import Pipeline, Step
 from loopkit._language.table import Table
 from loopkit._store import queries
 from loopkit._store.entry import Entry
@@ -187,7 +187,7 @@ class StepEntry(Entry):
         rows = self.journal.database.rows(InputRow, "owner = ? AND copy != ''", self.path)
         return (rows[0].name, self.unpack(rows[0].copy)) if rows else None
 
-    async def compare_data(self, data: Any, will_be_compared: bool) -> None:
+    async def compare_data(self, data: Any, pipeline: Pipeline) -> None:
         """Note how the data of a step that is read again has changed since others used it."""
         plan, name, fingerprint = self.plan, self.step.name, self.journal.fingerprint
         is_rows = isinstance(data, Table | list)
@@ -199,8 +199,8 @@ class StepEntry(Entry):
                     plan.resized.add(name)
             if drift is not Drift.NONE:
                 plan.drifts[name] = drift
-        is_in_use = plan and plan.finished_readers(self.step)
-        if is_rows and will_be_compared and self.view.is_kept and not is_in_use:
+        will_be_compared = is_rows and self.view.is_kept and pipeline.has_several_readers(self.step)
+        if will_be_compared and not (plan and plan.finished_readers(self.step)):
             self._saw = await to_thread(describe_rows, data, fingerprint)
             self.keep_what_it_saw()
 
