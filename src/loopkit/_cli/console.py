@@ -11,12 +11,18 @@ from loopkit._cli.causes import Causes
 from loopkit._cli.loops import Loops, Reading
 from loopkit._cli.progress import Bars, Lines
 from loopkit._events import Event, Logged, LoopStarted
+from loopkit._runtime.handle import Savings
 from loopkit._store.history import RunResult
 
 _FAILURES_SHOWN = 20
 _CAUSES_SUMMED_UP = 8
 _NOTES_SHOWN, _NOTES_OF_ONE_CAUSE = 30, 10
-_ENDINGS = {"success": "succeeded", "failure": "failed", "cancelled": "was cancelled"}
+_ENDINGS = {
+    "success": "succeeded",
+    "failure": "failed",
+    "cancelled": "was cancelled",
+    "suspended": "was suspended",
+}
 
 
 class Console:
@@ -63,12 +69,13 @@ class Console:
             self._display.close()
             self._display = None
 
-    def sum_up(self, result: RunResult, ignored: int, is_dry: bool) -> None:
+    def sum_up(self, result: RunResult, ignored: int, savings: Savings, is_dry: bool) -> None:
         """`ignored` counts the failures that were ignored or tolerated."""
         lines, loops = [], self._loops.all()
         is_silent = self._has_silent_loop and not loops and result.status == "success"
         if not self._is_quiet and (ignored or is_dry or not is_silent):
             lines += [self._heading(result, is_dry), *self._counts(loops, ignored, is_dry)]
+            lines += _saved(savings, is_dry)
         # A lone failure that is the run's own error has just been said twice.
         is_repetition = self._failures.total == 1 and result.status == "failure" and not ignored
         if (lines and not is_repetition) or self._failures.total > _FAILURES_SHOWN:
@@ -104,6 +111,20 @@ class Console:
             yield f"  {'':{width}}   first: {text.one_line(cause.example, 300)}"
         if rest := self._failures.total - sum(cause.count for cause in causes):
             yield f"  {rest:{width},} more, which the log has"
+
+
+def _saved(savings: Savings, is_dry: bool) -> Iterator[str]:
+    if savings.hits:
+        yield f"  {text.counted(savings.hits, 'cache hit')}"
+    if savings.files_found:
+        yield f"  {text.counted(savings.files_found, 'file')} there already"
+    if is_dry:
+        yield "These steps would run:" if savings.would_run else "No other action would run."
+    rows = [
+        (text.one_line(step), text.counted(items, "item") if items else "", text.one_line(why))
+        for (step, why), items in savings.would_run.items()
+    ]
+    yield from (f"  {line}" for line in text.aligned(rows))
 
 
 def _count(causes: Causes, event: Logged) -> int:

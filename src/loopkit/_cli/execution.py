@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable, Collection
 from contextlib import closing, redirect_stdout, suppress
 from pathlib import Path
+from time import time
 from typing import NoReturn
 
 import attrs
@@ -34,6 +35,9 @@ _MOST_OPEN_FILES = 65_536
 def execute(
     make_request: Callable[[Runtime], Request],
     state: Path,
+    limit: int | None,
+    refresh: bool,
+    dry_run: bool,
     max_parallel: int | None,
     as_json: bool,
     quiet: bool,
@@ -52,7 +56,14 @@ def execute(
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         request = make_request(runtime)
         verbosity = "children" if verbose else "normal"
-        options = attrs.evolve(request.options, max_parallel=max_parallel, verbosity=verbosity)
+        options = attrs.evolve(
+            request.options,
+            max_parallel=max_parallel,
+            verbosity=verbosity,
+            is_dry=dry_run,
+            limit=limit,
+            refreshed=time() if refresh else 0,
+        )
         options = attrs.evolve(options, print=text.say) if as_json else options
         request = attrs.evolve(request, options=options, enters_project=True)
         try:
@@ -64,7 +75,7 @@ def execute(
         sys.exit(128 + signal.SIGPIPE)
     ignored = 0 if options.is_dry else handle.ignored
     if handle.had_work:
-        console.sum_up(result, ignored, options.is_dry)
+        console.sum_up(result, ignored, handle.savings, options.is_dry)
     elif not quiet:
         text.say(f"The run {result.id} has succeeded already, so nothing was done.")
     can_go_on = not options.is_dry and (handle.folder / FILE_NAME).exists()
@@ -75,7 +86,7 @@ def execute(
             print(text.result_json(result), flush=True)
         except BrokenPipeError:
             text.discard(sys.stdout)
-    sys.exit(128 + signals[0] if result.status == "cancelled" else int(result.status != "success"))
+    sys.exit(128 + signals[0] if result.status == "cancelled" else int(result.status == "failure"))
 
 
 def stored_secrets(folder: Path) -> dict[str, str]:

@@ -1,13 +1,11 @@
-"""The commands that list runs, their logs and their records, and that delete old runs."""
+"""The commands that list runs, their logs and their records."""
 
-import json
 import os
 import shutil
 import sys
 import time
-from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -21,11 +19,10 @@ from loopkit._language.project import shown_path
 from loopkit._store import queries
 from loopkit._store.history import StoredRun, list_runs, open_run
 from loopkit._store.rows import LogRow
-from loopkit._store.state import RunLock, default_state, is_held, new_run_id
+from loopkit._store.state import default_state, is_held
 
 _SECONDS_BETWEEN_LOOKS = 0.1
 _HALF_WRITTEN = ".loopkit-*.tmp"
-_PRUNED = ".pruned-"
 
 
 @click.command()
@@ -135,61 +132,3 @@ def _copy(folder: Path, target: Path) -> None:
         with suppress(FileNotFoundError):  # A live run deletes those of a child that it retries.
             shutil.copyfile(folder / name, target / name)
             shutil.copystat(folder / name, target / name)
-
-
-@click.command()
-@click.option(
-    "--keep",
-    type=click.IntRange(0),
-    required=True,
-    metavar="N",
-    help="How many runs of each pipeline to keep.",
-)
-@click.option(
-    "--all", "any_status", is_flag=True, help="Also count and delete those with work left."
-)
-@state_option
-def prune(keep: int, any_status: bool, state_dir: Path | None) -> None:
-    """Delete all but the newest finished runs of each pipeline.
-
-    Their records go with them. A run with failures left to retry stays, and one that is running
-    is never deleted.
-
-    \b
-    Example:
-      loopkit prune --keep 10
-    """
-    state = state_dir or default_state()
-    found, kept, removed = list_runs(state, text.warn), Counter[object](), 0
-    for info in (info for info in found if info.status != "running"):
-        with _held(state / "runs" / info.id) as run:
-            if run and (any_status or (run.head.status == "success" and not run.head.ignored)):
-                if kept[pipeline := _pipeline_of(run)] < keep:
-                    kept[pipeline] += 1
-                else:
-                    # One move takes it out of the history, so a crash cannot leave half of it.
-                    run.close()
-                    run.folder.rename(run.folder.with_name(f"{_PRUNED}{new_run_id()}"))
-                    removed += 1
-    for folder in state.glob(f"runs/{_PRUNED}*"):
-        with suppress(FileNotFoundError):  # Another prune has got there first.
-            folder.unlink() if folder.is_symlink() else shutil.rmtree(folder)
-    text.say(f"Deleted {text.counted(removed, 'run')}, and kept {len(found) - removed:,}.")
-
-
-@contextmanager
-def _held(folder: Path) -> Iterator[StoredRun | None]:
-    """Open a run and keep others from resuming it. Returns None if it is running, or has gone."""
-    with ExitStack() as exits:
-        run = None
-        with suppress(PipelineError, FileNotFoundError):
-            exits.callback(RunLock(folder).release)
-            run = exits.enter_context(closing(StoredRun(folder)))
-        yield run
-
-
-def _pipeline_of(run: StoredRun) -> object:
-    """A pipeline is known by its file, or else by its function or its whole mapping."""
-    request = json.loads(run.head.request) or {}
-    source = request.get("inner") or request.get("source") or request.get("body")
-    return run.head.pipeline, request.get("root"), source

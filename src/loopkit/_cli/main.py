@@ -27,7 +27,7 @@ _MODULES = {
     "logs": "history",
     "records": "history",
     "report": "report.command",
-    "prune": "history",
+    "prune": "prune",
     "actions": "actions",
     "schema": "schema",
     "init": "starter",

@@ -20,11 +20,20 @@ from loopkit._language.errors import PipelineError
 from loopkit._runtime.request import Request
 from loopkit._runtime.runtime import Runtime
 from loopkit._store.history import StoredRun, find_run
+from loopkit._store.redo import Redo
 from loopkit._store.state import default_state, run_folder
 
 
 def _common_options(command: Callable[..., None]) -> Callable[..., None]:
     options = [
+        click.option(
+            "--limit",
+            type=click.IntRange(0),
+            metavar="N",
+            help="Start at most N more items of each loop, and then suspend.",
+        ),
+        click.option("--refresh", is_flag=True, help="Make cached calls anew, and store them."),
+        click.option("--dry-run", is_flag=True, help="Run only what reads, and list the rest."),
         click.option(
             "--max-parallel", type=click.IntRange(1), metavar="N", help="Most actions at once."
         ),
@@ -46,7 +55,6 @@ def _common_options(command: Callable[..., None]) -> Callable[..., None]:
 @click.option("--var-set", metavar="NAME", help="Take variables from a set in loopkit.toml.")
 @click.option("--run-id", metavar="ID", help="Name the run. If it exists, it is resumed.")
 @each_options
-@click.option("--dry-run", is_flag=True, help="Run only what reads, and list the rest.")
 @_common_options
 def run(
     file: str,
@@ -54,7 +62,6 @@ def run(
     var_set: str | None,
     run_id: str | None,
     each: Path | None,
-    dry_run: bool,
     state_dir: Path | None,
     **options: Any,
 ) -> None:
@@ -74,7 +81,7 @@ def run(
             pipeline = runtime._projects.loader(root).load(source)
             return {name: variable.env for name, variable in pipeline.variables.items()}
 
-        settings = Options(is_dry=dry_run, reopens=each is not None)
+        settings = Options(reopens=each is not None)
         request = Request(root, source, var_set=var_set, run_id=run_id, options=settings)
         if each:
             steps = wrapper(each, for_each, root, runtime)
@@ -97,10 +104,24 @@ def _state_of(file: Path, run_id: str | None) -> Path:
 @click.command()
 @run_argument
 @click.option("--retry-failed", is_flag=True, help="Also reopen ignored and tolerated failures.")
-@set_option("Give a secret again. NAME alone takes it from the environment or a prompt.")
+@click.option("--update", is_flag=True, help="Run new rows, and what an edit has made stale.")
+@click.option("--redo", metavar="STEP", help="Run this step and the later ones of its list again.")
+@click.option("--failed", is_flag=True, help="With --redo: only for the items that have failed.")
+@click.option(
+    "--item", "keys", multiple=True, metavar="KEY", help="With --redo: only for this item."
+)
+@set_option("Give a secret again (NAME alone asks for it), or with --update any variable.")
 @_common_options
 def resume(
-    run_id: str | None, retry_failed: bool, values: Values, state_dir: Path | None, **common: Any
+    run_id: str | None,
+    retry_failed: bool,
+    update: bool,
+    redo: str | None,
+    failed: bool,
+    keys: tuple[str, ...],
+    values: Values,
+    state_dir: Path | None,
+    **common: Any,
 ) -> None:
     """Go on with a run from where it stopped.
 
@@ -108,14 +129,19 @@ def resume(
     run.
 
     \b
-    Example:
+    Examples:
       loopkit resume 3fa9 --retry-failed
+      loopkit resume --update --dry-run
+      loopkit resume --redo ask --failed
     """
+    if redo is None and (failed or keys):
+        raise click.UsageError("--failed and --item choose the items for --redo STEP. Add that.")
+    again = None if redo is None else Redo(redo, failed, keys)
     state = state_dir or default_state()
 
     def request(runtime: Runtime) -> Request:
         folder, _ = find_run(state.absolute(), run_id, runtime._warn)
-        options = Options(retries_failed=retry_failed)
+        options = Options(retries_failed=retry_failed, updates=update, redo=again)
         request = Request(None, None, run_id=folder.name, options=options)
         return with_values(request, values, lambda: stored_secrets(folder))
 

@@ -25,6 +25,7 @@ from loopkit._language.converters import members
 from loopkit._language.params import CHILD_PARAMS
 from loopkit._language.planner import DEFAULT_ACTION, PIPELINE_KEYS, STEP_KEYS
 from loopkit._language.reader import REF
+from loopkit._language.reuse import CACHE_KEYS
 from loopkit._language.signature import REQUIRED, Param, Signature
 from loopkit._language.staging import NAMED_LOOP_KEYS
 from loopkit._language.table import Table
@@ -60,6 +61,11 @@ _EXPRESSION, _TEXT, _CONDITION = _ref("expression"), _ref("text"), _ref("conditi
 _INTEGER, _NUMBER, _BOOLEAN = _ref("integer"), _ref("number"), _ref("boolean")
 _SPELT_NUMBER = _matching(r"^\s*[-+−]?[.]?[0-9][-+0-9.,'’\seE]*$")
 _MAPPING = _any_of({"type": "object"}, _EXPRESSION)
+_CACHE = {
+    "type": "object",
+    "properties": {f"{key}{ending}": {} for key in CACHE_KEYS for ending in ("", REF)},
+    "additionalProperties": False,
+}
 
 _KEYS: dict[str, tuple[Schema, str]] = {
     "description": ({}, "What this is for."),
@@ -78,6 +84,8 @@ _KEYS: dict[str, tuple[Schema, str]] = {
     "reread": (_BOOLEAN, "Keep the data out of the journal, and read it again on a resume."),
     "rerun": (_BOOLEAN, "Run again on a resume, as a login must."),
     "overwrite": (_BOOLEAN, "Let several items write one file, and keep the last."),
+    "cache": (_any_of(_BOOLEAN, _CACHE), "Give the result of an equal call again, in any run."),
+    "creates": (_TEXT, "The file that the action makes, at target. If it exists, nothing runs."),
     "level": (_INTEGER, "Lower levels run first, and the steps of one level together."),
     "loop": (_any_of({"type": "array"}, _MAPPING), "Run once for each of these items."),
     "loop__ref": ({"type": "string"}, "The loop's items, as a bare expression."),
@@ -89,6 +97,7 @@ _KEYS: dict[str, tuple[Schema, str]] = {
     "on_error": (_words("stop", "finish", "ignore"), "What a failure does."),
     "tolerate": (_any_of(_INTEGER, _matching("%")), "Failures that do not count: 3, or 2%."),
     "parallel": (_any_of(_INTEGER, {"const": "auto"}), "Items at once."),
+    "batch": (_INTEGER, "Run the body once for up to this many items, as a list."),
     "pause": (_NUMBER, "Seconds between two items."),
     "max_iterations": (_INTEGER, "A longer source fails the step. null lifts the guard."),
     "record_values": (_BOOLEAN, "false keeps the items out of the history."),

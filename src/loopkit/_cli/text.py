@@ -20,6 +20,7 @@ _COLOURS = {
     "warning": "yellow",
     "cancelled": "yellow",
     "interrupted": "yellow",
+    "suspended": "yellow",
     "running": "cyan",
 }
 

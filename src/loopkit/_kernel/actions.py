@@ -7,6 +7,7 @@ from typing import Any
 
 from loopkit._concurrency.tasks import next_turn
 from loopkit._concurrency.threads import Thread, to_thread
+from loopkit._kernel import calls
 from loopkit._kernel.attempt import Attempt, Handler
 from loopkit._kernel.context import Context
 from loopkit._kernel.dry_run import evaluate_arguments
@@ -23,6 +24,9 @@ async def call_action(
 ) -> Any:
     """Call an action once all that came before it is in the journal. `child` is for its `ctx`."""
     run, action, signature = attempt.run, call.action, call.signature
+    item, is_own = attempt.scope.item, call is attempt.step.work and child is None
+    if item and item.turn and not (action.read_only and action.is_builtin):
+        await item.turn(attempt.deadline)
     if not (child and action.read_only):
         if run.checkpoint():
             await next_turn()
@@ -31,11 +35,15 @@ async def call_action(
     slots, deadline = None if child or action.is_loop else run.slots, attempt.deadline
     if slots:
         await slots.acquire(deadline)
+    attempt.needs, stamp, invocation = {}, None, attempt.invocation
     try:
         # Nothing waits between here and the call, so `vars.set` reads and writes in one piece.
-        if arguments is None:
-            is_dry, scope = run.options.is_dry, attempt.scope
-            arguments = evaluate_arguments(call, scope, run) if is_dry else call.arguments(scope)
+        if run.options.is_dry and arguments is None:
+            arguments = evaluate_arguments(call, attempt.scope, attempt)
+        elif arguments is None:
+            arguments = invocation.arguments if invocation else call.arguments(attempt.scope)
+        if is_own and attempt.entry.view.is_kept and not call.only_sets:
+            stamp = calls.stamp(attempt, invocation.counted if invocation else arguments)
         if signature.context:
             arguments[signature.context] = Context(attempt, child)
         if not (action.read_only or action.is_loop):
@@ -54,6 +62,8 @@ async def call_action(
     finally:
         if slots:
             slots.release(deadline)
+        if stamp:
+            calls.note_call(attempt, stamp, attempt.needs)
         if not action.read_only:  # It may have changed a file that a resume must read.
             for watch in attempt.entry.watches:
                 watch.keep_if_changed()

@@ -2,9 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterator
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -20,8 +20,14 @@ from loopkit._language.policy import Policy
 from loopkit._language.sandbox import UNKNOWN, Unknowable
 from loopkit._language.values import SCALARS
 from loopkit._store.entry import Entry
+from loopkit._store.exact import code_fingerprint
+from loopkit._store.inputs import InputKind, Needs
+from loopkit._store.output_file import OutputFile
 
 NO_POLICY = Policy()
+
+_NO_NEEDS: Needs = {}  # Each call gets its own.
+_code_of = lru_cache(maxsize=256)(code_fingerprint)
 
 
 @attrs.define(eq=False, repr=False)
@@ -51,6 +57,14 @@ class Work:
         if self.run.checkpoint():
             await next_turn()
         if self.is_cancelled():
+            raise asyncio.CancelledError
+
+    async def give_way(self) -> None:
+        """Stand in for the checkpoint of a call that was not made. Nothing is lost without it."""
+        self.run.checkpoints += 1
+        if self.run.should_yield():
+            await next_turn()
+        if (self.deadline or self.run.ending) and self.is_cancelled():
             raise asyncio.CancelledError
 
     def failure(self, error: BaseException) -> BaseException:
@@ -86,14 +100,32 @@ class Work:
             self.entry.log("warning", message)
 
 
+class Invocation(NamedTuple):
+    """A call with `cache` or `creates`, evaluated before it is made."""
+
+    scope: Scope
+    arguments: dict[str, Any]
+    #: What tells it from other calls of its action.
+    counted: dict[str, Any]
+    #: The content of each of the cache's `files`.
+    files: dict[Path, str | None]
+    output: OutputFile | None
+
+
 @attrs.define(eq=False, repr=False)
 class Attempt(Work):
     """The work of a step, or of one item of a loop."""
 
     step: Step = attrs.field(default=None)
     policy: Policy = NO_POLICY
-    #: The paths that an action which reads files has asked for.
-    paths: list[Path] | None = None
+    #: What the action has used through its context.
+    needs: Needs = attrs.field(default=_NO_NEEDS, init=False)
+    invocation: Invocation | None = attrs.field(default=None, init=False)
+
+    @property
+    def paths(self) -> list[Path]:
+        """Those that the action has asked for."""
+        return [self.run.project.root / name for kind, name in self.needs if kind == InputKind.PATH]
 
     def log_evidence(self, message: str) -> None:
         """Log a debug line, which may quote a step's data. So with `reread`, it is not stored."""
@@ -120,7 +152,7 @@ def _recall(entry: Entry, text: Text, scope: Scope, evaluate: Evaluate) -> Any:
     # Data that is read again is never stored, and a stream may have no end.
     if isinstance(value, Iterator) or scope.owner.pipeline.rereads(text.data_steps):
         return value
-    inputs = [text.source, scalars_in(scope, text.names), text.filters]
+    inputs = [text.source, scalars_in(scope, text.names), [*map(_code_of, text.filters)]]
     return entry.recall("values", entry.journal.fingerprint(inputs), value)
 
 

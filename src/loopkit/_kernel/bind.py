@@ -1,19 +1,22 @@
 """Binds each step, once, to its chain of handlers. No other file knows every part.
 
-    step = record( retry( rate_limit( timeout( fail_when( action | body | child )))))
+    step = record( retry( cache( creates( rate_limit( timeout( verdict( work )))))))
+    work = action | body | child
     loop = record( for each item: that same chain )
 
 A layer that no key asks for is not in the chain.
 """
 
 from collections.abc import Awaitable, Callable
-from functools import cache, partial
+from functools import lru_cache, partial
 from typing import Any
 
 from loopkit._kernel import dry_run, layers
 from loopkit._kernel.actions import call_action
 from loopkit._kernel.attempt import Attempt, Handler, Work
+from loopkit._kernel.cache import cache
 from loopkit._kernel.children import run_child
+from loopkit._kernel.creates import creates
 from loopkit._kernel.loop import realign, run_loop
 from loopkit._kernel.run import Run
 from loopkit._kernel.steps import BoundBody, BoundStep
@@ -46,7 +49,7 @@ def _bind_step(step: Step, run: Run) -> BoundStep:
     if loop is None:
         return BoundStep(step, _chain(handler, step, run, frozenset()), body, None)
     # A loop action may bring a default for any key, which only its call shows.
-    chain = cache(partial(_chain, handler, step, run))
+    chain = lru_cache(partial(_chain, handler, step, run))
     follow = partial(realign, loop) if loop.can_be_reordered else None
     return BoundStep(step, partial(run_loop, loop, chain, body), None, follow)
 
@@ -56,10 +59,12 @@ def _chain(handler: Handler, step: Step, run: Run, defaults: frozenset[str]) -> 
     keys = defaults | step.policy.keys()
     wanted: dict[Callable[[Handler, Attempt], Awaitable[Any]], bool] = {
         layers.track_files: isinstance(step.work, Call) and step.work.action.reread,
-        layers.fail_when: step.fail_when is not None,
+        layers.verdict: step.fail_when is not None or "batch" in keys,
         dry_run.allow_unknown: run.options.is_dry,
         layers.timeout: "timeout" in keys,
         layers.rate_limit: "rate" in keys,
+        creates: step.creates is not None,
+        cache: step.cache is not None,
         layers.retry: "retries" in keys,
     }
     for layer in filter(wanted.get, wanted):

@@ -39,7 +39,7 @@ async def run_child(child: Child, bind: BindPipeline, attempt: Attempt) -> Any:
             )
         remote = item.loop.remote if item else None
         if entry.resumes:
-            await entry.restart_unless(pipeline.name, can_go_on=not remote)
+            await entry.restart_unless(pipeline.name, is_remote=remote is not None)
         entry.begin(pipeline.name)
         if caller.shared:
             scope = attempt.first_seen(entry, _shared_for(child, pipeline, caller))

@@ -16,7 +16,9 @@ from loopkit._kernel import variables
 from loopkit._kernel.attempt import Attempt, Handler
 from loopkit._kernel.limits import Deadline
 from loopkit._language.errors import InputError, suggest
+from loopkit._language.expressions import ANY_STEP
 from loopkit._language.plan import Call
+from loopkit._language.reuse import not_cacheable
 from loopkit._language.table import Table
 from loopkit._language.template import Template
 from loopkit._language.updates import Update
@@ -33,20 +35,42 @@ _Value = TypeVar("_Value")
 class Context:
     """An action receives this as its `ctx`. All but the async methods also work on a thread."""
 
-    __slots__ = ("_attempt", "_child", "_entry", "_has_read_vars", "_run", "_step")
+    __slots__ = ("_attempt", "_child", "_entry", "_has_read_vars", "_needs", "_run", "_step")
 
     def __init__(self, attempt: Attempt, child: Handler | None) -> None:
         self._attempt, self._child, self._has_read_vars = attempt, child, False
         self._run, self._step, self._entry = attempt.run, attempt.step, attempt.entry
+        self._needs = attempt.needs
 
     @property
     def vars(self) -> Mapping[str, Any]:
         """The variables as they now are."""
         self._has_read_vars = True
-        return MappingProxyType(self._attempt.scope.variables())
+        return _Variables(self._attempt.scope.variables(), self._note_variable)
+
+    def _note_variable(self, name: str, value: Any) -> None:
+        self._refuse_if_cached("vars")
+        if self._entry.view.is_kept:
+            self._needs[InputKind.VARIABLE, name] = self._run.stamps.of_variable(name, value)
+
+    def _note(self, kind: InputKind, source: str | Path) -> None:
+        inputs = self._run.inputs
+        inputs.note(self._step, kind, source)
+        name = inputs.name_of(source)
+        self._needs[kind, name] = inputs.content(kind, name)
+
+    def _refuse_if_cached(self, use: str) -> None:
+        if self.is_cached:
+            raise InputError(not_cacheable(use))
+
+    @property
+    def is_cached(self) -> bool:
+        """Whether the step has `cache`, so that this call's result may stand for later ones."""
+        return self._step.cache is not None and self._attempt.invocation is not None
 
     def set_vars(self, values: Mapping[str, Any]) -> None:
         """Write variables, as `vars.set` does."""
+        self._refuse_if_cached("set_vars")
         copied, shared = variables.check_writes(self._attempt, values)
         if shared:
             kinds = self._step.work.updates if isinstance(self._step.work, Call) else {}
@@ -74,6 +98,8 @@ class Context:
     @property
     def today(self) -> date:
         """The day on which the top-level run first started."""
+        if self._attempt.invocation:
+            self._needs[InputKind.TODAY, ""] = None
         return self._run.today
 
     @property
@@ -94,11 +120,13 @@ class Context:
 
     @property
     def project(self) -> Path:
+        if self._attempt.invocation:
+            self._needs[InputKind.PROJECT, ""] = None
         return self._run.project.root
 
     def config(self, name: str) -> Mapping[str, Any]:
         """Return `[plugin.NAME]` from `loopkit.toml`, which is empty if it is not there."""
-        self._run.inputs.note(self._step, InputKind.SETTING, f"plugin.{name}")
+        self._note(InputKind.SETTING, f"plugin.{name}")
         return MappingProxyType(self._run.project.plugin.get(name, {}))
 
     @property
@@ -107,13 +135,13 @@ class Context:
         return LazyMapping({it: partial(self._database, it) for it in self._run.project.databases})
 
     def _database(self, name: str) -> str:
-        self._run.inputs.note(self._step, InputKind.SETTING, f"databases.{name}")
+        self._note(InputKind.SETTING, f"databases.{name}")
         return self._run.project.database_url(name, self._run.options.environ)
 
     def depends_on(self, source: str | Path) -> None:
-        """Have a resume warn if a file, or a function given as `module:name`, has been edited."""
+        """Say that the call uses a file, or a function given as `module:name`, before it does."""
         kind = InputKind.FUNCTION if isinstance(source, str) else InputKind.FILE
-        self._run.inputs.note(self._step, kind, source)
+        self._note(kind, source)
 
     def add_secret(self, text: str) -> None:
         """Show this text as `***` from now on, and keep it out of the journal."""
@@ -155,8 +183,7 @@ class Context:
     def path(self, template: Template) -> Path:
         """Return a path from the project. Refuses a value that leads out of its folder."""
         path = records.resolve(self.project, template)
-        if self._attempt.paths is not None:
-            self._attempt.paths.append(path)
+        self._needs[InputKind.PATH, self._run.inputs.name_of(path)] = None
         return path
 
     def output_file(self, record: Template | None, filename: Template | None) -> OutputFile:
@@ -167,7 +194,12 @@ class Context:
         template = filename if record is None else record
         if template is None or (record is not None and filename is not None):
             raise InputError(ONE_TARGET)
-        return self._entry.output_file(template, record is not None, self._step.overwrite)
+        if record is not None:
+            self._refuse_if_cached("records")
+        output = self._entry.output_file(template, record is not None, self._step.overwrite)
+        if self.is_cached:
+            self._needs[InputKind.PATH, self._run.inputs.name_of(output.path)] = None
+        return output
 
     def table(self, rows: Iterable[Any], columns: Sequence[str] | None = None) -> Table:
         """Copy rows to disk as they come, and give them as a table. This blocks: use a thread."""
@@ -183,11 +215,13 @@ class Context:
     @property
     def records(self) -> Path:
         """This run's records folder, which is made now if it is new."""
+        self._refuse_if_cached("records")
         return self._run.make_records(self._entry.pipeline)
 
     @property
     def run_folder(self) -> Path:
         """A folder for files that an action needs again after a resume. It is made if new."""
+        self._refuse_if_cached("run_folder")
         self._run.files.mkdir(0o700, parents=True, exist_ok=True)
         return self._run.files
 
@@ -207,12 +241,17 @@ class Context:
         return [it for _, row in lines if row.level != "debug" for it in row.message.split("\n")]
 
     def _below(self, run_id: str) -> str:
+        self._refuse_if_cached("records")
+        if run_id == self.run_id:
+            self._needs[InputKind.STEP, ANY_STEP] = None
         if not f"{run_id}.".startswith(f"{self.run_id}."):
             raise InputError(f"'{run_id}' is not this run, or a child below it.")
         return run_id.removeprefix(self._run.id)
 
     def iterations(self, step: str) -> Iterator[dict[str, Any]]:
         """Return the result rows of an earlier loop."""
+        self._refuse_if_cached("iterations")
+        self._needs[InputKind.STEP, step] = None
         loops = {name: it for name, it in self._attempt.scope.steps.items() if "counts" in it}
         if not isinstance(result := loops.get(step), Result):
             raise InputError(f"'{step}' is not a loop that has finished.{suggest(step, loops)}")
@@ -229,6 +268,38 @@ class Context:
         own = attrs.evolve(self._attempt, deadline=deadline, depth=0)
         task = deadline.task = asyncio.ensure_future(self._child(own))
         return await wait_shielded(task, deadline.expire)
+
+
+class _Variables(Mapping[str, Any]):
+    """Tells of each value that is read."""
+
+    def __init__(self, values: dict[str, Any], on_read: Callable[[str, Any], None]) -> None:
+        self._values, self._on_read = values, on_read
+
+    def __getitem__(self, name: str) -> Any:
+        self._on_read(name, self._values.get(name))
+        return self._values[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._values
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return repr(self.copy())
+
+    def __or__(self, other: dict[str, Any]) -> dict[str, Any]:
+        return self.copy() | other
+
+    def __ror__(self, other: dict[str, Any]) -> dict[str, Any]:
+        return other | self.copy()
+
+    def copy(self) -> dict[str, Any]:
+        return dict(self)
 
 
 class Log:

@@ -18,6 +18,7 @@ from loopkit._language.sandbox import UNKNOWN, Unknowable
 from loopkit._language.table import Table
 from loopkit._language.template import Template
 from loopkit._language.values import as_text
+from loopkit._store.entry import Entry
 
 
 async def evaluate_condition(condition: Condition, scope: Scope) -> bool:
@@ -38,9 +39,9 @@ def evaluate_policy(base: Policy, keys: Mapping[str, Expr], attempt: Attempt) ->
     return attrs.evolve(base, retries=0, rate=None, pause=0, backend=None)
 
 
-def evaluate_arguments(call: Call, scope: Scope, run: Run) -> dict[str, Any]:
+def evaluate_arguments(call: Call, scope: Scope, attempt: Attempt) -> dict[str, Any]:
     """In a dry run, an action that is not read-only is listed, and this raises `Unknowable`."""
-    if not run.options.is_dry:
+    if not attempt.run.options.is_dry:
         return call.arguments(scope)
     given = call.fixed | dict.fromkeys(call.varying, UNKNOWN)
     for keyword, evaluate in call.varying.items():
@@ -51,7 +52,10 @@ def evaluate_arguments(call: Call, scope: Scope, run: Run) -> dict[str, Any]:
     if call.action.read_only and not any(given.get(keyword) is UNKNOWN for keyword in names):
         return given
     shown = (f" {names.get(keyword, keyword)}={_shown(value)}" for keyword, value in given.items())
-    _list(call.action.name + "".join(shown), run)
+    _list(call.action.name + "".join(shown), attempt.run)
+    item = attempt.scope.item
+    items = len(item.value) if item and attempt.entry.item.row.batch else int(item is not None)
+    _count(attempt, _why(attempt.entry), items)
     raise Unknowable
 
 
@@ -74,7 +78,19 @@ def has_unknown_condition(attempt: Attempt) -> bool:
 
 def leave_unknown(attempt: Attempt, result: dict[str, Any]) -> None:
     _list(f"'{attempt.step.name}', which needs what only a real run can know", attempt.run)
+    _count(attempt, "what it does depends on a step that would run", 0)
     result.update(dict.fromkeys(result.keys() & {"data", "counts"}, UNKNOWN))
+
+
+def _why(entry: Entry) -> str:
+    if entry.renewed(past_cache=True):
+        return "it is to be redone"
+    why = entry.why or (entry.item and entry.item.why)
+    return why or ("it has not succeeded yet" if entry.journal.version > 1 else "")
+
+
+def _count(attempt: Attempt, why: str, items: int) -> None:
+    attempt.run.would_run[attempt.step.name, attempt.entry.redact(why)] += items
 
 
 def _list(what: str, run: Run) -> None:

@@ -1,7 +1,7 @@
 """Turns what a source gives into items, each with its scope and its entry."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import copy_context
 from itertools import islice
@@ -31,6 +31,8 @@ class ItemAttempt(Attempt):
     #: True or a reason if it is to be skipped, or the error that fails it before it starts.
     verdict: bool | str | InputError = False
     key: Any = MISSING
+    #: For a batch, its items. The first has the same entry.
+    members: Sequence["ItemAttempt"] = ()
 
 
 class Items:
@@ -47,6 +49,7 @@ class Items:
         self._path, self._lacks_secrets = attempt.entry.path, attempt.run.secrets.are_missing
         self._is_async = isinstance(opened.drawer, OnThread | InTask)
         self._context, self._has_columns = copy_context(), False
+        self._turn = attempt.scope.item.turn if attempt.scope.item else None
         self._secret_paths = attempt.run.secret_cells.in_item(
             attempt.step, attempt.scope.owner.pipeline
         )
@@ -88,7 +91,7 @@ class Items:
         if type(drawn) is Iteration:
             value, columns, child, verdict = drawn.item, drawn.vars, drawn.pipeline, drawn.skip  # type: ignore[assignment]
             self._has_columns = columns is not None
-        item = Item(value, columns, child, self._shared, position, self.previous)
+        item = Item(value, columns, child, self._shared, position, self.previous, self._turn)
         entry = ItemEntry(outer.entry, step, self._path, position, value, self._view)
         if self._view.hidden is not None:
             entry.hide(value, columns)
@@ -96,7 +99,7 @@ class Items:
         steps = outer.scope.steps.copy() if type(work) is Body else outer.scope.steps
         scope = Scope(owner, values, steps, item)
         attempt = ItemAttempt(
-            run, scope, outer.deadline, outer.depth, step, outer.policy, None, entry, item, verdict
+            run, scope, outer.deadline, outer.depth, step, outer.policy, entry, item, verdict
         )
         try:
             plan = variables.feed(values, item, owner.pipeline, owner.locked, run)

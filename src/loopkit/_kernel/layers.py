@@ -9,8 +9,9 @@ from typing import Any
 from loopkit._concurrency.threads import Abandoned, to_thread
 from loopkit._kernel.attempt import Attempt, Handler
 from loopkit._kernel.limits import Deadline
+from loopkit._kernel.scope import Scope
 from loopkit._language.errors import ActionError
-from loopkit._language.sandbox import MISSING
+from loopkit._language.sandbox import MISSING, UNKNOWN
 from loopkit._language.table import Table
 from loopkit._language.values import as_text, brief
 from loopkit._store.step_entry import StepEntry
@@ -115,24 +116,43 @@ async def timeout(inner: Handler, attempt: Attempt) -> Any:
             task.uncancel()
 
 
-async def fail_when(inner: Handler, attempt: Attempt) -> Any:
+async def verdict(inner: Handler, attempt: Attempt) -> Any:
     """A value that is refused, or cannot be judged, may have been paid for. So it is logged."""
-    value, step, scope = await inner(attempt), attempt.step, attempt.scope
-    assert step.fail_when is not None
+    value, step = await inner(attempt), attempt.step
     try:
-        is_refused = step.fail_when(scope.fork(scope.values | {"output": value}))
-        if is_refused if type(is_refused) is bool else await is_refused:
-            raise ActionError(f"fail_when is true of the output: {brief(value)}")
-    except ActionError:
+        if value is not UNKNOWN:
+            await judge(value, attempt, attempt.scope)
+    except ActionError as error:
         if isinstance(value, Table):  # Only its ends can be kept, and it may not fit in memory.
             rows = iter(value)
             value = [*islice(rows, _EVIDENCE_KEPT // 8), *deque(rows, _EVIDENCE_KEPT // 8)]
         text = attempt.entry.redact(as_text(value))
         if len(text) > 2 * _EVIDENCE_KEPT:
             text = f"{text[:_EVIDENCE_KEPT]}\n[the middle is left out]\n{text[-_EVIDENCE_KEPT:]}"
-        attempt.log_evidence(f"the output of '{step.name}' that fail_when refused: {text}")
+        refusal = "does not fit its batch" if isinstance(error, _Misfit) else "fail_when refused"
+        attempt.log_evidence(f"the output of '{step.name}' that {refusal}: {text}")
         raise
     return value
+
+
+class _Misfit(ActionError):
+    pass
+
+
+async def judge(value: Any, attempt: Attempt, scope: Scope) -> None:
+    """Raises `ActionError` for an output that does not fit its batch, or its `fail_when`."""
+    step = attempt.step
+    is_split = attempt.policy.batch and isinstance(value, list | tuple | Table)
+    if is_split and scope.item and len(value) != (size := len(scope.item.value)):
+        raise _Misfit(
+            f"the output is a list of {len(value):,} for a batch of {size:,}, so it cannot be "
+            "known which entry is which item's. Give one entry for each item, in their order, "
+            "or no list. The log has the output."
+        )
+    if step.fail_when:
+        is_refused = step.fail_when(scope.fork(scope.values | {"output": value}))
+        if is_refused if type(is_refused) is bool else await is_refused:
+            raise ActionError(f"fail_when is true of the output: {brief(value)}")
 
 
 async def track_files(inner: Handler, attempt: Attempt) -> Any:
@@ -142,7 +162,6 @@ async def track_files(inner: Handler, attempt: Attempt) -> Any:
         name, data = copy
         attempt.warn_once(f"{name} changed during the run, so '{step.name}' keeps what it read.")
         return data
-    attempt.paths = []
     data = await inner(attempt)
     if entry.view.is_kept and not attempt.run.options.is_dry:
         readers = attempt.scope.owner.pipeline.readers_of(step)

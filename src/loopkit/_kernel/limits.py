@@ -1,6 +1,7 @@
-"""What holds an attempt back or cuts it short: `rate`, `max_parallel` and `timeout`."""
+"""What holds an attempt back or cuts it short: `rate`, `max_parallel`, `timeout`, `--limit`."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from typing import Any
 
 _TIMER_LAG = 0.002
@@ -102,3 +103,48 @@ class Slots:
         self._free.release()
         if deadline:
             deadline.count(waiting=0, running=-1)
+
+
+class Turn:
+    """A loop's `pause` and `rate`, for an item that may need no call. Its first one waits."""
+
+    def __init__(self, wait: Callable[[], Awaitable[None]], outer: Any) -> None:
+        self.is_taken = False
+        self._wait, self._outer, self._lock = wait, outer, asyncio.Lock()
+
+    async def __call__(self, deadline: Deadline | None) -> None:
+        if self.is_taken:
+            return
+        if self._outer:
+            await self._outer(deadline)
+        if deadline:
+            deadline.count(waiting=1, running=0)
+        try:
+            async with self._lock:
+                if not self.is_taken:
+                    await self._wait()
+                    self.is_taken = True
+        finally:
+            if deadline:
+                deadline.count(waiting=-1, running=0)
+
+
+class Quota:
+    """How many more items a loop may start. One that is checked and kept gives its place back."""
+
+    def __init__(self, size: int) -> None:
+        self.left, self._checking, self._checked = size, 0, asyncio.Event()
+
+    async def take(self) -> bool:
+        while self.left <= 0 and self._checking:
+            self._checked.clear()
+            await self._checked.wait()
+        self.left -= (has_room := self.left > 0)
+        return has_room
+
+    def begin_check(self) -> None:
+        self._checking += 1
+
+    def end_check(self, kept: int) -> None:
+        self._checking, self.left = self._checking - 1, self.left + kept
+        self._checked.set()

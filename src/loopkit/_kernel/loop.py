@@ -12,19 +12,21 @@ from typing import Any
 from loopkit._concurrency.tasks import in_context
 from loopkit._concurrency.workers import Workers
 from loopkit._events import IterationFinished, Progress
-from loopkit._kernel import sources
+from loopkit._kernel import sources, update
 from loopkit._kernel.attempt import Attempt, Handler
+from loopkit._kernel.batches import Batches, share_output
 from loopkit._kernel.dry_run import evaluate_condition, evaluate_policy
 from loopkit._kernel.errors import StepFailure
 from loopkit._kernel.items import ItemAttempt, Items
+from loopkit._kernel.limits import Quota, Turn
 from loopkit._kernel.matching import ResumedItems
 from loopkit._kernel.reuse import read_deferred
-from loopkit._kernel.run import CANCELLED_BY_CODE
+from loopkit._kernel.run import CANCELLED_BY_CODE, Run
 from loopkit._kernel.scope import LoopRun
 from loopkit._kernel.steps import BoundBody
 from loopkit._language import rules
-from loopkit._language.errors import ActionError, InputError, Mismatch
-from loopkit._language.plan import Loop
+from loopkit._language.errors import ActionError, InputError, Mismatch, Suspended
+from loopkit._language.plan import Body, Call, Loop, Step
 from loopkit._language.policy import PER_ITEM_KEYS, default_policy
 from loopkit._language.sandbox import Unknowable
 from loopkit._store.item_index import ItemIndex
@@ -72,6 +74,25 @@ async def _open(
     return Items(loop, attempt, opened, shared, view)
 
 
+def _may_reuse(step: Step, run: Run) -> bool:
+    """Say whether an item of a loop may turn out to need no call."""
+    steps = [step, *(step.work.walk() if isinstance(step.work, Body) else ())]
+    return run.loader.has_reuse and any(it.reuses or it.child for it in steps)
+
+
+async def _is_current(attempt: ItemAttempt) -> bool:
+    """An item with steps cannot be judged from outside: it runs, and they are judged in turn."""
+    if (old := attempt.entry.finished) is None:
+        return False
+    try:
+        is_current = await update.is_current(attempt, old)
+    except ActionError:  # Its attempt will tell what is wrong.
+        return False
+    if is_current:
+        attempt.entry.confirm()
+    return is_current
+
+
 class _Execution:
     """One run of one loop step."""
 
@@ -91,7 +112,11 @@ class _Execution:
             loop.description or IterationFinished in attempt.run.journal.events.wants
         )
         self._drawn = self._number = self._counter = 0
-        self._is_ended = self._is_stopped = False
+        self._is_ended = self._is_stopped = self._has_items_left = False
+        self._batches: Batches | None = None
+        limit = attempt.run.options.limit
+        self._quota = None if limit is None or self._entry.item else Quota(limit)
+        self._waits_late = self._entry.is_checking or _may_reuse(self._step, self._run)
         self._fatal_error: ActionError | Unknowable | None = None
         self._first_failure: ActionError | None = None
 
@@ -110,9 +135,13 @@ class _Execution:
         await sources.reshape(self._loop, attempt, entry)
         if self._fatal_error:
             raise StepFailure(self._fatal_error, self._step, is_final=True)
-        if self._drawn == 0:
+        if self._drawn == 0 and not self._has_items_left:
             message = f"'{self._step.name}' has nothing to do: its list is empty"
             entry.log("info", message, cause=message)
+        if self._has_items_left:
+            self._run.is_suspending = True
+            if self._policy.on_error == "ignore" or self._is_tolerable():
+                raise Suspended
         self._judge()
 
     async def _run_items(self, exits: AsyncExitStack) -> None:
@@ -133,8 +162,10 @@ class _Execution:
             self._next = resumed.next
             # One at a time, the next item may read this one as `iteration.previous`.
             is_heard = self._results or self._is_announced or self._policy.parallel == 1
-            if not (is_heard or loop.key or owner.shared):
+            if not (is_heard or loop.key or owner.shared or entry.is_checking):
                 items.passes_over = partial(self._count_if_done, resumed.index)
+        if self._policy.batch:
+            self._batches = Batches(attempt, self._draw)
         await self._workers.run(min(self._policy.parallel, progress.total or self._policy.parallel))
         # A worker that is cancelled ends without a word, and must not pass for a finished one.
         if attempt.is_cancelled():
@@ -143,7 +174,7 @@ class _Execution:
         if not self._is_stopped and (ended < self._drawn or not self._is_ended):
             self._stop(InputError(f"not every item has ended. The loop was {CANCELLED_BY_CODE}"))
         if resumed:
-            for ignored in await resumed.end(self._is_stopped):
+            for ignored in await resumed.end(self._is_stopped or self._has_items_left):
                 self._count_kept(ignored)
             entry.warn_of_lost_items(self._number > resumed.index.last_number)
 
@@ -151,8 +182,9 @@ class _Execution:
         """Be one worker: draw an item, wait until it may start, run it, and go on to the next."""
         workers, task, pause = self._workers, asyncio.current_task(), 0.0
         assert task is not None
+        batches = self._batches
         try:
-            while not self._is_ended:
+            while not self._is_ended or (batches and batches.held):
                 # An action may have swallowed the cancellation.
                 if task.cancelling() and self._attempt.is_cancelled():
                     raise asyncio.CancelledError
@@ -161,50 +193,78 @@ class _Execution:
                     await workers.wait_for_turn()
                 workers.is_taken, item = True, None
                 try:
-                    item = await self._draw()
+                    item = await (batches.next() if batches else self._draw())
                 except (ActionError, Unknowable) as error:
                     self._stop(error)
                 finally:
                     workers.end_turn(item is not None)
-                if item and pause:
-                    await self._pause(pause)
-                if item and self._policy.rate:
-                    await self._run.pacers[self._step].wait(self._policy.rate)
+                turn = None
+                if item and self._waits_late:
+                    if pause or self._policy.rate or self._policy.pause or self._item_keys:
+                        turn = item.item.turn = Turn(partial(self._wait, pause), item.item.turn)
+                elif item and (pause or self._policy.rate):
+                    await self._wait(pause)
                 workers.idle.discard(task)
                 if item and not self._is_stopped:
                     await self._iterate(item)
-                    pause = item.policy.pause
+                    pause = item.policy.pause if turn is None or turn.is_taken else pause
         except Exception as error:
             self._run.crash(error)
         # The worker that is next in the queue must also learn that the loop has ended.
         workers.end_turn(False)
 
-    async def _pause(self, seconds: float) -> None:
-        if "pause" not in self._step.policy and self._run.is_first(self._step):
-            waits = f"'{self._step.name}' waits {seconds:g} s between items."
-            self._entry.log("info", f"{waits} For no wait, set pause: 0.")
-        await asyncio.sleep(seconds)
+    async def _wait(self, pause: float) -> None:
+        if pause:
+            if "pause" not in self._step.policy and self._run.is_first(self._step):
+                waits = f"'{self._step.name}' waits {pause:g} s between items."
+                self._entry.log("info", f"{waits} For no wait, set pause: 0.")
+            await asyncio.sleep(pause)
+        if self._policy.rate:
+            await self._run.pacers[self._step].wait(self._policy.rate)
 
     async def _draw(self) -> ItemAttempt | None:
         """Return the next item that must run. The ones before it get their rows."""
         while not self._is_ended:
             if self._results and self._results.is_full:
                 await self._results.wait_for_room()
-            if (attempt := await self._next()) is None:
+            if self._quota and self._quota.left <= 0 and self._would_take_an_item():
+                self._is_ended = self._has_items_left = True
+            elif (attempt := await self._next()) is None:
                 self._is_ended, self._progress.total = True, self._drawn
             elif attempt.entry.is_done:
                 self._drawn += 1
-                self._count_kept(attempt.entry.row.ignored)
-                self._report(attempt)
-                if self._loop.until:
-                    await self._ask_until(attempt)
+                await self._pass(attempt)
             elif (self._loop.stop_when or self._loop.where) and await self._ends_before(attempt):
                 self._is_ended = True
             elif self._admit(attempt):
-                return attempt
+                if attempt.entry.before and await _is_current(attempt):
+                    await self._pass(attempt)
+                elif not self._quota or await self._has_room(attempt, self._quota):
+                    return attempt
             if self._run.should_yield():
                 await asyncio.sleep(0)
         return None
+
+    async def _pass(self, attempt: ItemAttempt) -> None:
+        """Count an item whose success is kept."""
+        self._count_kept(attempt.entry.row.ignored)
+        self._report(attempt)
+        if self._loop.until:
+            await self._ask_until(attempt)
+
+    def _would_take_an_item(self) -> bool:
+        """Say whether a look at the next item would take it away from its source."""
+        source = self._loop.source
+        takes = isinstance(source, Call) and not source.action.read_only
+        return takes and self._drawn != self._progress.total
+
+    async def _has_room(self, attempt: ItemAttempt, quota: Quota) -> bool:
+        if self._batches and self._batches.completes(attempt):
+            quota.left -= 1
+        elif not await quota.take():
+            self._drawn -= 1
+            self._is_ended = self._has_items_left = True
+        return not self._has_items_left
 
     async def _ends_before(self, attempt: ItemAttempt) -> bool:
         """Ask `stop_when` and then `where`, unless the item had started before a resume."""
@@ -245,9 +305,13 @@ class _Execution:
 
     async def _iterate(self, attempt: ItemAttempt) -> None:
         run, entry, checkpoints = self._run, attempt.entry, self._run.checkpoints
+        members, quota = attempt.members or (attempt,), entry.before and self._quota
         run.has_acted = True
-        entry.begin()
-        self._progress.started += 1
+        for member in members:
+            member.entry.begin()
+        self._progress.started += len(members)
+        if quota:
+            quota.begin_check()
         try:
             if self._item_keys:
                 attempt.policy = evaluate_policy(self._policy, self._item_keys, attempt)
@@ -255,33 +319,50 @@ class _Execution:
                     is_silent=entry.view.is_silent or attempt.policy.silent
                 )
             output = await in_context(self._context.copy(), self._handler(attempt))
-            is_stored = output is not None and entry.view.is_kept
-            entry.succeed(output, await attempt.pack(output) if is_stored else None)
+            if attempt.members:
+                await share_output(attempt, output)
+            else:
+                is_stored = output is not None and entry.view.is_kept
+                entry.succeed(output, await attempt.pack(output) if is_stored else None)
         except ActionError as error:
-            self._fail(attempt, error)
+            for member in members:
+                member.entry.follow(entry)
+                self._fail(member, error)
         except (asyncio.CancelledError, Exception) as error:
-            entry.close(error)
+            for member in members:
+                member.entry.close(error)
             raise
         else:
-            self._progress.succeeded += 1
-            self._report(attempt)
+            for member in members:
+                self._progress.succeeded += 1
+                self._progress.kept += member.entry.is_done
+                self._report(member)
             if self._loop.until:
                 await self._ask_until(attempt)
+        finally:
+            if quota:
+                quota.end_check(sum(it.entry.is_done for it in members))
         # A body without an action never gives way by itself.
         if run.checkpoints == checkpoints:
             await attempt.checkpoint()
 
     async def _ask_until(self, attempt: ItemAttempt) -> None:
-        entry, scope = attempt.entry, attempt.scope
+        """A batch's last item has the answer for all of it, so that a resume ends there too."""
+        members, scope = attempt.members or (attempt,), attempt.scope
+        entry = members[-1].entry
         if self._loop.until and entry.until is None:
-            if entry.is_done:
+            if entry.is_done and not entry.before:
                 scope.values.update(entry.restore(self._body.body if self._body else None))
                 if self._body:
                     await self._body.restore(attempt)
                     await read_deferred(self._body.body.uses, attempt)
-            asked = scope.fork(scope.values | {"output": entry.result()["output"]})
             try:
-                entry.answer_until(await evaluate_condition(self._loop.until, asked))
+                answers = []
+                for member in members:
+                    asked = scope.fork(scope.values | {"output": member.entry.result()["output"]})
+                    answers.append(await evaluate_condition(self._loop.until, asked))
+                for member in members:
+                    member.entry.answer_until(member.entry is entry and any(answers))
             except ActionError as error:
                 self._stop(InputError(entry.redact(str(error))))
         self._is_ended |= bool(entry.until)
@@ -341,6 +422,8 @@ class _Execution:
         if not self._is_stopped:
             self._is_ended = self._is_stopped = True
             self._workers.cancel_idle()
+            if self._batches:
+                self._batches.held.clear()
 
     def _judge(self) -> None:
         progress, first = self._progress, self._first_failure

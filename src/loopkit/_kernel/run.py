@@ -4,7 +4,7 @@ import asyncio
 import copy
 import os
 import sqlite3
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import date
 from functools import lru_cache
@@ -18,17 +18,28 @@ from loopkit._concurrency.channel import Channel
 from loopkit._concurrency.resources import Resources
 from loopkit._concurrency.tasks import wait_shielded
 from loopkit._kernel.limits import Pacer, Slots
-from loopkit._language.errors import InputError, ResumeRefused, RunStopped, describe, traceback_of
+from loopkit._language.errors import (
+    InputError,
+    ResumeRefused,
+    RunStopped,
+    Suspended,
+    describe,
+    traceback_of,
+)
 from loopkit._language.loader import PipelineLoader
 from loopkit._language.plan import Pipeline, Step
 from loopkit._language.secret_cells import SecretCells
 from loopkit._language.values import LazyMapping
 from loopkit._language.variables import Feed, plan_feed
 from loopkit._plugins.importer import Importer
+from loopkit._store.cache import Cache
 from loopkit._store.codec import from_timestamp
 from loopkit._store.entry import Entry, PipelineEntry
 from loopkit._store.inputs import Inputs
 from loopkit._store.journal import Journal
+from loopkit._store.portable import PortableCodec
+from loopkit._store.redo import Redo
+from loopkit._store.stamps import Stamps
 
 _TIME_SLICE = 0.002
 
@@ -53,6 +64,14 @@ class Options:
     retries_failed: bool = False
     #: Whether the top-level loop looks for new items, though it has finished.
     reopens: bool = False
+    updates: bool = False
+    redo: Redo | None = None
+    #: The most items that each top-level loop may start.
+    limit: int | None = None
+    #: A result or a file from before this time is not reused.
+    refreshed: float = 0
+    #: The project's folder, from where its state folder is, so that the two can move together.
+    place: str = ""
     #: Receives the rows of the top-level loop, as they finish.
     results: Channel | None = None
     #: Opens a backend by its name, and returns what runs a child on it. A worker has none.
@@ -69,7 +88,9 @@ class Run:
         journal: Journal,
         options: Options,
         files: Path,
+        cache: Cache,
     ) -> None:
+        self.cache = cache
         self.id, self.loader, self.importer = journal.codec.run_id, loader, importer
         self.project, self.files = loader.catalog.project, files
         self.today = date.fromisoformat(journal.head.today)
@@ -88,7 +109,15 @@ class Run:
 
     def _reset(self, journal: Journal, options: Options) -> None:
         self.journal, self.secrets, self.options = journal, journal.secrets, options
-        self.inputs = Inputs(journal, self.project, self.importer.module)
+        self.inputs = Inputs(journal, self.project, self.importer.module, options.place)
+        self.stamps = Stamps(journal, self.inputs.speller)
+        self._portable: PortableCodec | None = None
+        #: How many calls were not made, as their result was in the cache, or their file was there.
+        self.hits = self.files_found = 0
+        #: In a dry run: the number of items, by a step's name and the reason that it would run.
+        self.would_run = Counter[tuple[str, str]]()
+        #: Whether a loop has left items for a resume.
+        self.is_suspending = False
         #: The status and the error of a run that was told to stop, and the exception behind that.
         self.ending: tuple[str, str] | None = None
         self.fatal_error: Exception | None = None
@@ -115,6 +144,8 @@ class Run:
             return await wait_shielded(self._root, lambda: self.stop("cancelled"))
         except asyncio.CancelledError:
             self.stop("failure", f"the run was {CANCELLED_BY_CODE}")
+        except Suspended:
+            self.stop("suspended")
         except RunStopped as error:
             self.crash(error)
         finally:
@@ -186,6 +217,19 @@ class Run:
         if self.journal.is_deleted():
             cause = f"{self.journal.folder} was deleted or moved while the run was under way."
             self.stop("failure", f"{cause} Keep the state folder where nothing cleans up.")
+
+    @property
+    def portable(self) -> PortableCodec:
+        """Packs results for the cache, which must be open."""
+        if self._portable is None or self._portable.salt != self.cache.salt:
+            self._portable = PortableCodec(self.journal.codec, self.cache.salt)
+        return self._portable
+
+    def count_hits(self, hits: int) -> None:
+        self.hits += hits
+        self.journal.head.hits += hits
+        if hits and self.options.is_kept:
+            self.journal.save(self.journal.head)
 
     def is_first(self, key: object) -> bool:
         """Be true once in the run for each key."""

@@ -66,6 +66,8 @@ class Item:
     index: int
     #: Returns the result row of the item that ran before it, in a loop that runs one at a time.
     previous: Callable[[], dict[str, Any]] | None = None
+    #: Waits as its loop, or one around that, wants before a call, unless that has been done.
+    turn: Callable[[Any], Awaitable[None]] | None = None
     #: How many of its steps wait for their next attempt.
     retrying: int = 0
 

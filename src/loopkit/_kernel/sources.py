@@ -87,7 +87,7 @@ async def _evaluate(
     """Return what the source gives, and the arguments of its action."""
     if not isinstance(loop.source, Call):
         return loop.source(names), {}
-    arguments = evaluate_arguments(loop.source, names, attempt.run)
+    arguments = evaluate_arguments(loop.source, names, attempt)
     return await call_action(loop.source, None, attempt, arguments.copy(), thread), arguments
 
 
@@ -109,7 +109,7 @@ async def _query(
     if is_unchanged and (rows := entry.stored_query()) is not None:
         return rows
     run = attempt.run
-    rows = await call_action(call, None, attempt, evaluate_arguments(call, names, run))
+    rows = await call_action(call, None, attempt, evaluate_arguments(call, names, attempt))
     if paths := run.secret_cells.in_item(attempt.step, names.owner.pipeline):
         await to_thread(learn_cells, paths, loop.adapt(rows), run)
     return await entry.keep_query(rows)

@@ -9,14 +9,14 @@ from typing import Any
 import attrs
 
 from loopkit._concurrency.threads import to_thread
-from loopkit._kernel import dry_run
+from loopkit._kernel import calls, dry_run, update
 from loopkit._kernel.attempt import NO_POLICY, Attempt, Handler, Work
 from loopkit._kernel.errors import StepFailure
 from loopkit._kernel.reuse import read_deferred, reuse
 from loopkit._kernel.variables import learn_cells
-from loopkit._language.errors import ActionError
+from loopkit._language.errors import ActionError, Suspended
 from loopkit._language.plan import Body, Step
-from loopkit._language.sandbox import Unknowable
+from loopkit._language.sandbox import UNKNOWN, Unknowable
 from loopkit._language.table import Table
 from loopkit._language.values import SCALARS
 from loopkit._store.loop_entry import LoopEntry
@@ -53,6 +53,8 @@ class BoundBody:
                 failure = await _run_together(stage, work, is_after_failure)
             if failure and first is None:
                 first, failed_rank = failure, stage[0].step.rank
+            if work.run.is_suspending and first is None and entry.item is None:
+                raise Suspended
         if first:
             raise first
         if options.is_resumed:
@@ -108,6 +110,11 @@ class BoundStep:
             if condition and not await dry_run.evaluate_condition(condition, scope):
                 scope.steps.update(entry.skip(is_final=not is_after_failure))
                 return None
+            old = entry.finished if entry.is_checking and not is_after_failure else None
+            if old and await update.is_current(attempt, old):
+                entry.confirm()
+                await reuse(attempt, entry, self.handler, None)
+                return None
             entry.begin(is_after_failure)
             if step.policy and not step.loop:
                 attempt.policy = dry_run.evaluate_policy(NO_POLICY, step.policy, attempt)
@@ -120,6 +127,13 @@ class BoundStep:
                     await entry.compare_data(data, scope.owner.pipeline)
                 elif data is not None and not step.reread:
                     entry.keep_data(await attempt.pack(data))
+                if step.reread and entry.view.is_kept and data is not UNKNOWN:
+                    await calls.note_data(attempt, data)
+                if entry.old and data is not UNKNOWN:
+                    await entry.compare_result(data)
+        except Suspended as error:
+            scope.steps[step.name] = entry.finish(error)
+            return None
         except (ActionError, Unknowable) as error:
             if isinstance(error, ActionError) and not dry_run.has_unknown_condition(attempt):
                 return _fail(attempt, entry, StepFailure.of(error, step))
@@ -152,6 +166,8 @@ async def _learn_secret_cells(attempt: Attempt, rows: Table | list[Any]) -> None
 def _fail(attempt: Attempt, entry: StepEntry, error: StepFailure) -> StepFailure | None:
     step = attempt.step
     is_ignored = attempt.policy.on_error == "ignore" and not (error.is_final and error.step is step)
+    # Going on would pass over the items that are left.
+    is_ignored &= not (attempt.run.is_suspending and step.has_parts and entry.item is None)
     if entry.view.hidden:  # The steps further out do not know all that is hidden here.
         error.args = (entry.redact(str(error)),)
     if is_ignored:

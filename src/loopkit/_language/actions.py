@@ -86,12 +86,17 @@ class Action:
     defaults: Mapping[str, Any] = attrs.field(factory=dict)
     body_param: str | None = None
     reshape: Callable[[Any, Table, int], Table] | None = None
+    #: Whether it came by an entry point, and so is known by its name and not its code.
+    is_installed: bool = False
+
+    @property
+    def is_builtin(self) -> bool:
+        return getattr(self.function, "__module__", "").startswith("loopkit.")
 
     @property
     def may_read_variables(self) -> bool:
         """Whether it may read `ctx.vars`. loopkit's own actions take what they need as params."""
-        is_own = getattr(self.function, "__module__", "").startswith("loopkit.")
-        return not is_own and may_mention(self.function, ".vars")
+        return not self.is_builtin and may_mention(self.function, ".vars")
 
 
 def may_mention(code: object, *texts: str) -> bool:

@@ -62,6 +62,10 @@ class ResumeRefused(RunStopped):
     """Going on would give a wrong result. The run is left as it was, if nothing has run yet."""
 
 
+class Suspended(RunStopped):
+    """Leaves the work around a loop unfinished, for a resume to go on with."""
+
+
 class Place(NamedTuple):
     """A position in a pipeline file. A pipeline that was given as a mapping has no lines."""
 

@@ -28,6 +28,8 @@ class PipelineLoader:
     def __init__(self, catalog: Catalog, state: Path | None, copy: Path | None = None) -> None:
         self.catalog = catalog
         self.pipelines: dict[Path, Pipeline] = {}
+        #: Whether any of them, or one given as a mapping, has `cache` or `creates`.
+        self.has_reuse = False
         self.on_load: Callable[[Pipeline], None] = lambda _: None
         self.state = state.resolve() if state else None
         self._root = copy or catalog.project.root
@@ -61,6 +63,7 @@ class PipelineLoader:
                     problems.add(place, str(error))
         problems.raise_any()
         for file, found in planned.items():
+            self.has_reuse |= bool(found and any(it.reuses for it in found.body.walk()))
             if file and found:
                 self.pipelines[file] = found
                 self.on_load(found)

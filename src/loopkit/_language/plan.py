@@ -49,12 +49,34 @@ class Call:
     child: Child | None = None
     #: How each variable that a param is named after is written.
     updates: Mapping[str, Update] = attrs.Factory(dict)
+    #: These two are for its params alone.
+    uses: Uses = attrs.Factory(Uses)
+    digest: str = ""
+    #: Whether Python has given it a param that no text shows, as `map` gives the item.
+    is_given: bool = False
+    #: Whether the action's check has said that it writes variables.
+    sets_variables: bool = False
+
+    @property
+    def only_sets(self) -> bool:
+        """Whether it writes variables, and changes nothing else."""
+        return self.sets_variables and self.action.read_only
 
     def arguments(self, names: Names) -> dict[str, Any]:
         arguments = self.fixed.copy()
         for keyword, evaluate in self.varying.items():
             arguments[keyword] = evaluate(names)
         return arguments
+
+
+@attrs.frozen(eq=False, repr=False)
+class Caching:
+    """A step's `cache`. Each of `ignored` is a param's keyword, and the keys that lead into it."""
+
+    max_age: Evaluate | None = None
+    files: tuple[Evaluate, ...] = ()
+    version: Evaluate | None = None
+    ignored: tuple[tuple[str, ...], ...] = ()
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -146,6 +168,9 @@ class Step:
     overwrite: bool
     #: Leaves out the failure handlers within it, and the members of a group.
     uses: Uses
+    cache: Caching | None = None
+    #: Gives the `Template` of the file that its action makes.
+    creates: Evaluate | None = None
     group: Body | None = attrs.field(init=False)
     has_parts: bool = attrs.field(init=False)
 
@@ -168,6 +193,10 @@ class Step:
     def only_reads(self) -> bool:
         """Whether it is one call of an action that changes nothing outside the run."""
         return not self.has_parts and isinstance(self.work, Call) and self.work.action.read_only
+
+    @property
+    def reuses(self) -> bool:
+        return bool(self.cache or self.creates)
 
     def members(self) -> Iterator[Step]:
         """Yield the steps of a group, at any depth."""

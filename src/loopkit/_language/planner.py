@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -29,6 +28,7 @@ from loopkit._language.policy import (
 )
 from loopkit._language.project import SETTINGS_FILE, shown_path
 from loopkit._language.reader import Expr, Reader, choice, literal
+from loopkit._language.reuse import TARGET, read_reuse
 from loopkit._language.rules import loop_problems, to_items
 from loopkit._language.splitting import has_expression
 from loopkit._language.staging import Draft
@@ -39,7 +39,8 @@ from loopkit._language.variables import read_variables, to_name
 PIPELINE_KEYS = ("description", "vars", "loops", "max_operations", "steps", "output")
 STEP_KEYS = (
     "name", "notes", "action", "params", "steps", "output", "condition", "run_on", "fail_when",
-    "reread", "rerun", "overwrite", "level", "loop", "loop__ref", "in_loop", *LOOP_KEYS,
+    "reread", "rerun", "overwrite", "cache", "creates", "level", "loop", "loop__ref", "in_loop",
+    *LOOP_KEYS,
 )  # fmt: skip
 DEFAULT_ACTION = "echo"
 QUERY_ACTION = "sql.query"
@@ -61,6 +62,8 @@ class Planner:
         self._numbers = count(1)
         self._types: dict[str, str | None] = {}
         self._passes_variables_on = False
+        #: How many loops around the step at hand have `record_values: false`.
+        self._hidden_depth = 0
         #: For each copied variable that is written, the names that its value is worked out from.
         self._rests_on: dict[str, set[str]] = {}
 
@@ -156,6 +159,10 @@ class Planner:
         policy = {key: self._policy_key(key, keys[key]) for key in CONVERTERS if key in keys}
         condition = self._condition(keys, "condition")
         own_uses = reader.uses_since(start)
+        hides = "record_values" in policy and policy["record_values"].known is False
+        self._hidden_depth += hides
+        if "creates" in keys:
+            self._types[TARGET] = "str"
         loop: Loop | None
         if draft.passes is not None:
             loop, work = self._named_loop(draft, draft.passes)
@@ -185,6 +192,8 @@ class Planner:
         reread = reader.constant(keys.get("reread"), to_bool, "reread")
         if reread is None:
             reread = loop is None and isinstance(work, Call) and work.action.reread
+        cache, creates = read_reuse(reader, keys, work, reread, self._hidden_depth > 0)
+        self._hidden_depth -= hides
         step = Step(
             name=name,
             token=token,
@@ -204,6 +213,8 @@ class Planner:
             rerun=bool(reader.constant(keys.get("rerun"), to_bool, "rerun")),
             overwrite=bool(reader.constant(keys.get("overwrite"), to_bool, "overwrite")),
             uses=own_uses if is_bare_group else reader.uses_since(start),
+            cache=cache,
+            creates=creates,
         )
         if run_on == "failure":  # It may never run, so the steps around it need not read for it.
             del reader.texts[start:]
@@ -399,33 +410,41 @@ class Planner:
         self, draft: Draft, action: Action, params: dict[Any, Node], loop: Loop | None
     ) -> Call:
         signature, place = self._catalog.signature(action), draft.node.place
-        before = len(self._problems)
+        before, start = len(self._problems), len(self._reader.texts)
         call, known = compile_call(self._reader, action, signature, params, place)
+        texts = {name: it for name, it in params.items() if not isinstance(it.value, Expr)}
+        call = attrs.evolve(
+            call,
+            uses=self._reader.uses_since(start),
+            digest=_digest_of_keys(texts, *sorted(texts, key=str)),
+            is_given=len(texts) < len(params),
+        )
         may_matter = self._reader.writes.are_pending or not self._passes_variables_on
         if signature.context and may_matter and action.may_read_variables:
             self._note_any_read()
-        updates: dict[str, Update] = {}
+        updates, written = dict[str, Update](), list[str]()
         if action.runs_child:
             if "pipeline" not in params:
                 self._problems.add(place, f"{action.name} needs the param 'pipeline'.")
             call = attrs.evolve(call, child=self._child(params))
         if action.check and len(self._problems) == before:
             name = loop.item_name.known if loop and loop.item_name.is_literal else None
-            refuse, note_write = (
-                self._refusal(params, place),
-                partial(self._note_write, params, updates, place),
-            )
+            refuse = self._refusal(params, place)
             steps, databases = frozenset(self._reader.finished), self._catalog.project.databases
             try:
                 action.check(
-                    StepCheck(known, self._types, name, steps, databases.keys(), refuse, note_write)
+                    StepCheck(
+                        known, self._types, name, steps, databases.keys(), refuse, written.append
+                    )
                 )
             except Exception as error:
                 cause = (
                     "" if isinstance(error, ActionError) else f"the check of {action.name} broke: "
                 )
                 refuse(f"{cause}{error}", None)
-        return attrs.evolve(call, updates=updates) if updates else call
+        for variable in written:
+            self._note_write(params, updates, place, variable)
+        return attrs.evolve(call, updates=updates, sets_variables=bool(written))
 
     def _refusal(self, params: dict[Any, Node], at: Place) -> Callable[[str, str | None], None]:
         return lambda text, name: self._problems.add(

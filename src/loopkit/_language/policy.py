@@ -18,7 +18,8 @@ from loopkit._language.reader import Expr, choice, invalid_value
 from loopkit._language.sandbox import Names
 
 _RATE = re.compile(r"(.+?)\s*/\s*(s|sec|second|m|min|minute|h|hour)")
-_SECONDS_IN = {"s": 1, "m": 60, "h": 3600}
+_AGE = re.compile(r"(\d+(?:\.\d+)?)\s*([smhd])")
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def to_count(value: Any) -> int:
@@ -57,6 +58,20 @@ def _tolerance(value: Any) -> int | Fraction:
     return share
 
 
+def to_age(value: Any) -> float:
+    """Return the seconds in a time such as `12h`."""
+    age = _AGE.fullmatch(value.strip().lower()) if isinstance(value, str) else None
+    if age is None:
+        raise ValueError("is not a number with the unit s, m, h or d, such as 12h")
+    return float(age[1]) * _SECONDS_IN[age[2]]
+
+
+def _batch_size(value: Any) -> int:
+    if (size := to_int(value)) < 1:
+        raise ValueError("is less than 1")
+    return size
+
+
 def _parallel(value: Any) -> int:
     if value == "auto":
         return 2 * (os.cpu_count() or 1)
@@ -76,6 +91,7 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "on_error": choice("stop", "finish", "ignore"),
     "tolerate": _tolerance,
     "parallel": _parallel,
+    "batch": _batch_size,
     "pause": _seconds,
     "max_iterations": to_count,
     "record_values": to_bool,
@@ -100,6 +116,7 @@ class Policy:
     on_error: str = "stop"
     tolerate: int | Fraction = 0
     parallel: int = 1
+    batch: int | None = None
     pause: float = 0
     max_iterations: int | None = None
     record_values: bool = True

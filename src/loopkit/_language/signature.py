@@ -55,6 +55,12 @@ class Signature:
     others: Param | None
     is_async: bool
     is_generator: bool
+    #: By keyword.
+    defaults: dict[str, Any] = attrs.field(init=False)
+
+    @defaults.default
+    def _defaults(self) -> dict[str, Any]:
+        return {it.keyword: it.default for it in self.params.values() if it.default is not REQUIRED}
 
 
 def read_signature(function: Callable[..., Any], converter: cattrs.Converter) -> Signature:

@@ -33,6 +33,8 @@ class Variable:
     secret: bool = False
     shared: bool = False
     from_project: bool = False
+    #: Whether its default may come out otherwise in another process.
+    is_volatile: bool = False
     _convert: Callable[[Any], Any] | None = None
 
     @property
@@ -106,6 +108,7 @@ def _variable(reader: Reader, name: str, node: Node, from_project: bool) -> Vari
             reader.problems.add(keys["format"].key_place, "format needs type: date or datetime.")
         else:
             convert = partial(TYPES[kind], format=format)
+    start = len(reader.texts)
     default = reader.value(keys["default"]) if "default" in keys else literal(None)
     if convert and default.is_literal and default.known is not None:
         what = f"the default of '{name}'"
@@ -116,6 +119,7 @@ def _variable(reader: Reader, name: str, node: Node, from_project: bool) -> Vari
     return Variable(
         name, node.key_place, default, kind,
         env=env, from_project=from_project, convert=convert, **flags,
+        is_volatile=reader.uses_since(start).is_volatile,
     )  # fmt: skip
 
 

@@ -70,7 +70,7 @@ def load_plugins(project: Project, importer: Importer, given: Iterable[Any]) -> 
         names.append(name)
         try:
             plugin = entry.load() if is_installed else _load(importer, entry)
-            found = list(_actions_in(plugin))
+            found = [attrs.evolve(it, is_installed=is_installed) for it in _actions_in(plugin)]
         except (Exception, SystemExit) as error:
             warnings.append(
                 f"the plugin '{name}' was left out, as it failed to load: {describe(error)}"

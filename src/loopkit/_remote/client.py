@@ -1,6 +1,7 @@
 """Runs one attempt of one child on a backend, and takes its history and records into this run."""
 
 import asyncio
+import base64
 import io
 import os
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
@@ -20,7 +21,9 @@ from loopkit._kernel.run import Run
 from loopkit._language.errors import ActionError, InputError, Place, RunStopped
 from loopkit._language.project import SETTINGS_FILE
 from loopkit._language.table import Table
+from loopkit._remote import cache
 from loopkit._remote.messages import MANIFEST, Answer, Bundle, Job, decode, encode
+from loopkit._store.cache import Stored
 from loopkit._store.rows import SecretRow
 
 Send = Callable[[bytes], Awaitable[bytes]]
@@ -33,6 +36,7 @@ _TRAVELLING = (".yaml", ".yml", ".py")
 
 async def connect(name: str, work: Work) -> Callable[[Work], Awaitable[Any]]:
     """Open a backend, and return what runs a child on it."""
+    work.run.cache.open(work.warn_once, create=work.run.loader.has_reuse)
     await _sender(name, work)
     return partial(_run_child, name)
 
@@ -47,11 +51,12 @@ async def _sender(name: str, work: Work) -> Send:
 @asynccontextmanager
 async def _open(run: Run, name: str) -> AsyncIterator[Send]:
     backend: Backend = run.loader.catalog.backends[name]
-    async with backend(run.project.plugin.get(name, {}), await to_thread(_bundle, run)) as send:
+    bundle = await to_thread(_bundle, run, *cache.describe(run))
+    async with backend(run.project.plugin.get(name, {}), bundle) as send:
         yield send
 
 
-def _bundle(run: Run) -> bytes:
+def _bundle(run: Run, described_cache: dict[str, Any], copy_of_cache: bytes | None) -> bytes:
     import zipfile
     from importlib.metadata import version
 
@@ -63,11 +68,17 @@ def _bundle(run: Run) -> bytes:
         max_parallel=run.options.max_parallel,
         backends=[*run.loader.catalog.backends],
         head=[*attrs.astuple(attrs.evolve(run.journal.head, request="", digests=""))],
+        version_of_rows=run.journal.version,
+        cache=described_cache,
+        refreshed=run.options.refreshed,
+        place=run.options.place,
     )
     files = {*_project_files(root, run.loader.state), *run.loader.pipelines}
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as bundle:
         bundle.writestr(MANIFEST, encode(manifest))
+        if copy_of_cache is not None:
+            bundle.writestr(cache.COPY, copy_of_cache, compresslevel=1)
         for file in (file for file in files if file.is_relative_to(root)):
             if (size := size + file.stat().st_size) > MAX_BUNDLE_BYTES:
                 raise InputError(
@@ -92,13 +103,25 @@ def _project_files(root: Path, state: Path | None) -> Iterator[Path]:
 
 async def _run_child(name: str, work: Work) -> Any:
     run, entry, send = work.run, work.entry.pipeline, await _sender(name, work)
-    job = encode(_job(work))
+    job, item = encode(_job(work)), work.scope.item
+    if item and item.turn:
+        await item.turn(work.deadline)
     await work.checkpoint()
     try:
         reply = await send(job)
     except Exception as error:
         raise work.failure(error) from None
+    if entry.resumes:  # The answer holds all that is kept.
+        await entry.forget()
     answer = await _unzip(reply, entry.records)
+    run.count_hits(answer.hits)
+    run.files_found += answer.files_found
+    for fields in answer.cached:
+        run.cache.open(work.warn_once, create=True)
+        run.cache.store(Stored(*fields), work.warn_once)
+    entry.row.renewed = answer.renewed or entry.row.renewed
+    if answer.version > entry.row.version:
+        entry.note_change()
     for row, text in answer.secrets:
         run.secrets.learn(SecretRow(*row), text)
     for line in answer.console:
@@ -150,6 +173,13 @@ def _job(work: Work) -> Job:
         environ={name: run.options.environ[name] for name in names if name in run.options.environ},
         secrets=[([*attrs.astuple(row)], text) for row, text in run.secrets.known()],
         packed=run.journal.codec.pack(_with_lists_for_tables(values)),
+        is_checking=entry.is_checking,
+        rows=run.journal.rows_below(entry.frame) if entry.resumes else {},
+        files={
+            str(it.relative_to(entry.records)): base64.b64encode(it.read_bytes()).decode()
+            for it in (entry.records.rglob("*") if entry.resumes else ())
+            if it.is_file()
+        },
     )
 
 

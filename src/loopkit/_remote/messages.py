@@ -24,6 +24,10 @@ class Bundle:
     backends: list[str]
     #: The fields of the run's row.
     head: list[Any]
+    version_of_rows: int
+    cache: dict[str, Any]
+    refreshed: float
+    place: str
 
 
 @attrs.frozen
@@ -47,6 +51,10 @@ class Job:
     secrets: list[tuple[list[Any], str]]
     #: What the codec has packed: its variables and the like.
     packed: str
+    is_checking: bool
+    #: For a child that goes on from earlier work: its rows by table, and its records in Base64.
+    rows: dict[str, list[Any]]
+    files: dict[str, str]
 
 
 @attrs.define
@@ -61,6 +69,13 @@ class Answer:
     #: Each printed line as text, and each logged one as the fields of `Logged`.
     console: list[Any] = attrs.Factory(list)
     has_tables: bool = False
+    hits: int = 0
+    files_found: int = 0
+    #: What it has stored in a copy of the cache.
+    cached: list[Any] = attrs.Factory(list)
+    #: These two fields of its item's row.
+    version: int = 0
+    renewed: str = ""
     secrets: list[tuple[list[Any], str]] = attrs.Factory(list)
     #: The rows that it has written, by table.
     rows: dict[str, list[Any]] = attrs.Factory(dict)

@@ -1,13 +1,15 @@
 """The far end of a backend: runs children for a caller with which it shares no disk."""
 
 import asyncio
+import base64
 import io
 import json
 import os
 import shutil
 import tempfile
 from collections import ChainMap
-from contextlib import AsyncExitStack
+from collections.abc import Iterator
+from contextlib import AsyncExitStack, closing
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, Self
@@ -25,10 +27,13 @@ from loopkit._kernel.scope import Item, LoopRun, PipelineRun, Scope
 from loopkit._language.actions import Source
 from loopkit._language.errors import ActionError, InputError, PipelineError, RunFailed
 from loopkit._language.loader import PipelineLoader
+from loopkit._language.plan import Step
 from loopkit._language.project import load_project
 from loopkit._plugins.importer import Importer
 from loopkit._plugins.registry import load_plugins
+from loopkit._remote import cache
 from loopkit._remote.messages import MANIFEST, Answer, Bundle, Job, decode, encode
+from loopkit._store.cache import Cache
 from loopkit._store.database import Database
 from loopkit._store.entry import Entry, PipelineEntry, Visibility
 from loopkit._store.item_entry import ItemEntry
@@ -78,7 +83,9 @@ class Worker:
             self._warnings = registry.warnings
             loader = PipelineLoader(registry.catalog, None, self._copy)
             options, files = Options(max_parallel=manifest.max_parallel), self._folder / "files"
-            self._run = Run(loader, importer, self._journal(Database(None)), options, files)
+            self._cache = cache.open_on_worker(manifest.cache, self._copy / cache.COPY)
+            store = exits.enter_context(closing(self._cache or Cache(self._copy / cache.COPY)))
+            self._run = Run(loader, importer, self._journal(Database(None)), options, files, store)
             exits.enter_context(redacting_streams(self._redact))
             self._exits = exits.pop_all()
         return self
@@ -91,7 +98,9 @@ class Worker:
 
     def _journal(self, database: Database) -> Journal:
         folder = self._folder / os.urandom(8).hex()
-        return Journal(self._manifest.run_id, database, RunRow(*self._manifest.head), folder)
+        journal = Journal(self._manifest.run_id, database, RunRow(*self._manifest.head), folder)
+        journal.version = self._manifest.version_of_rows
+        return journal
 
     def _redact(self, text: str) -> str:
         for secrets in (self._secrets, *self._running):
@@ -111,7 +120,14 @@ class Worker:
         for row, text in order.secrets:
             journal.secrets.learn(SecretRow(*row), text)
         environ = ChainMap(order.environ, os.environ)
-        run = self._run.fork(journal, Options(environ=environ, print=answer.console.append))
+        options = Options(
+            environ=environ,
+            print=answer.console.append,
+            is_resumed=bool(order.rows),
+            refreshed=self._manifest.refreshed,
+            place=self._manifest.place,
+        )
+        run = self._run.fork(journal, options)
         journal.start(run.crash)
         # A function that has timed out may print later, so the latest secrets stay known.
         self._running.add(journal.secrets)
@@ -120,6 +136,9 @@ class Worker:
             attempt = asyncio.create_task(self._attempt(run, order, answer))
             folder = await wait_shielded(attempt, lambda: run.stop("cancelled"))
             _add_history(answer, journal, order)
+            answer.hits, answer.files_found = run.hits, run.files_found
+            if run.cache.new:
+                answer.cached, run.cache.new = run.cache.new, []
             if not folder.exists():
                 return _zip(answer, folder)
             fields = attrs.asdict(answer, recurse=False)
@@ -148,7 +167,8 @@ class Worker:
         if work is None:
             return run.journal.folder
         run.log_crash(work.entry)
-        answer.ignored = work.entry.row.ignored
+        row = work.entry.row
+        answer.ignored, answer.version, answer.renewed = row.ignored, row.version, row.renewed
         return work.entry.pipeline.records
 
     def _work(self, run: Run, order: Job) -> Work:
@@ -156,6 +176,8 @@ class Worker:
             pipeline = run.loader.load(self._copy / order.file)
         except PipelineError as error:
             raise InputError("\n".join(["on a worker:", *self._warnings, str(error)])) from None
+        if self._cache is None and any(it.cache for it in _steps_of(run)):
+            raise InputError(cache.TOO_LARGE)
         given, codec = run.journal.codec.unpack(order.packed), run.journal.codec
         hidden = None if given["hidden"] is None else tuple(given["hidden"])
         view = Visibility(True, order.is_silent, order.verbosity, hidden)
@@ -167,11 +189,20 @@ class Worker:
             around = ItemEntry.stand_in(around, name, row, item.value)
         if item and given["previous"]:
             item.previous = lambda: given["previous"]
+        around.resumes, around.is_checking = bool(order.rows), order.is_checking
         entry = PipelineEntry(around, order.attempt)
         entry.name, run.project_defaults = pipeline.name, given["project_defaults"]
+        run.journal.import_rows(_moved(order.rows, order.records, str(entry.records)))
+        for name, content in order.files.items():
+            (file := entry.records / name).parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(base64.b64decode(content))
         locked = frozenset(order.locked)
         owner = PipelineRun(pipeline, run, entry, None, order.depth, locked, given["shared"], {})
         return Work(run, Scope(owner, given["values"], {}, item, order.attempt), entry)
+
+
+def _steps_of(run: Run) -> Iterator[Step]:
+    return (step for pipeline in run.loader.pipelines.values() for step in pipeline.body.walk())
 
 
 def _add_history(answer: Answer, journal: Journal, order: Job) -> None:
@@ -180,6 +211,9 @@ def _add_history(answer: Answer, journal: Journal, order: Job) -> None:
     known = journal.secrets.known()
     answer.secrets = [([*attrs.astuple(row)], text) for row, text in known if text not in given]
     answer.has_tables, answer.rows = journal.codec.has_tables, journal.export_rows()
+    # The rows of the items around the child are the caller's.
+    own = f"{IterationRow(*order.items[-1][1]).path}."
+    answer.rows["iterations"] = [it for it in answer.rows["iterations"] if it[0].startswith(own)]
 
 
 def _moved(value: Any, here: str, there: str) -> Any:

@@ -34,8 +34,11 @@ async def run_to_end(top: TopLevel) -> RunResult:
         run.crash(error)
     run.log_crash(entry)
     cause = (run.ending[1] or "the run was cancelled.") if run.ending else failure
-    ending = None if cause is None else RunFailed(entry.redact(cause), run.id)
+    # A suspended run keeps what its steps have done, so no resource must take that back.
+    is_clean = cause is None or (run.ending and run.ending[0] == "suspended")
+    ending = None if is_clean else RunFailed(entry.redact(cause or ""), run.id)
     for unclosed in await run.resources.close(ending):
+        run.ending = None if run.ending and is_clean else run.ending
         run.stop("failure", f"a resource failed as it was closed: {describe(unclosed)}")
     if options.is_dry:
         shutil.rmtree(run.files, ignore_errors=True)

@@ -1,8 +1,10 @@
 """A top-level run, seen from outside."""
 
 import asyncio
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 from loopkit._concurrency.tasks import wait_shielded
 from loopkit._concurrency.threads import reusing_threads, to_thread
@@ -13,10 +15,21 @@ from loopkit._runtime import finish, inputs, start
 from loopkit._runtime.identity import refuse_another_job
 from loopkit._runtime.projects import Projects
 from loopkit._runtime.request import Request
+from loopkit._store.cache import Cache
 from loopkit._store.database import Database
 from loopkit._store.history import RunResult
+from loopkit._store.inputs import name_of_input
 from loopkit._store.run_folder import RunFolder
 from loopkit._store.state import new_run_id, run_folder
+
+
+class Savings(NamedTuple):
+    """The calls that one process of a run has not made."""
+
+    hits: int
+    files_found: int
+    #: In a dry run: the number of items, by the name of a step and the reason that it would run.
+    would_run: Mapping[tuple[str, str], int]
 
 
 class RunHandle:
@@ -27,6 +40,7 @@ class RunHandle:
         request: Request,
         state: Path,
         projects: Projects,
+        cache: Cache,
         listeners: list[tuple[type[Event], Listener]],
     ) -> None:
         self.id = new_run_id() if request.run_id is None else request.run_id
@@ -37,7 +51,9 @@ class RunHandle:
         #: and the database from which the tables in its result are read.
         self.had_work, self.ignored = False, 0
         self.database: Database | None = None
+        self.savings = Savings(0, 0, {})
         self._request, self._projects, self._listeners = request, projects, listeners
+        self._cache = cache
         self._run: Run | None = None
         self._is_cancelled = False
         self.task = asyncio.create_task(self._live(state))
@@ -57,23 +73,28 @@ class RunHandle:
 
     async def _live(self, state: Path) -> RunResult:
         request, options = self._request, self._request.options
-        folder = RunFolder(self.folder if options.is_kept and not options.is_dry else None)
+        folder = RunFolder(self.folder if options.is_kept else None)
         with reusing_threads():
             try:
                 if request.run_id is not None:
                     check = partial(refuse_another_job, request, state)
                     await to_thread(folder.open_existing, request.source is None, check)
                 head = folder.head
-                reopens = head and (options.reopens or (options.retries_failed and head.ignored))
+                retries = head and head.ignored and options.retries_failed
+                reopens = options.reopens or options.updates or options.redo or retries
                 if head and head.status == "success" and not reopens:
                     self.ignored = head.ignored
                     return await self._stored_result(folder)
+                if options.is_dry:
+                    await to_thread(folder.work_on_a_copy)
                 return await self._run_steps(folder)
             finally:
                 await to_thread(folder.close)
 
     async def _check(self, folder: RunFolder) -> start.TopLevel:
-        top = await start.check(self._request, folder, self.folder, self._projects, self._listeners)
+        top = await start.check(
+            self._request, folder, self.folder, self._projects, self._cache, self._listeners
+        )
         self._run = top.run
         if self._is_cancelled:
             self.cancel()
@@ -88,6 +109,7 @@ class RunHandle:
         result, journal = await finish.run_to_end(top), top.run.journal
         self.had_work = result.status != "success" or not finish.is_idle_repeat(top)
         self.ignored = journal.head.ignored
+        self.savings = Savings(top.run.hits, top.run.files_found, top.run.would_run)
         self.database = journal.database if journal.codec.has_tables else None
         return result
 
@@ -103,9 +125,12 @@ class RunHandle:
                 raise
         else:
             edited = [start.shown_name(it) for it in top.pipelines if top.entry.has_changed(it)]
-            edited += map(inputs.name_of_change, changes)
+            edited += (name_of_input(it.kind, it.name) for it in changes)
             for name in edited[: inputs.MOST_WARNINGS]:
                 cause = f"{name} has changed since the run {self.id} succeeded, and nothing runs."
-                top.entry.log("warning", f"{cause} For a new result, start a run with another id.")
+                remedy = (
+                    "For a new result, resume it with --update, or start a run with another id."
+                )
+                top.entry.log("warning", f"{cause} {remedy}")
         result, self.database = await to_thread(folder.stored_result)
         return result

@@ -11,7 +11,8 @@ from loopkit._runtime.each import TABLE_STEP, table_of
 from loopkit._runtime.map import MAP_STEP
 from loopkit._runtime.request import Request, stored_definitions
 from loopkit._store import queries
-from loopkit._store.fingerprint import code_fingerprint, file_fingerprint, outline_fingerprint
+from loopkit._store.exact import code_fingerprint, outline_fingerprint
+from loopkit._store.fingerprint import file_fingerprint, fingerprint
 from loopkit._store.history import StoredRun
 
 
@@ -57,7 +58,7 @@ def _is_another_table(
     if was[1] != now[1] or first == file or (was == now and not first.exists()):
         return bool(was[1] != now[1])
     with suppress(OSError):
-        content = file_fingerprint(file, run.head.salt)
+        content = fingerprint(file_fingerprint(file), run.head.salt)
         return content not in queries.input_fingerprints(run.database, f".{TABLE_STEP}")
     return True
 
@@ -66,10 +67,11 @@ def _is_another_function(request: Request, stored: dict[str, Any], run: StoredRu
     """One with the same name has been edited, unless the name tells nothing."""
     first, function, salt = stored.get("body"), request.function, run.head.salt
     known = queries.input_fingerprints(run.database, MAP_STEP)
-    if not first or code_fingerprint(function, salt) in known:
+    if not first or fingerprint(code_fingerprint(function), salt) in known:
         return False
     are_lambdas = all(str(it).endswith("<lambda>") for it in (first, request.body))
     if first != request.body and not are_lambdas:
         return True
     # A run that has failed may get a mended one.
-    return run.head.status == "success" and stored["outline"] != outline_fingerprint(function, salt)
+    is_final = run.head.status == "success" and not request.options.updates
+    return is_final and stored["outline"] != fingerprint(outline_fingerprint(function), salt)

@@ -9,13 +9,12 @@ from loopkit._kernel.variables import learn_cells
 from loopkit._language.errors import InputError, PipelineError, suggest
 from loopkit._language.plain import plain
 from loopkit._language.plan import Pipeline
-from loopkit._language.project import SETTINGS_FILE
 from loopkit._language.reader import invalid_value
 from loopkit._language.sandbox import MISSING
 from loopkit._runtime.request import Request
 from loopkit._store.codec import why_unavailable
 from loopkit._store.entry import Entry
-from loopkit._store.inputs import Change, InputKind
+from loopkit._store.inputs import InputKind, name_of_input
 
 MOST_WARNINGS = 10
 
@@ -65,11 +64,11 @@ def _learn_supplied_secrets(
 def continued(
     packed: str, pinned: dict[str, Any], given: dict[str, Any], pipeline: Pipeline, run: Run
 ) -> dict[str, Any]:
-    """Return the variables for a resume, which only a secret or a new required one can change."""
+    """Return a resume's variables. Without an update, only a secret or a new one may change."""
     stored, problems = run.journal.codec.unpack_partly(packed), []
     for name, value in given.items():
         variable = pipeline.variables.get(name)
-        if variable is None or variable.secret:
+        if variable is None or variable.secret or run.options.updates:
             continue
         first = (pinned | stored).get(name, MISSING)
         # It cannot be compared if it held a secret, such as a password, that has been replaced.
@@ -82,7 +81,7 @@ def continued(
                 continue
         problems.append(
             f"the variable '{name}' had another value when this run started, and finished steps "
-            "have used that. Leave it out, or start a new run."
+            "have used that. Leave it out, resume with --update, or start a new run."
         )
     if problems:
         raise PipelineError(*problems)
@@ -96,6 +95,12 @@ def continued(
                 raise InputError(cause)
             del stored[name]
     return stored | given  # type: ignore[no-any-return]
+
+
+def still_pinned(pinned: dict[str, Any], pipeline: Pipeline, updates: bool) -> dict[str, Any]:
+    """An update works out anew each default that only the files have a say in."""
+    anew = {name for name, it in pipeline.variables.items() if not (it.env or it.is_volatile)}
+    return {name: it for name, it in pinned.items() if not (updates and name in anew)}
 
 
 def pinned_values(entry: Entry) -> dict[str, Any]:
@@ -131,15 +136,6 @@ def changed_environment(pinned: Mapping[str, Any], pipeline: Pipeline, run: Run)
             yield f"{variable.env} has changed, but '{name}' keeps the value that it started with."
 
 
-def name_of_change(change: Change) -> str:
-    names = {
-        InputKind.FUNCTION: "the function {}",
-        InputKind.PLUGIN: "the plugin {}",
-        InputKind.SETTING: f"the setting {{}} in {SETTINGS_FILE}",
-    }
-    return names.get(InputKind(change.kind), "{}").format(change.name)
-
-
 def describe_changes(run: Run) -> list[str]:
     """Return a warning for each edited input that finished work has used. This blocks."""
     was_killed, warnings = run.journal.head.status == "running", []
@@ -149,9 +145,9 @@ def describe_changes(run: Run) -> list[str]:
         if it.items or it.steps or (was_killed and it.kind == InputKind.FILE)
     ]
     for change in changes[:MOST_WARNINGS]:
-        counts, name = {"item": change.items, "step": change.steps}, name_of_change(change)
+        counts, name = {"item": change.items, "step": change.steps}, name_of_input(*change[:2])
         if users := [f"{n:,} {word}{'s' * (n > 1)}" for word, n in counts.items() if n]:
-            kept = "What has succeeded is kept as it is."
+            kept = "What has succeeded is kept, unless you resume with --update."
             warnings.append(f"{name} has changed since {' and '.join(users)} used it. {kept}")
         else:
             cause = f"{name} has changed since it was read, perhaps by the step that was in flight."

@@ -4,6 +4,7 @@ import asyncio
 import inspect
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sized
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from loopkit._concurrency.channel import Channel
@@ -13,6 +14,7 @@ from loopkit._language.errors import InputError, RunFailed, describe, suggest
 from loopkit._language.loader import WRAPPED
 from loopkit._language.policy import ITEM_CONDITIONS, LOOP_KEYS
 from loopkit._language.reader import Expr
+from loopkit._language.reuse import TARGET
 from loopkit._language.rules import to_items
 from loopkit._language.signature import parameters_of
 from loopkit._language.table import Table
@@ -22,23 +24,26 @@ Items = Iterable[Any] | AsyncIterable[Any]
 
 MAP_STEP = "map"
 
-_KEYS = (*LOOP_KEYS, "fail_when", "rerun")
+_KEYS = (*LOOP_KEYS, "fail_when", "rerun", "cache", "creates")
 
 
 def over_function(function: Callable[..., Any], items: Items, keys: Mapping[str, Any]) -> Any:
-    is_async, wants_context = inspect.iscoroutinefunction(function), _takes_context(function)
+    is_async, wants_context = inspect.iscoroutinefunction(function), _takes(function, "ctx")
+    wants_target = bool(keys.get("creates")) and _takes(function, TARGET)
 
     async def call(item: Any) -> Any:
         return await function(item)
 
-    async def call_any(ctx: Any, item: Any) -> Any:
-        bound = partial(function, item, **{"ctx": ctx} if wants_context else {})
+    async def call_any(ctx: Any, item: Any, target: Any = None) -> Any:
+        more = {"ctx": ctx} if wants_context else {}
+        bound = partial(function, item, **more, **{TARGET: Path(target)} if target else {})
         result = bound() if is_async else await to_thread(bound)
         return await result if inspect.isawaitable(result) else result
 
+    is_bare = is_async and not (wants_context or wants_target)
     step = {
-        "action": Action("map", call if is_async and not wants_context else call_any),
-        "params": {"item": Expr(_item)},
+        "action": Action("map", call if is_bare else call_any),
+        "params": {"item": Expr(_item), **({TARGET: "{{ target }}"} if wants_target else {})},
         "loop": Expr(lambda _: items),
         "pause": 0,
     }
@@ -51,9 +56,9 @@ def name_of(function: Any) -> str:
     return f"{getattr(named, '__module__', '')}:{named.__qualname__}"
 
 
-def _takes_context(function: Callable[..., Any]) -> bool:
+def _takes(function: Callable[..., Any], name: str) -> bool:
     try:
-        return "ctx" in list(parameters_of(function))[1:]
+        return name in list(parameters_of(function))[1:]
     except (TypeError, ValueError):  # Some built-in functions have no signature.
         return False
 
@@ -84,6 +89,8 @@ def _pipeline(step: dict[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
             raise TypeError(f"map() has no key '{spelt}'.{suggest(key, _KEYS)}")
         if callable(value) and key in (*ITEM_CONDITIONS, "key", "fail_when"):
             value = _applied(key, value)
+        elif key == "creates" or (key == "cache" and isinstance(value, Mapping)):
+            value = _of_item(key, value)
         if value is not None:
             step[key] = value
     return {"steps": [{"name": MAP_STEP, **step}]}
@@ -91,6 +98,25 @@ def _pipeline(step: dict[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
 
 def _item(scope: Any) -> Any:
     return scope.item.value
+
+
+def _of_item(key: str, value: Any) -> Any:
+    """Let a function of the item stand for a path or a value."""
+    if isinstance(value, Mapping) and key == "cache":
+        ignored = value.get("ignore") or ()
+        if "item" in ([ignored] if isinstance(ignored, str) else ignored):
+            raise TypeError("map() cannot ignore the whole item, or all calls would be equal.")
+        return {name.removesuffix("_"): _of_item(name, it) for name, it in value.items()}
+    if not callable(value):
+        return value
+
+    def evaluate(scope: Any) -> Any:
+        try:
+            return value(_item(scope))
+        except Exception as error:
+            raise InputError(f"{key} raised {describe(error)}", retry=True) from None
+
+    return Expr(evaluate)
 
 
 def _applied(key: str, function: Callable[[Any], Any]) -> Expr:

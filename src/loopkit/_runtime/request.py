@@ -11,7 +11,7 @@ import attrs
 from loopkit._kernel.run import Options
 from loopkit._language.errors import InputError, PipelineError
 from loopkit._store.codec import Codec
-from loopkit._store.fingerprint import outline_fingerprint
+from loopkit._store.exact import outline_fingerprint
 from loopkit._store.journal import Journal
 from loopkit._store.records import stored_path
 
@@ -71,12 +71,14 @@ def pack_request(request: Request, values: StartingValues, starts: int, journal:
         "source": packed(request.source),
         "inner": packed(request.inner) if request.inner else None,
         "body": request.body,
-        "outline": request.function and outline_fingerprint(request.function, journal.head.salt),
+        "outline": request.function and journal.fingerprint(outline_fingerprint(request.function)),
         "max_parallel": request.options.max_parallel,
         "vars": codec.pack(values.given),
         "named": sorted(values.named),
         "pinned": codec.pack(values.pinned),
         "starts": starts,
+        "var_set": request.var_set or (json.loads(journal.head.request) or {}).get("var_set"),
+        "refreshed": request.options.refreshed,
     }
     return json.dumps(stored)
 
@@ -90,10 +92,15 @@ def stored_definitions(
     return root, *(root / it if isinstance(it, str) else it for it in (source, inner))
 
 
-def completed(request: Request, stored: Mapping[str, Any], codec: Codec, state: Path) -> Request:
+def completed(request: Request, journal: Journal, state: Path) -> Request:
     """Fill in what a request to resume leaves to the journal."""
+    stored, codec = json.loads(journal.head.request), journal.codec
     max_parallel = request.options.max_parallel or stored["max_parallel"]
     options = attrs.evolve(request.options, max_parallel=max_parallel, is_resumed=True)
+    if journal.head.status != "success" and not options.refreshed:
+        options = attrs.evolve(options, refreshed=stored.get("refreshed", 0))
+    if options.updates and not request.var_set:
+        request = attrs.evolve(request, var_set=stored.get("var_set"))
     if request.source is not None:
         return attrs.evolve(request, options=options)
     if stored["source"] is None or not codec.can_unpack(stored["source"]):

@@ -11,6 +11,7 @@ from concurrent.futures import Future
 from contextlib import asynccontextmanager, closing, suppress
 from os import PathLike
 from pathlib import Path
+from time import time
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import attrs
@@ -27,6 +28,7 @@ from loopkit._runtime.handle import RunHandle
 from loopkit._runtime.map import MAP_STEP, Rows, name_of, over_function, over_pipeline
 from loopkit._runtime.projects import Projects
 from loopkit._runtime.request import Request
+from loopkit._store.cache import CACHE_FILE, Cache
 from loopkit._store.database import Database
 from loopkit._store.history import RunInfo, RunResult, StoredRun, find_run, list_runs
 
@@ -64,6 +66,7 @@ class Runtime:
         #: The tables of a result outlive a temporary state folder, if they are still in use.
         self._still_read: weakref.WeakSet[Database] = weakref.WeakSet()
         self._is_open = False
+        self._cache: Cache | None = None
 
     async def __aenter__(self) -> Self:
         if self._is_open:
@@ -84,6 +87,9 @@ class Runtime:
         if self._handles:
             await asyncio.wait([handle.task for handle in self._handles])
         self._projects.close()
+        if self._cache:
+            await to_thread(self._cache.close)
+            self._cache = None
         if self._state_dir and not self._is_durable:
             await to_thread(_delete_state, self._state_dir, list(self._still_read))
             self._state_dir = None
@@ -110,7 +116,8 @@ class Runtime:
     def _start(self, request: Request, on_event: OnEvent = None) -> RunHandle:
         """Every run starts here, also one of the command line."""
         listeners = [] if request.is_unheard else self._listeners + listeners_in(on_event)
-        handle = RunHandle(request, self._state, self._projects, listeners)
+        self._cache = self._cache or Cache(self._state / CACHE_FILE)
+        handle = RunHandle(request, self._state, self._projects, self._cache, listeners)
 
         def forget(_: object) -> None:
             self._handles.discard(handle)
@@ -129,14 +136,16 @@ class Runtime:
         var_set: str | None = None,
         run_id: "str | UUID | None" = None,
         max_parallel: int | None = None,
+        refresh: bool = False,
         on_event: OnEvent = None,
     ) -> RunResult:
         """Run a pipeline, given by its name, its path or as a mapping.
 
         A run that fails is returned; one that is invalid raises `PipelineError`. A `run_id` that
-        exists resumes that run. Cancelling the caller cancels the run.
+        exists resumes that run. Cancelling the caller cancels the run. `refresh` makes cached
+        calls anew.
         """
-        request = self._request(pipeline, vars, run_id, _options(max_parallel))
+        request = self._request(pipeline, vars, run_id, _options(max_parallel, refresh))
         return await self._start(attrs.evolve(request, var_set=var_set), on_event).result()
 
     async def resume(
@@ -144,13 +153,17 @@ class Runtime:
         run_id: "str | UUID | None" = None,
         *,
         retry_failed: bool = False,
+        update: bool = False,
         vars: Mapping[str, Any] | None = None,
         on_event: OnEvent = None,
     ) -> RunResult:
-        """Go on with a run, by default the latest. `vars` is for its secrets."""
+        """Go on with a run, by default the latest. `vars` is for its secrets.
+
+        `update` also runs again what is no longer up to date, and lets `vars` give new values.
+        """
         self._require_open()
         folder, _ = await to_thread(_find, self._state, run_id)
-        options = Options(retries_failed=retry_failed)
+        options = Options(retries_failed=retry_failed, updates=update)
         request = Request(None, None, vars=vars or {}, run_id=folder.name, options=options)
         return await self._start(request, on_event).result()
 
@@ -185,6 +198,8 @@ class Runtime:
         vars: Mapping[str, Any] | None = None,
         run_id: "str | UUID | None" = None,
         max_parallel: int | None = None,
+        refresh: bool = False,
+        update: bool = False,
         on_event: OnEvent = None,
         **keys: Any,
     ) -> AsyncIterator[AsyncIterator[dict[str, Any]]]:
@@ -194,16 +209,22 @@ class Runtime:
         `keys` are those of any loop, such as `parallel` and `retries`. Rows come as they finish,
         and a slow reader slows the loop. If the loop fails, reading ends with `RunFailed`. With a
         `run_id` that exists, it resumes, and gives the earlier successes too. Leaving the block
-        cancels what has not finished.
+        cancels what has not finished. `refresh` and `update` are as for `run` and `resume`.
         """
         if run_id is not None and not self._is_durable:
             raise PipelineError(
                 "run_id is for a map that can be resumed, and this Runtime keeps nothing. Give it "
                 "a state_dir, or leave out run_id."
             )
+        if keys.get("cache") and not self._is_durable:
+            self._warn("this Runtime has no state_dir, so its cache ends with its block.")
         results = Channel()
         options = attrs.evolve(
-            _options(max_parallel), results=results, is_kept=self._is_durable, reopens=True
+            _options(max_parallel, refresh),
+            updates=update,
+            results=results,
+            is_kept=self._is_durable,
+            reopens=True,
         )
         if callable(body):
             request = self._request(over_function(body, items, keys), vars, run_id, options)
@@ -250,12 +271,12 @@ def _find(state: Path, run_id: "str | UUID | None") -> tuple[Path, str]:
     return find_run(state, None if run_id is None else str(run_id), lambda _: None, by_start=False)
 
 
-def _options(max_parallel: int | None) -> Options:
+def _options(max_parallel: int | None, refresh: bool) -> Options:
     if max_parallel is not None and (type(max_parallel) is not int or max_parallel < 1):
         raise PipelineError(
             f"max_parallel must be a whole number, 1 or more, not {max_parallel!r}."
         )
-    return Options(max_parallel=max_parallel)
+    return Options(max_parallel=max_parallel, refreshed=time() if refresh else 0)
 
 
 def _delete_state(state: Path, still_read: list[Database]) -> None:

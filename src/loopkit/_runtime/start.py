@@ -24,10 +24,12 @@ from loopkit._remote.client import connect
 from loopkit._runtime import inputs
 from loopkit._runtime.projects import Projects
 from loopkit._runtime.request import Request, StartingValues, completed, pack_request
+from loopkit._store.cache import Cache
 from loopkit._store.entry import Visibility
 from loopkit._store.inputs import InputKind
 from loopkit._store.journal import Journal
 from loopkit._store.outline import Outlines
+from loopkit._store.records import stored_path
 from loopkit._store.rows import NULL, RunRow
 from loopkit._store.run_entry import RunEntry
 from loopkit._store.run_folder import RunFolder
@@ -62,11 +64,13 @@ async def check(
     folder: RunFolder,
     path: Path,
     projects: Projects,
+    cache: Cache,
     listeners: list[tuple[type[Event], Listener]],
 ) -> TopLevel:
     """Check the pipeline and the variables that it is given. This writes nothing."""
     head = folder.head or RunRow("", os.urandom(16).hex(), time(), date.today().isoformat())
     journal, stored = Journal(path.name, folder.database, head, path), json.loads(head.request)
+    journal.version, journal.is_copy = folder.starts + 1, request.options.is_dry
     notices = [
         f"the secret '{name}' has changed since this run last used it. Stored results that hold "
         "the old value are not rewritten."
@@ -74,17 +78,23 @@ async def check(
     ]
     with _refusing(journal):
         if stored:
-            request = completed(request, stored, journal.codec, path.parent.parent)
-        run, pipeline, target = await _load(request, journal, folder, projects, listeners)
+            request = completed(request, journal, path.parent.parent)
+        run, pipeline, target = await _load(request, journal, folder, projects, cache, listeners)
         given = inputs.supplied(request, target, run)
         view = Visibility(request.options.is_kept, verbosity=request.options.verbosity)
         entry = RunEntry(journal, view, pipeline.name, resumes=bool(stored))
+        # No column replaces a value that the caller gave by name.
+        named, updates = frozenset(request.vars), bool(stored) and request.options.updates
         if stored:
-            pinned = entry.saw["defaults"] = journal.codec.unpack_partly(stored["pinned"])
+            pinned = journal.codec.unpack_partly(stored["pinned"])
+            pinned = entry.saw["defaults"] = inputs.still_pinned(pinned, target, updates)
+            was_named = frozenset(stored.get("named", ()))
+            given = {
+                name: it for name, it in given.items() if name in named or name not in was_named
+            }
             given = inputs.continued(stored["vars"], pinned, given, target, run)
             notices += inputs.changed_environment(pinned, target, run)
-    # No column replaces a value that the caller gave by name.
-    named = frozenset(stored.get("named", ()) if stored else request.vars)
+            named, entry.is_checking = was_named | named if updates else was_named, updates
     owner = PipelineRun(pipeline, run, entry, None, -1 if request.inner else 0, named, {}, {})
     return TopLevel(
         request,
@@ -93,7 +103,7 @@ async def check(
         Scope(owner, given, {}),
         target,
         notices,
-        Outlines(journal, bool(stored)),
+        Outlines(journal, bool(stored), updates),
     )
 
 
@@ -102,6 +112,7 @@ async def _load(
     journal: Journal,
     folder: RunFolder,
     projects: Projects,
+    cache: Cache,
     listeners: list[tuple[type[Event], Listener]],
 ) -> tuple[Run, Pipeline, Pipeline]:
     assert request.root is not None and request.source is not None
@@ -122,13 +133,14 @@ async def _load(
     envs = {env: name for name, env in envs_of(folder.secrets).items() if name in request.vars}
     overlay = {env: str(request.vars[name]) for env, name in envs.items() if env}
     environ = ChainMap(overlay, request.options.environ)  # type: ignore[arg-type]
-    options = attrs.evolve(request.options, environ=environ, connect=connect)
+    place = stored_path(request.root, journal.folder.parent.parent.resolve().parent)
+    options = attrs.evolve(request.options, environ=environ, connect=connect, place=place)
     files = journal.folder / "files"
     if options.is_dry:
         import tempfile
 
         files = Path(tempfile.gettempdir(), f"loopkit-{os.urandom(8).hex()}")
-    run = Run(loader, registry.importer, journal, options, files)
+    run = Run(loader, registry.importer, journal, options, files, cache)
     if request.function and request.body:
         run.inputs.functions[request.body] = request.function
         # A lambda that was mended may have another name.
@@ -149,10 +161,13 @@ async def begin(top: TopLevel, folder: RunFolder) -> None:
         await to_thread(folder.open_to_write)
         if own is not top.target:
             top.outlines.update("", own)
-        if entry.resumes:
+        if entry.resumes and not entry.is_checking:
             top.notices.extend(await to_thread(inputs.describe_changes, run))
         for pipeline in top.pipelines:
             top.notices.extend(_admit(top, pipeline))
+        if redo := request.options.redo:
+            entry.mark_redo(redo)
+            run.has_acted = True
         if request.var_set:
             for step in own.body:
                 run.inputs.note(step, InputKind.SETTING, f"var_sets.{request.var_set}")
@@ -191,7 +206,7 @@ def _admit(top: TopLevel, pipeline: Pipeline) -> list[str]:
         return []
     entry.note_version(pipeline)
     changed = f"{shown_name(pipeline)} has changed. Steps that still match keep their work."
-    return [changed] if entry.has_changed(pipeline) else []
+    return [changed] if entry.has_changed(pipeline) and not entry.is_checking else []
 
 
 def shown_name(pipeline: Pipeline) -> str:

@@ -27,6 +27,7 @@ RESULT_COLUMNS = (
 
 SECRET_MARK = '{"$":"secret"'
 """A packed value holds a secret if it holds this."""
+UNKNOWN_MARK = '{"$":"unknown"}'
 
 _TAG = "$"
 _JSON_SCALARS = frozenset({str, int, float, bool, type(None)})

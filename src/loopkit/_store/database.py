@@ -38,7 +38,8 @@ class Database:
 
     def open_to_write(self) -> None:
         """Also makes the tables of a new journal, and brings an older one up to this format."""
-        self._connection = connection = _connect(str(self.file)) if self.file else self._private()
+        connection = _connect(str(self.file)) if self.file else self._connection or self._private()
+        self._connection = connection
         # Small pages make small commits. These settings survive kill -9; a power cut can take
         # back the last commits, but corrupts nothing.
         for setting in ("page_size = 1024", "journal_mode = WAL", "synchronous = NORMAL"):

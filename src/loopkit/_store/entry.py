@@ -5,6 +5,7 @@ The kernel writes no row. It tells an entry what has happened.
 
 from __future__ import annotations
 
+import json
 import os
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -15,19 +16,20 @@ from typing import Any, ClassVar, NamedTuple
 
 from loopkit._concurrency.threads import to_thread
 from loopkit._events import Event, Logged, RunFinished, RunStarted
-from loopkit._language.errors import ActionError, InputError, RunStopped
+from loopkit._language.errors import ActionError, InputError, RunStopped, Suspended
 from loopkit._language.plan import Body, Step
 from loopkit._language.table import Table
 from loopkit._language.template import Template
 from loopkit._language.updates import Update
 from loopkit._store import files, queries, records
 from loopkit._store.codec import canonical, why_unavailable
+from loopkit._store.fingerprint import fingerprint
 from loopkit._store.inputs import FileWatch, note_file
 from loopkit._store.journal import Journal
 from loopkit._store.output_file import OutputFile, is_stream
 from loopkit._store.records import stored_path
 from loopkit._store.resume import VARIABLES, Drift, ResumePlan
-from loopkit._store.rows import LAYOUTS, NULL, FileRow, IterationRow, LogRow
+from loopkit._store.rows import LAYOUTS, NULL, FileRow, IterationRow, LogRow, Resume
 from loopkit._store.secrets import without
 from loopkit._store.shared import SharedVariables
 
@@ -47,10 +49,23 @@ class Visibility(NamedTuple):
     hidden: tuple[Any, ...] | None = None
 
 
+class Finished(NamedTuple):
+    """What the journal holds of a finished call that is being checked."""
+
+    ran_on: str
+    version: int
+    data: str
+    has_failed: bool
+    has_same_text: bool
+
+
 class Entry:
     """What pipelines, steps and items have in common."""
 
-    __slots__ = ("_saw", "frame", "journal", "parent", "plan", "resumes", "row", "view", "watches")
+    __slots__ = (
+        "_saw", "frame", "is_checking", "journal", "parent", "plan", "resumes", "row", "view",
+        "watches", "why",
+    )  # fmt: skip
 
     is_item: ClassVar[bool] = False
 
@@ -63,6 +78,9 @@ class Entry:
     view: Visibility
     #: Whether the journal has unfinished work of it.
     resumes: bool
+    #: Whether that work is kept only where it is up to date, and why it has turned out not to be.
+    is_checking: bool
+    why: str
     #: What a resume does with the steps of `frame`.
     plan: ResumePlan | None
     #: The files that have been read with `reread`, in its frame and those around it.
@@ -94,9 +112,68 @@ class Entry:
     def idempotency_key(self) -> str:
         parts, item = [self.path], self.item
         while item:
-            parts.append(canonical(item.row.keyed_on or item.row.item))
+            parts.append(canonical(item.row.keyed_on or item.row.item) + item.row.batch)
             item = item.parent.item
+        parts += [str(renewed)] if (renewed := self.renewed(past_cache=False)) else []
         return self.journal.secrets.hash("\n".join(parts))
+
+    def renew(self, why: str, token: str = "", past_cache: bool = False) -> None:
+        """Give the entry, or a step of its frame, new idempotency keys, as its work is not kept.
+
+        The item's row holds that, since a retry of the item deletes those of its steps.
+        """
+        holder, self.why = self.item.row if self.item else self.journal.head, why
+        path = f"{self.frame}.{token}" if token else self.path
+        renewal = {path.removeprefix(holder.path): [time(), past_cache]}
+        holder.renewed = json.dumps(json.loads(holder.renewed or "{}") | renewal)
+        self.journal.save(holder)
+
+    def renewed(self, past_cache: bool) -> float:
+        """Return when this entry, or one around it, was last renewed. Else 0."""
+        latest, item = 0.0, self.item
+        while True:
+            holder = item.row if item else self.journal.head
+            for path, (at, skips) in json.loads(holder.renewed).items() if holder.renewed else ():
+                if skips >= past_cache and f"{self.path}.".startswith(f"{holder.path}{path}."):
+                    latest = max(latest, at)
+            if item is None:
+                return latest
+            item = item.parent.item
+
+    def ran_on(self, stamp: str) -> None:
+        self.row.ran_on = stamp
+
+    def note_change(self) -> None:
+        """Say that the entry's result may have changed, and with it those of all around it."""
+        entry, version = self, self.journal.version
+        while entry.parent:
+            if entry.row.version != version:
+                entry.row.version = version
+                entry.save()
+            entry = entry.parent
+
+    def changed_steps(self, version: int, takes_whole: bool) -> Iterator[str]:
+        """Yield the earlier steps that have changed since a call, in ways its params may not show.
+
+        A step that only reads changes nothing but its data. So does a loop, for an item of another.
+        """
+        entry, own = self, self.parent.frame if self.is_item else self.frame  # type: ignore[union-attr]
+        plans = set()
+        while True:
+            if (plan := entry.plan) and plan not in plans:
+                plans.add(plan)
+                for name, (step, row) in plan.passed.items():
+                    is_outside = step.loop and (self.is_item or row.frame != own)
+                    is_plain_to_see = step.only_reads or step.reread or is_outside
+                    is_newer = row.version > version and not step.rerun
+                    if is_newer and (takes_whole or not is_plain_to_see):
+                        yield name
+            if entry is entry.pipeline or entry.parent is None:
+                return
+            entry = entry.parent
+
+    def follows_rerun(self) -> bool:
+        return bool(self.plan and any(step.rerun for step, _ in self.plan.passed.values()))
 
     def save(self) -> None:
         if self.view.is_kept:
@@ -124,6 +201,9 @@ class Entry:
             return await to_thread(codec.pack, value)
         return codec.pack(value)
 
+    async def are_same(self, one: Any, other: Any) -> bool:
+        return await to_thread(lambda: fingerprint(one) == fingerprint(other))
+
     def unpack(self, packed: str) -> Any:
         """A missing secret stops the run, since a failure might undo finished work."""
         try:
@@ -133,7 +213,9 @@ class Entry:
 
     def plan_resume(self, body: Body, retries_failed: bool, reopens: bool) -> None:
         self.plan = ResumePlan(self.journal, self.frame, body)
-        self.plan.decide(self.pipeline.shared, retries_failed, reopens)
+        for step in self.plan.follow_redo(body):
+            self.renew("", step.token, past_cache=True)
+        self.plan.decide(self.pipeline.shared, retries_failed, reopens, self.is_checking)
         around = self.parent
         while around and not around.plan:
             around = around.parent
@@ -202,7 +284,7 @@ class Entry:
         if self.pipeline.shared:
             self.pipeline.shared.discard(paths)
         self.journal.delete(paths)
-        for folder in filter(Path.exists, folders):
+        for folder in () if self.journal.is_copy else filter(Path.exists, folders):
             await to_thread(shutil.rmtree, folder, True)
 
     def _folders_of_children(self, path: str) -> Iterator[Path]:
@@ -295,6 +377,7 @@ class PipelineEntry(Entry):
         self.parent, self.journal, self.view = parent, parent.journal, parent.view
         self.resumes, self.watches = parent.resumes, parent.watches
         self.plan = self.shared = self._saw = None
+        self.is_checking = parent.is_checking
         if parent.is_item:
             self.row, self.frame, self._saw = parent.row, parent.frame, parent._saw
         else:
@@ -302,6 +385,7 @@ class PipelineEntry(Entry):
             old = queries.iteration_at(database, self.frame) if parent.resumes else None
             row = self.row = old or IterationRow(parent.path, 0, 0, started=time())
             row.status, row.error, row.attempts, row.ignored = "running", "", attempt, 0
+            row.saw = "" if self.is_checking else row.saw
 
     @property
     def pipeline(self) -> PipelineEntry:
@@ -326,16 +410,25 @@ class PipelineEntry(Entry):
             return self.journal.folder / "records"
         return records.child_folder(caller.records, caller.frame, self.name, self.frame)
 
-    async def restart_unless(self, name: str, can_go_on: bool) -> None:
-        """Keep a child's finished steps only if it is still the pipeline with this name."""
-        assert self.parent is not None
+    async def restart_unless(self, name: str, is_remote: bool) -> None:
+        """Keep a child's finished steps only if it is still the pipeline with this name.
+
+        They travel to a worker only for an update or a redo, whose point is to keep some.
+        """
         if self.row.child != name:
             self.saw.pop("defaults", None)
         # Without any step, a crash may have come between forgetting them and deleting the records.
-        has_steps = queries.steps_of(self.journal.database, self.frame)
-        if not (can_go_on and self.row.child == name and has_steps):
-            await self.parent._forget([self.frame])
+        steps = queries.steps_of(self.journal.database, self.frame)
+        is_redone = any(it.resume in (Resume.REDO, Resume.REOPENED) for it in steps)
+        can_travel = (self.is_checking or is_redone) and not self.journal.secrets.are_missing
+        if not (self.row.child == name and steps and (can_travel or not is_remote)):
+            await self.forget()
             self.resumes = False
+            self.note_change()
+
+    async def forget(self) -> None:
+        assert self.parent is not None
+        await self.parent._forget([self.frame])
 
     def begin(self, name: str) -> None:
         self.name = self.row.child = name
@@ -360,15 +453,11 @@ class PipelineEntry(Entry):
 
         Workers know nothing of each other's files, so only now can a clash raise `InputError`.
         """
-        journal, claimed = self.journal, []
-        for kind, layout in LAYOUTS.items():
-            for row in (kind(*fields) for fields in tables.get(layout.table, ())):
-                if kind is FileRow:
-                    claimed.append(row)
-                elif self.view.is_kept or has_tables:
-                    journal.save(row)
-        for file in claimed:
-            files.claim(journal.database, file)
+        journal, claimed = self.journal, tables.pop(LAYOUTS[FileRow].table, ())
+        if self.view.is_kept or has_tables:
+            journal.import_rows(tables)
+        for fields in claimed:
+            files.claim(journal.database, FileRow(*fields))
         for path in self.records.rglob("*") if self.view.is_kept else ():
             name = stored_path(path, journal.project)
             if path.is_file() and self.redact(name) == name:
@@ -391,7 +480,9 @@ class PipelineEntry(Entry):
 
 
 def status_after(error: BaseException | None) -> str:
-    """Any exception but an `ActionError` has cancelled the work."""
+    """Any other exception than these has cancelled the work."""
     if error is None:
         return "success"
+    if isinstance(error, Suspended):
+        return "suspended"
     return "failure" if isinstance(error, ActionError) else "cancelled"

@@ -11,6 +11,7 @@ from loopkit._store.codec import Codec
 from loopkit._store.database import Database
 from loopkit._store.journal import Journal
 from loopkit._store.records import stored_path
+from loopkit._store.redo import reopening
 from loopkit._store.rows import GONE, FileRow, Resume, within
 
 
@@ -111,17 +112,4 @@ def _time_if_cut_short(file: FileRow, path: Path) -> float | None:
 
 def reopen_writer(journal: Journal, file: FileRow) -> None:
     """Make the step or the item that wrote a file unfinished, and all that is around it."""
-    step = "UPDATE steps SET resume = ? WHERE frame = ? AND token = ? AND resume = ?"
-    item = "UPDATE iterations SET status = 'cancelled' WHERE loop = ? AND number = ?"
-    statements: list[tuple[str, tuple[str, ...]]] = []
-    path = file.writer
-    while path:
-        above, _, last = path.rpartition(".")
-        is_step = path.count(".") % 2 == 1
-        statements.append(
-            (step, (Resume.CONTINUE, above, last, Resume.REUSE))
-            if is_step
-            else (item, (above, last))
-        )
-        path = above
-    journal.execute(statements)
+    journal.execute(reopening(journal.database, file.writer, Resume.CONTINUE))

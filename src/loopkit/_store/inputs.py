@@ -1,22 +1,27 @@
 """What finished work has used from outside the run: files, functions, plugins and settings."""
 
 import os
+import stat
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from enum import StrEnum
 from functools import lru_cache, reduce
 from pathlib import Path
+from time import time
 from types import ModuleType
 from typing import Any, NamedTuple
 
 from loopkit._language.errors import ActionError, without_passwords
 from loopkit._language.plan import Call, Pipeline, Step
-from loopkit._language.project import Project
+from loopkit._language.project import SETTINGS_FILE, Project
 from loopkit._store import queries
-from loopkit._store.fingerprint import code_fingerprint, file_fingerprint, source_file
+from loopkit._store.exact import Speller, source_file
+from loopkit._store.fingerprint import file_fingerprint, fingerprint
 from loopkit._store.journal import Journal
 from loopkit._store.records import stored_path
 from loopkit._store.rows import InputRow
+
+_TICK = 0.05
 
 
 class InputKind(StrEnum):
@@ -27,6 +32,30 @@ class InputKind(StrEnum):
     FUNCTION = "function"
     #: Named by its section of `loopkit.toml` and its key, as in `vars.region`.
     SETTING = "setting"
+    #: A file that an action has named, to read it, write it or list what matches it.
+    PATH = "path"
+    #: These two have no name, and are the same for all of a run.
+    TODAY = "today"
+    PROJECT = "project"
+    #: What an action has read through its context.
+    VARIABLE = "variable"
+    STEP = "step"
+    #: What a step that is asked anew has given.
+    DATA = "data"
+
+
+Needs = dict[tuple[str, str], str | None]
+"""What a call has used beside its params: the content of each input, by its kind and name."""
+
+
+def name_of_input(kind: str, name: str) -> str:
+    names = {
+        InputKind.FUNCTION: "the function {}",
+        InputKind.PLUGIN: "the plugin {}",
+        InputKind.SETTING: f"the setting {{}} in {SETTINGS_FILE}",
+        InputKind.VARIABLE: "the variable '{}'",
+    }
+    return names.get(InputKind(kind), "{}").format(name)
 
 
 class Change(NamedTuple):
@@ -39,20 +68,33 @@ class Change(NamedTuple):
 
 
 class Inputs:
-    """`functions` holds those that no import can find, by name."""
+    """`functions` holds those that no import can find, by name.
+
+    `place` tells the project from others.
+    """
 
     def __init__(
-        self, journal: Journal, project: Project, import_module: Callable[[str], ModuleType]
+        self,
+        journal: Journal,
+        project: Project,
+        import_module: Callable[[str], ModuleType],
+        place: str,
     ) -> None:
         self.functions: dict[str, Any] = {}
         self._journal, self._project, self._import_module = journal, project, import_module
         self._noted: set[tuple[str, str, object]] = set()
+        self.speller = Speller()
+        #: Functions and settings count as they first were in this process.
+        self._contents: Needs = {
+            (InputKind.TODAY, ""): journal.head.today,
+            (InputKind.PROJECT, ""): place,
+        }
 
     def note(self, step: Step, kind: InputKind, source: str | Path) -> None:
         """Note, from any thread, that a step uses an input as it now is."""
         if (key := (step.token, kind, source)) not in self._noted:
             self._noted.add(key)
-            name = stored_path(source, self._project.root) if isinstance(source, Path) else source
+            name = self.name_of(source)
             is_fit = self._journal.secrets.redact_text(name) == name
             if is_fit and (now := self.fingerprint(kind, name)):
                 row = InputRow(step.token, kind.value, name, now, "", step.token)
@@ -75,30 +117,49 @@ class Inputs:
             if step.child and step.child.var_set:
                 self.note(step, InputKind.SETTING, "var_sets")
 
+    def name_of(self, source: str | Path) -> str:
+        return stored_path(source, self._project.root) if isinstance(source, Path) else source
+
     def fingerprint(self, kind: str, name: str) -> str | None:
-        """Return None for a file that is gone, as one that the run has archived is."""
-        salt = self._journal.head.salt
-        if kind == InputKind.SETTING:
-            section, _, key = name.partition(".")
-            value = getattr(self._project, section)
-            value = value.get(key) if key else value
-            is_url = section == "databases" and isinstance(value, str)
-            return self._journal.fingerprint(without_passwords(value) if is_url else value)
-        if kind == InputKind.FUNCTION:
-            module, _, path = name.partition(":")
-            with suppress(Exception, SystemExit):  # The step that needs it says what is wrong.
-                function = self.functions.get(name)
-                function = function or reduce(getattr, path.split("."), self._import_module(module))
-                return code_fingerprint(function, salt)
-            return None
-        return _fingerprint_of_file(file := self._project.root / name, _stamp_of(file), salt)
+        content = self.content(kind, name)
+        return content and self._journal.fingerprint(content)
+
+    def is_at_hand(self, kind: str, name: str) -> bool:
+        """Say whether `content` would return without a read or an import."""
+        return (kind, name) in self._contents
+
+    def content(self, kind: str, name: str) -> str | None:
+        """Return an input's fingerprint, without a salt. None for one that is not there."""
+        if kind in (InputKind.FILE, InputKind.PLUGIN, InputKind.PATH):
+            return content_of_file(self._project.root / name)
+        if (kind, name) not in self._contents:
+            find = self._setting if kind == InputKind.SETTING else self._function
+            self._contents[kind, name] = find(name)
+        return self._contents[kind, name]
+
+    def _setting(self, name: str) -> str:
+        section, _, key = name.partition(".")
+        value = getattr(self._project, section)
+        value = value.get(key) if key else value
+        if section == "databases" and isinstance(value, dict):
+            value = os.environ.get(value["env"])
+        is_url = section == "databases" and isinstance(value, str)
+        return fingerprint(without_passwords(value) if is_url else value)
+
+    def _function(self, name: str) -> str | None:
+        module, _, path = name.partition(":")
+        with suppress(Exception, SystemExit):  # The step that needs it says what is wrong.
+            function = self.functions.get(name)
+            function = function or reduce(getattr, path.split("."), self._import_module(module))
+            return self.speller.code(function)
+        return None
 
     def changes(self) -> list[Change]:
         """Return the inputs that are no longer as they were noted. This blocks: use a thread."""
         database, root = self._journal.database, self._project.root
         found: dict[tuple[str, str], Change] = {}
         for row in queries.inputs(database):
-            is_untouched = row.copy or (row.stamp and row.stamp == _stamp_of(root / row.name))
+            is_untouched = row.copy or (row.stamp and row.stamp == stamp_of(root / row.name))
             if is_untouched or self.fingerprint(row.kind, row.name) in (None, row.fingerprint):
                 continue
             items, steps = queries.count_users(database, row)
@@ -118,16 +179,17 @@ def note_file(
     redact: Callable[[str], str],
 ) -> InputRow | None:
     """Note that the entry at `owner` has read a file, for the steps with the tokens `users`."""
-    name, stamp = stored_path(path, journal.project), _stamp_of(path)
-    content = _fingerprint_of_file(path, stamp, journal.head.salt)
+    name, stamp = stored_path(path, journal.project), stamp_of(path)
+    content = content_of_file(path)
     if content is None or redact(name) != name:
         return None
-    row = InputRow(owner, InputKind.FILE.value, name, content, frame, " ".join(users), stamp)
+    salted = journal.fingerprint(content)
+    row = InputRow(owner, InputKind.FILE.value, name, salted, frame, " ".join(users), stamp)
     journal.save_from_any_thread(row)
     return row
 
 
-def _stamp_of(path: Path) -> str:
+def stamp_of(path: Path) -> str:
     """Return what shows, without a read, that a file has not been touched. Empty if it is gone."""
     try:
         status = os.stat(path)  # noqa: PTH116
@@ -136,12 +198,20 @@ def _stamp_of(path: Path) -> str:
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns}"
 
 
-@lru_cache(maxsize=64)
-def _fingerprint_of_file(path: Path, stamp: str, salt: str) -> str | None:
+def content_of_file(path: Path) -> str | None:
     """Hash a file once, however many items read it. A pipe could be read only once."""
-    with suppress(OSError):
-        return file_fingerprint(path, salt) if path.is_file() else None
+    with suppress(OSError, ValueError):
+        if stat.S_ISREG((status := path.stat()).st_mode):
+            # A second write within one tick of the system's clock would leave the same times.
+            if time() - status.st_ctime < _TICK:
+                return file_fingerprint(path)
+            return _hashed_once(path, status.st_ino, status.st_size, status.st_ctime_ns)
     return None
+
+
+@lru_cache(maxsize=64)
+def _hashed_once(path: Path, *_: int) -> str:
+    return file_fingerprint(path)
 
 
 def drop_copies(journal: Journal, edited_after: float | None = None) -> None:
@@ -173,7 +243,7 @@ class FileWatch:
         self._journal, self._row, self._path, self._data = journal, row, path, data
 
     def keep_if_changed(self) -> None:
-        if self._data is not None and _stamp_of(self._path) not in (self._row.stamp, ""):
+        if self._data is not None and stamp_of(self._path) not in (self._row.stamp, ""):
             self._keep()
 
     def keep_if_at(self, target: Path) -> None:

@@ -6,6 +6,8 @@ from pathlib import Path
 from time import time
 from typing import Any, Self
 
+import attrs
+
 from loopkit._events import IterationFinished
 from loopkit._language.actions import Iteration
 from loopkit._language.errors import ActionError, InputError, ResumeRefused
@@ -14,9 +16,11 @@ from loopkit._language.plan import Body, Call, Step
 from loopkit._language.sandbox import MISSING
 from loopkit._language.values import PositionalRow, as_text
 from loopkit._store import files, queries
-from loopkit._store.codec import canonical, result_row, why_unavailable
-from loopkit._store.entry import Entry, Visibility
-from loopkit._store.item_index import Match, conceal, is_hidden
+from loopkit._store.batch import Batch
+from loopkit._store.codec import UNKNOWN_MARK, canonical, result_row, why_unavailable
+from loopkit._store.entry import Entry, Finished, Visibility
+from loopkit._store.fingerprint import fingerprint
+from loopkit._store.item_index import Match, conceal, is_hidden, is_result_row
 from loopkit._store.resume import ResumePlan
 from loopkit._store.rows import GONE, NULL, IterationRow
 
@@ -26,7 +30,7 @@ _LABEL_WIDTH = 160
 
 class ItemEntry(Entry):
     """In an earlier process, an item that `is_chosen` has passed `where`, and one that `is_done`
-    has succeeded.
+    has succeeded. One that has succeeded and is being checked has its row as it was `before`.
     """
 
     __slots__ = (
@@ -35,6 +39,7 @@ class ItemEntry(Entry):
         "_output",
         "_step",
         "_value",
+        "before",
         "is_chosen",
         "is_done",
         "loop_name",
@@ -53,7 +58,8 @@ class ItemEntry(Entry):
         self.watches, self.resumes, self.is_done = loop.watches, False, False
         self._step, self._value, self.loop_name = step, value, step.name
         self._key = self._output = MISSING
-        self.is_chosen = False
+        self.is_chosen, self.is_checking, self.why = False, loop.is_checking, ""
+        self.before: IterationRow | None = None
         self.plan = self._saw = None
         self._iteration: Iteration | None = None
 
@@ -71,6 +77,7 @@ class ItemEntry(Entry):
         entry.parent, entry.journal, entry.view = around, around.journal, around.view
         entry.row, entry.frame, entry.watches, entry.resumes = row, row.path, (), False
         entry.loop_name, entry._value, entry._saw = loop_name, value, None
+        entry.is_checking, entry.plan = False, None
         entry._key = around.journal.codec.unpack_partly(row.key) if row.key else MISSING
         return entry
 
@@ -140,22 +147,98 @@ class ItemEntry(Entry):
         self.row, self.frame = old, old.path
         if old.position != new.position or old.key != new.key:
             old.key = new.key
-            self.move_to(new.position)
-        elif shared := self.parent.pipeline.shared:
+            self.move_to(new.position, restores=not self.is_checking)
+        elif (shared := self.parent.pipeline.shared) and not self.is_checking:
             shared.restore(self.frame)
         self.is_done = old.status == "success" and not (old.ignored and retries_failed)
-        is_as_it_was = old.item == new.item
-        if not is_as_it_was and (match.is_same or not self.is_done):
-            if not match.is_same:
+        is_as_it_was, is_same = old.item == new.item, match.is_same
+        if self.is_checking and not is_as_it_was and self._is_new_result(old.item):
+            self.is_done = is_same = False
+            self.renew("its item is the result of one that has run again")
+        elif self.is_checking:
+            self._begin_check()
+            old.keyed_on = old.keyed_on if is_same else ""
+        if not is_as_it_was and (is_same or not self.is_done):
+            if not is_same and (self.why or not self.is_checking):
                 await self.forget()
                 old.attempts, old.child, old.keyed_on, old.ignored = 0, "", "", 0
-                old.output, old.until = NULL, ""
-            elif not old.keyed_on and canonical(old.item) != canonical(new.item):
+                old.output, old.until, old.batch = NULL, "", ""
+            elif is_same and not old.keyed_on and canonical(old.item) != canonical(new.item):
                 old.keyed_on = old.item
             old.item = new.item
             self.save()
         self.resumes = not self.is_done and old.attempts > 0
-        self.is_chosen = self.resumes and is_as_it_was and old.status != "skipped"
+        is_open = self.resumes and is_as_it_was and not self.is_checking
+        self.is_chosen = is_open and old.status != "skipped"
+
+    def _is_new_result(self, packed: str) -> bool:
+        """Say whether the item is a row of a loop's results, which that loop has made anew."""
+        was, now = self.journal.codec.unpack_partly(packed), self._value
+        return is_result_row(was) and is_result_row(now) and was["ended"] != now["ended"]
+
+    def _begin_check(self) -> None:
+        if self.is_done:
+            self.before, self.is_done = attrs.evolve(self.row), False
+        if self.row.saw:
+            self._saw = {kind: self.saw.get(kind, {}) for kind in ("iteration", "writes")}
+            self.keep_what_it_saw()
+
+    @property
+    def finished(self) -> Finished | None:
+        """What the item has run on, if it is a single call that is being checked."""
+        if self.before is None or self._has_parts:
+            return None
+        row, loop = self.row, self.parent.old  # type: ignore[attr-defined]
+        return Finished(
+            row.ran_on, row.version, row.output, False, loop.digest == self._step.digest
+        )
+
+    def confirm(self) -> None:
+        """Keep a call that has turned out to be up to date."""
+        self.is_done, self.resumes = True, False
+        if self.pipeline.shared:
+            self.pipeline.shared.restore(self.frame)
+
+    def batch_to_keep(self) -> tuple[str, int] | None:
+        """Return the name and the size of the item's earlier batch, if a step of that succeeded."""
+        if not (self.resumes and self.row.batch and self._has_parts):
+            return None
+        batch = Batch.of(self.row)
+        has_work = queries.has_succeeded_step(self.journal.database, self._leader(batch))
+        return (self.row.batch, batch.size) if has_work else None
+
+    def _leader(self, batch: Batch) -> str:
+        return f"{self.row.loop}.{batch.leader}"
+
+    async def join(self, batch: str, leader: "ItemEntry", is_as_it_was: bool) -> None:
+        """Become one of a batch. Earlier work is kept only if that was done for the same batch."""
+        if self.resumes and not is_as_it_was:
+            await self.forget()
+            self.resumes, self.before, self.row.child = False, None, ""
+            self.why = self.why or "its batch has other items"
+        self.row.batch, leader.why = batch, leader.why or self.why
+        if not self._has_parts:
+            leader.row.renewed = max(leader.row.renewed, self.row.renewed)
+
+    def follow(self, leader: "ItemEntry") -> None:
+        """Take over how the work of the item's batch has gone."""
+        row, own = self.row, leader.row
+        row.attempts, row.ignored = own.attempts, own.ignored
+        row.version = max(row.version, own.version)
+
+    def refuse_to_leave_batch(self) -> None:
+        """Raises `ResumeRefused` if the item's batch has left more than its items' outputs."""
+        if not self.row.batch or self.row.status != "success" or self.is_checking:
+            return
+        database, shared = self.journal.database, self.pipeline.shared
+        row = queries.iteration_at(database, self._leader(Batch.of(self.row)))
+        leader = ItemEntry.at(self.parent, row or self.row)
+        if any(map(Path.exists, leader._records())) or (shared and shared.has_writes(leader.path)):
+            raise ResumeRefused(
+                f"{self.title} is no longer in its source, and its part of what its batch wrote to "
+                "records or shared variables cannot be taken out. Put it back, or resume with "
+                "--update to run the rest of that batch again."
+            )
 
     async def adopt_as_it_is(self, row: IterationRow, retries_failed: bool) -> None:
         self.row.item, self.row.key = row.item, row.key
@@ -169,13 +252,15 @@ class ItemEntry(Entry):
         self.row.position = position
         return position
 
-    def move_to(self, position: int) -> None:
+    def move_to(self, position: int, restores: bool = True) -> None:
         """Give the item a place in the loop's table. One that had left gets its work back."""
         if self.row.position == GONE:
-            for record in self._records():
+            for record in () if self.journal.is_copy else self._records():
                 _move(self._aside(record), record)
-        if self.pipeline.shared:
+        if self.pipeline.shared and restores:
             self.pipeline.shared.restore(self.path)
+        if self.row.position != position:
+            self.parent.note_change()
         self.row.position = position
         self.save()
 
@@ -184,7 +269,8 @@ class ItemEntry(Entry):
         if self.row.position != GONE:
             self.row.position = GONE
             self.save()
-        for record in self._records():
+            self.parent.note_change()
+        for record in () if self.journal.is_copy else self._records():
             # The row first: a crash in between is then made good by the next call.
             self.journal.flush()
             _move(record, self._aside(record))
@@ -203,7 +289,7 @@ class ItemEntry(Entry):
         row = self.row
         if row.number:
             return last_number
-        row.number = last_number + 1
+        row.number, row.version = last_number + 1, self.journal.version
         self.frame = f"{row.loop}.{row.number}"
         return row.number
 
@@ -221,6 +307,10 @@ class ItemEntry(Entry):
                 shared.discard([self.frame])
             row.output, row.error, row.until, row.ignored = NULL, "", "", 0
         row.status, row.started, row.attempts = "running", time(), 1
+        if self.before is None or self.why:
+            row.version = self.journal.version
+            if self.is_checking:
+                self.parent.note_change()
         if drawn := self._iteration:
             columns = drawn.vars is drawn.item or drawn.vars
             self.saw["iteration"] = {"vars": columns, "pipeline": drawn.pipeline}
@@ -237,14 +327,34 @@ class ItemEntry(Entry):
             self._saw = {"writes": self.saw.get("writes", {}) if self._saw else {}}
             self.keep_what_it_saw()
         self.close(None)
+        if before := self.before:
+            self.is_done = row.version == before.version and self._has_output_of(before)
+            if self.is_done:
+                row.started, row.ended, row.attempts = before.started, before.ended, before.attempts
+            else:
+                self.note_change()
+
+    def _has_output_of(self, before: IterationRow) -> bool:
+        """Equal tables are stored under different names."""
+        was, now = before.output, self.row.output
+        unpack = self.journal.codec.unpack_partly
+        if was != now and UNKNOWN_MARK not in now:
+            return fingerprint(unpack(was)) == fingerprint(unpack(now))
+        return was == now
 
     def fail(self, error: ActionError) -> None:
         self._output = None
         self.close(error)
+        if self.before:
+            self.row.output = NULL
+            self.note_change()
 
     def skip(self, reason: object) -> None:
         if self.resumes and self.pipeline.shared:
             self.pipeline.shared.withdraw([self.frame])
+        if self.is_checking and self.row.status != "skipped":
+            self.row.output = NULL
+            self.note_change()
         self.row.status = "skipped"
         self.row.error = self.redact(reason) if isinstance(reason, str) else ""
         self.save()

@@ -62,12 +62,16 @@ KeyOf = Callable[[Any, int], Awaitable[Any]]
 def identity(item: Any) -> Any:
     """Return what an item is known by: for a row of a loop's results, its item and its output."""
     item = plain(item)
-    if not isinstance(item, dict) or item.keys() != _RESULT_KEYS:
+    if not is_result_row(item):
         return item
     # Where the item is hidden, only the time tells one row from another.
     inner = item["started"] if item["item"] is None else identity(item["item"])
     cells = inner if isinstance(inner, Mapping) else {"\0item": inner}
     return {**cells, _OUTPUT: [cells.get(_OUTPUT), item["output"]]}
+
+
+def is_result_row(item: Any) -> bool:
+    return isinstance(item, dict) and item.keys() == _RESULT_KEYS
 
 
 def conceal(journal: Journal, item: Any) -> str:

@@ -2,10 +2,11 @@
 
 import asyncio
 import os
+import re
 import sqlite3
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -23,13 +24,14 @@ from loopkit._store.rows import (
 )
 from loopkit._store.secrets import Secrets
 
+_TABLE_ID = re.compile(r'"table","id":"(\w+)"')
 _DELETE_BELOW = (
     f"DELETE FROM steps WHERE {within('frame')}",
     *(f"DELETE FROM {table} WHERE {within('owner')}" for table in ("writes", "files", "inputs")),
     f"DELETE FROM iterations WHERE {within('loop')} AND number = 0",
     f"UPDATE iterations SET position = {GONE}, counter = 0, status = 'cancelled', started = 0, "
     f"ended = 0, attempts = 0, output = '{NULL}', error = '', ignored = 0, until = '', child = '', "
-    f"saw = '' WHERE {within('loop')}",
+    f"saw = '', ran_on = '', batch = '' WHERE {within('loop')}",
 )
 
 
@@ -47,6 +49,10 @@ class Journal:
         #: The folder from which the paths of files are stored, so that a project can move.
         self.project = folder
         self.events = EventBus(())
+        #: Counts the run's processes. A row has that in which its result last changed.
+        self.version = 1
+        #: In a dry run, this is a copy, and the files in its folder must stay as they are.
+        self.is_copy = False
         #: Whether a loop that starts may find rows that `delete` has left for its items.
         self.may_have_empty_rows = head.request != NULL
         self.secrets = Secrets(head.salt, self.save_from_any_thread)
@@ -138,3 +144,24 @@ class Journal:
         """Return the rows of a worker's journal as plain data, by table."""
         layouts = (it for kind, it in LAYOUTS.items() if kind not in (RunRow, SecretRow))
         return {layout.table: self.database.query(layout.select) for layout in layouts}
+
+    def rows_below(self, frame: str) -> dict[str, list[Any]]:
+        """Return, in the same form, what a worker needs to go on with the child at a frame."""
+        query, columns = self.database.query, {"steps": "frame", "iterations": "loop"}
+        columns |= dict.fromkeys(("writes", "inputs"), "owner")
+        rows = {
+            table: query(f"SELECT * FROM {table} WHERE {within(column)}", frame)
+            for table, column in columns.items()
+        }
+        tables = [*dict.fromkeys(_TABLE_ID.findall(str(rows)))]
+        for table in tables:
+            rows.setdefault("chunks", []).extend(
+                chunks := query("SELECT * FROM chunks WHERE owner = ?", table)
+            )
+            tables += _TABLE_ID.findall(str(chunks))
+        return rows
+
+    def import_rows(self, tables: Mapping[str, list[Any]]) -> None:
+        for kind, layout in LAYOUTS.items():
+            for fields in tables.get(layout.table, ()):
+                self.save(kind(*fields))

@@ -125,6 +125,7 @@ class LoopEntry(StepEntry):
         while batch := [ItemEntry.at(self, row) for row in islice(rest, _BATCH)]:
             present = [item for item in batch if item.row.position != GONE]
             for item in present:
+                item.refuse_to_leave_batch()
                 self._lost += item.row.status == "success"
                 is_unfinished = item.row.status not in ("success", "skipped")
                 self._half_done += is_unfinished and self.loop.is_live and item.has_done_something()
@@ -157,7 +158,7 @@ class LoopEntry(StepEntry):
 
     def warn_of_lost_items(self, has_new_items: bool) -> None:
         name = self.step.name
-        if self._lost and has_new_items and not self.loop.key:
+        if self._lost and has_new_items and not self.loop.key and not self.is_checking:
             self.log(
                 "warning",
                 f"{self._lost:,} of the items of '{name}' that had succeeded are no longer in "

@@ -21,6 +21,12 @@ from loopkit._store.rows import (
 )
 
 _NEW_IN_FORMAT_2 = (WriteRow, FileRow, InputRow, OutlineRow)
+_COLUMNS_OF_FORMAT_2 = {
+    "run": ("renewed", "hits"),
+    "steps": ("version", "ran_on"),
+    "iterations": ("keyed_on", "version", "ran_on", "batch", "renewed"),
+    "secrets": ("replaced_by",),
+}
 
 _FROM_FORMAT_1 = (
     *(LAYOUTS[kind].create for kind in _NEW_IN_FORMAT_2),
@@ -28,8 +34,12 @@ _FROM_FORMAT_1 = (
     f"CREATE {INDEXES['writes_in_order']}",
     "ALTER TABLE steps RENAME COLUMN source TO saw",
     "ALTER TABLE iterations RENAME COLUMN received TO saw",
-    "ALTER TABLE iterations ADD COLUMN keyed_on TEXT DEFAULT ''",
-    "ALTER TABLE secrets ADD COLUMN replaced_by TEXT DEFAULT ''",
+    *(
+        f"ALTER TABLE {table} ADD COLUMN {name} "
+        + ("INTEGER DEFAULT 0" if name in ("hits", "version") else "TEXT DEFAULT ''")
+        for table, names in _COLUMNS_OF_FORMAT_2.items()
+        for name in names
+    ),
     # The digest of the whole step is all that is known of its source and its `until`.
     """UPDATE steps SET saw = '{"source":"' || digest || '","until":"' || digest || '"'
         || CASE saw WHEN '' THEN '' ELSE ',"query":' || saw END || '}'

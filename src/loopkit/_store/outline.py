@@ -3,6 +3,7 @@
 import json
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from typing import Any
@@ -44,6 +45,10 @@ class Node:
     is_gone: bool = False
 
 
+Mend = Callable[[list[Node], list[Step]], dict[Step, Node]]
+"""Pairs the steps that an edit has added with those that it has removed."""
+
+
 def read_outline(row: OutlineRow) -> list[Node]:
     nodes: list[Node] = json.loads(row.steps, object_hook=lambda fields: Node(**fields))
     return nodes
@@ -72,8 +77,9 @@ def statuses_without_rows(
 class Outlines:
     """Matches the pipelines of one process with those that the journal knows."""
 
-    def __init__(self, journal: Journal, is_resumed: bool) -> None:
-        self._journal, self._is_resumed = journal, is_resumed
+    def __init__(self, journal: Journal, is_resumed: bool, updates: bool) -> None:
+        """An update checks each step's work, so no match can be wrong in it."""
+        self._journal, self._is_resumed, self._updates = journal, is_resumed, updates
         #: By meaning, the steps that edits have taken from one list and have added to any.
         self._lost: dict[str, Node] = {}
         self._added: dict[str, Step] = {}
@@ -86,8 +92,9 @@ class Outlines:
         database = self._journal.database
         stored = database.rows(OutlineRow, "file = ?", file) if self._is_resumed else []
         old = read_outline(stored[0]) if stored else []
-        nodes = _align(database, old, pipeline.body, self._lost, self._added)
-        for meaning in self._lost.keys() & self._added.keys():
+        mend = _paired if self._updates else partial(_mended, database)
+        nodes = _align(mend, old, pipeline.body, self._lost, self._added)
+        for meaning in () if self._updates else self._lost.keys() & self._added.keys():
             if queries.has_succeeded_anywhere(database, self._lost[meaning].token):
                 raise ResumeRefused(
                     f"{self._added[meaning].place}: this step may be '{self._lost[meaning].name}', "
@@ -99,10 +106,10 @@ class Outlines:
 
 
 def _align(
-    database: Database, old: list[Node], body: Body, lost: dict[str, Node], added: dict[str, Step]
+    mend: Mend, old: list[Node], body: Body, lost: dict[str, Node], added: dict[str, Step]
 ) -> list[Node]:
     steps = list(body.with_members())
-    pairs = _match(database, old, steps) if old else {}
+    pairs = _match(mend, old, steps) if old else {}
     taken = {node.token for node in old}
     own_tokens = {step: step.token for step in steps}
     for step in steps:
@@ -124,7 +131,7 @@ def _align(
                 order=step.order,
                 kind=_kind(step),
                 stage=stage,
-                body=_align(database, inner, work, lost, added) if work else inner,
+                body=_align(mend, inner, work, lost, added) if work else inner,
                 meaning=step.meaning,
                 group=group,
                 is_remote="backend" in step.policy,
@@ -165,7 +172,7 @@ def _kind(step: Step) -> str:
     return step.work.action.name if isinstance(step.work, Call) else "group"
 
 
-def _match(database: Database, old: list[Node], steps: list[Step]) -> dict[Step, Node]:
+def _match(mend: Mend, old: list[Node], steps: list[Step]) -> dict[Step, Node]:
     """Pair steps with nodes by each likeness in turn, the surest first."""
     pairs: dict[Step, Node] = {}
     uses = Counter(map(_stem, (node.own_token for node in old)))
@@ -205,12 +212,16 @@ def _match(database: Database, old: list[Node], steps: list[Step]) -> dict[Step,
         of_kind = [step for step in new if _kind(step) == kind]
         places = {step.order for step in of_kind if not step.loop}
         rivals = [it for it in lost if it.kind == kind or (not it.kind and it.order in places)]
-        pairs |= _mended(database, rivals, of_kind)
+        pairs |= mend(rivals, of_kind)
     return pairs
 
 
 def _stem(token: str) -> str:
     return token.partition("@")[0]
+
+
+def _paired(lost: list[Node], new: list[Step]) -> dict[Step, Node]:
+    return dict(zip(new, lost, strict=False))
 
 
 def _mended(database: Database, lost: list[Node], new: list[Step]) -> dict[Step, Node]:
@@ -225,8 +236,8 @@ def _mended(database: Database, lost: list[Node], new: list[Step]) -> dict[Step,
         if not states[node].is_unfinished or is_renamed or len(new) > len(lost):
             raise ResumeRefused(
                 f"{step.place}: this step may be '{node.name}', edited, whose finished work would "
-                f"then run again. If it is, give it name: {node.name}. If it is a new step, give "
-                "it rerun: true for this one resume."
+                f"then run again. To keep that work, give it name: {node.name}. To run the "
+                "step, resume with --update, or give it rerun: true for this one resume."
             )
         pairs[step] = node
     return pairs

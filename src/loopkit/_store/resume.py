@@ -41,15 +41,52 @@ class ResumePlan:
         self.drifts: dict[str, Drift] = {}
         #: The names of those that now have another number of rows.
         self.resized: set[str] = set()
+        #: The steps that this process has reached, with their rows, by name.
+        self.passed: dict[str, tuple[Step, StepRow]] = {}
         self._journal, self._frame, self._body = journal, frame, body
         self._shared: SharedVariables | None = None
 
-    def decide(self, shared: SharedVariables | None, retries_failed: bool, reopens: bool) -> None:
+    def follow_redo(self, body: Body) -> list[Step]:
+        """Pass the marks of a redo on to the later steps, and return those that start afresh."""
+        redone: list[Step] = []
+        resets = checks = False
+        for stage in body.stages:
+            marks = {it: row.resume for it in stage if (row := self.rows.get(it.token))}
+            for step in stage:
+                if resets or marks.get(step) == Resume.REDO:
+                    redone += step.with_members()
+                    self._mark(step.with_members(), lambda *_: Resume.RESET)
+                    continue
+                if step.group and self._has_redo(step):
+                    marks[step] = Resume.REOPENED
+                    redone += self.follow_redo(step.group)
+                if marks.get(step) == Resume.REOPENED:
+                    self._mark([step], lambda *_: Resume.CONTINUE)
+                if checks:
+                    self._mark(step.with_members(), _mode_to_check)
+            resets = resets or Resume.REDO in marks.values()
+            checks = checks or Resume.REOPENED in marks.values()
+        return redone
+
+    def _has_redo(self, group: Step) -> bool:
+        rows = filter(None, (self.rows.get(it.token) for it in group.members()))
+        return any(row.resume in (Resume.REDO, Resume.REOPENED) for row in rows)
+
+    def _mark(self, steps: Iterable[Step], mode: Callable[[Step, StepRow], str]) -> None:
+        for step in steps:
+            if row := self.rows.get(step.token):
+                self._change(row, resume=mode(step, row))
+
+    def decide(
+        self, shared: SharedVariables | None, retries_failed: bool, reopens: bool, checks: bool
+    ) -> None:
         """Without this call, each step is reused. With `reopens`, loops look for new items."""
         self._shared = shared
         self._follow_edits()
         if retries_failed:
             self._reopen_failures(self._body)
+        if checks:
+            self._mark(self._body.with_members(), _mode_to_check)
         for step in self._body:
             row = self.rows.get(step.token)
             if reopens and step.loop and row and row.resume == Resume.REUSE:
@@ -90,7 +127,8 @@ class ResumePlan:
     def _is_redone(self, step: Step) -> bool:
         mode = self.modes[step.token]
         is_call = step.loop is None and isinstance(step.work, Call)
-        return mode != Resume.REUSE and (is_call or mode not in (Resume.CONTINUE, Resume.RERUN))
+        is_kept = mode in (Resume.REUSE, Resume.CHECK)
+        return not is_kept and (is_call or mode not in (Resume.CONTINUE, Resume.RERUN))
 
     def _change(self, row: StepRow | IterationRow, **fields: Any) -> None:
         if any(getattr(row, name) != value for name, value in fields.items()):
@@ -192,6 +230,12 @@ class ResumePlan:
             for inner in handler.with_members()
         )
         return step.reread and (self.is_needed(step) or is_for_handler)
+
+
+def _mode_to_check(step: Step, row: StepRow) -> str:
+    if row.resume == Resume.RESET or row.status == "skipped":
+        return Resume.RESET
+    return Resume.CHECK if step.has_parts or row.resume == Resume.REUSE else row.resume
 
 
 def short_hash(fingerprint: str) -> bytes:

@@ -24,6 +24,12 @@ class Resume:
     RERUN: Final = "again"
     #: Forgets it.
     RESET: Final = "afresh"
+    #: Runs it, or those of its parts, that are no longer up to date.
+    CHECK: Final = "check"
+    #: Resets it and the later steps of its list.
+    REDO: Final = "redo"
+    #: Continues it, as a part of it is to be redone, and checks the steps after it.
+    REOPENED: Final = "reopened"
     #: Runs it only for its data, which is needed and was not stored. No row holds this.
     REREAD: Final = "reread"
 
@@ -45,6 +51,8 @@ class RunRow:
     output: str = NULL
     error: str = ""
     ignored: int = 0
+    renewed: str = ""
+    hits: int = 0
 
     @property
     def path(self) -> str:
@@ -69,6 +77,8 @@ class StepRow:
     writes: str = ""
     counts: str = ""
     saw: str = ""
+    version: int = 0
+    ran_on: str = ""
 
     @property
     def path(self) -> str:
@@ -94,6 +104,10 @@ class IterationRow:
     child: str = ""
     saw: str = ""
     keyed_on: str = ""
+    version: int = 0
+    ran_on: str = ""
+    batch: str = ""
+    renewed: str = ""
 
     @property
     def path(self) -> str:

@@ -6,7 +6,7 @@ from time import time
 import attrs
 
 from loopkit._language.plan import Pipeline
-from loopkit._store import files, queries
+from loopkit._store import files, queries, redo
 from loopkit._store.entry import PipelineEntry, Visibility
 from loopkit._store.inputs import drop_copies
 from loopkit._store.journal import Journal
@@ -27,6 +27,7 @@ class RunEntry(PipelineEntry):
         self.journal, self.row, self.view, self.resumes = journal, journal.head, view, resumes
         self.name, self.frame, self._saw, self.watches = name, frame, {}, ()
         self.parent = self.shared = self.plan = None
+        self.is_checking = False
         self.before = attrs.evolve(journal.head)
         self._steps_before: list[StepRow] = []
 
@@ -51,6 +52,9 @@ class RunEntry(PipelineEntry):
         row.ended, row.error, row.output, row.ignored = 0, "", NULL, 0
         if self.resumes:
             self._steps_before = queries.steps_of(self.journal.database, "")
+
+    def mark_redo(self, what: redo.Redo) -> None:
+        redo.mark(self.journal, what)
 
     def reopen_damaged_work(self) -> list[str]:
         """Have each file that lacks its bytes written again. Returns their names. This blocks."""

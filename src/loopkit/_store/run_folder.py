@@ -71,6 +71,13 @@ class RunFolder:
         with closing(StoredRun(self.path)) as stored:
             return stored.result(), stored.database
 
+    def work_on_a_copy(self) -> None:
+        """Leave the run as it is, whatever is written from now on."""
+        with self.database.explaining_damage():
+            if self.head:
+                self.database.detach()
+        self.path = self.database.file = None
+
     def open_to_write(self) -> None:
         with self._explaining_errors():
             if self.path and not self.head:

@@ -129,8 +129,10 @@ class Secrets:
         """Whether an earlier process had a secret that this one has not met."""
         return len(self._values) < len(self._rows)
 
-    def known(self) -> list[tuple[SecretRow, str]]:
-        return [(self._rows[id], text) for id, text in list(self._values.items())]
+    def known(self, start: int = 0) -> list[tuple[SecretRow, str]]:
+        """Return the secrets in the order in which this process has met them, from one on."""
+        values = list(self._values.items())[start:] if start < len(self._values) else []
+        return [(self._rows[id], text) for id, text in values]
 
     def learn(self, row: SecretRow, text: str) -> None:
         self.names.add(row.name)

@@ -4,6 +4,8 @@ import fcntl
 import os
 import re
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from loopkit._language.errors import PipelineError
@@ -26,15 +28,30 @@ def default_state(pipeline: Path | None = None) -> Path:
 
 
 def make_run_folder(folder: Path) -> None:
+    make_state_folder(folder.parent.parent)
+    folder.mkdir(exist_ok=True)
+
+
+def make_state_folder(state: Path) -> None:
     """Runs hold their data, so a new state folder is closed to other users and to git."""
-    runs, state = folder.parent, folder.parent.parent
+    runs = state / "runs"
     if not runs.is_dir():
         state.mkdir(0o700, parents=True, exist_ok=True)
         # A folder that was there already may hold other things, which are not loopkit's to hide.
         is_open, is_empty = state.stat().st_mode & 0o077, not any(state.iterdir())
         runs.mkdir(0o700 if is_open else 0o777, exist_ok=True)
         ((state if is_empty else runs) / ".gitignore").write_text("*\n")
-    folder.mkdir(exist_ok=True)
+
+
+@contextmanager
+def state_lock(state: Path) -> Iterator[None]:
+    """Wait until no other process is in such a block."""
+    descriptor = os.open(state, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        unlock(descriptor)
 
 
 def new_run_id() -> str:
@@ -63,7 +80,7 @@ class RunLock:
         self._descriptor = os.open(folder, os.O_RDONLY)
         # `is_held` takes the lock for an instant, so one refusal proves nothing.
         for _ in range(_LOCK_TRIES):
-            if _try_lock(self._descriptor, fcntl.LOCK_EX):
+            if try_lock(self._descriptor):
                 return
             time.sleep(0.01)
         os.close(self._descriptor)
@@ -73,9 +90,7 @@ class RunLock:
         )
 
     def release(self) -> None:
-        # Closing alone would leave the lock with any process that an action has forked.
-        fcntl.flock(self._descriptor, fcntl.LOCK_UN)
-        os.close(self._descriptor)
+        unlock(self._descriptor)
 
 
 def is_held(folder: Path) -> bool:
@@ -84,12 +99,18 @@ def is_held(folder: Path) -> bool:
     except OSError:
         return False
     try:
-        return not _try_lock(descriptor, fcntl.LOCK_SH)
+        return not try_lock(descriptor, fcntl.LOCK_SH)
     finally:
         os.close(descriptor)
 
 
-def _try_lock(descriptor: int, mode: int) -> bool:
+def unlock(descriptor: int) -> None:
+    # Closing alone would leave the lock with any process that an action has forked.
+    fcntl.flock(descriptor, fcntl.LOCK_UN)
+    os.close(descriptor)
+
+
+def try_lock(descriptor: int, mode: int = fcntl.LOCK_EX) -> bool:
     try:
         fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
     except BlockingIOError:

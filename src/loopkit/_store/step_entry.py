@@ -12,7 +12,7 @@ from loopkit._language.expressions import ANY_STEP
 from loopkit._language.plan import Pipeline, Step
 from loopkit._language.table import Table
 from loopkit._store import queries
-from loopkit._store.entry import Entry
+from loopkit._store.entry import Entry, Finished
 from loopkit._store.queries import COUNTS
 from loopkit._store.resume import VARIABLES, Drift, ResumePlan, count_rows, describe_rows, drift_of
 from loopkit._store.rows import InputRow, Resume, StepRow
@@ -47,6 +47,7 @@ class StepEntry(Entry):
         self.parent, self.journal, self.view = parent, parent.journal, parent.view
         self.frame, self.watches, self.step = parent.frame, parent.watches, step
         self.resumes, self.plan, self._saw = False, None, None
+        self.is_checking, self.why, self.row.version = False, "", self.journal.version
         self.result: dict[str, Any] = {"status": "success", "data": None, "error": None}
         #: What a resume does with the step, and the row that an earlier process left for it.
         self.mode: str = Resume.RESET
@@ -56,6 +57,26 @@ class StepEntry(Entry):
             if plan.drifts and self.is_reused and self._was_skipped_on_other_rows(plan):
                 plan.reset(step)
                 self.mode, self.old = Resume.RESET, None
+            self.is_checking = self.mode == Resume.CHECK
+            if self.old and (self.is_checking or self.is_reused):
+                self.row.version = self.old.version
+
+    @property
+    def finished(self) -> Finished | None:
+        """What the step has run on, if it is a single call that is being checked."""
+        if not (old := self.old) or not self.is_checking or self.step.has_parts:
+            return None
+        has_failed, is_same = old.status == "failure", old.digest == self.step.digest
+        return Finished(old.ran_on, old.version, old.data, has_failed, is_same)
+
+    def confirm(self) -> None:
+        """Keep a call that has turned out to be up to date."""
+        assert self.old is not None
+        self.mode = self.old.resume = Resume.REUSE
+        self.journal.save(self.old)
+        self.replay_writes([self.step])
+        if self.pipeline.shared:
+            self.pipeline.shared.restore(self.path)
 
     @property
     def is_reused(self) -> bool:
@@ -73,8 +94,11 @@ class StepEntry(Entry):
         self.row.resume = Resume.CONTINUE if self.mode == Resume.REREAD else self.mode
         if self.old:
             self.row.saw, self.row.counts = self.old.saw, self.old.counts
-        if self.mode == Resume.RERUN and self.row.saw:
-            # It is to see what the retry has done, so only a loop's digests stay.
+        if self.is_checking and self.step.loop and self.pipeline.shared:
+            # Each write comes back as its step is kept, so the steps see what they did at first.
+            self.pipeline.shared.withdraw([self.path])
+        if self.mode in (Resume.RERUN, Resume.CHECK) and self.row.saw:
+            # It is to see what has been done since, so only a loop's digests stay.
             digests = {kind: it for kind, it in self.saw.items() if kind in _DIGESTS}
             self._saw, self.row.saw = digests, json.dumps(digests)
 
@@ -89,6 +113,8 @@ class StepEntry(Entry):
             row, old = entry.row, entry.old
             if is_final and old and self.pipeline.shared:
                 self.pipeline.shared.withdraw([old.path])
+            if is_final and old and entry.is_checking:
+                entry.note_change()
             if is_final or old is None or old.resume == Resume.RESET:
                 row.status, row.started = "skipped", 0
                 row.resume = Resume.REUSE if is_final else Resume.RESET
@@ -102,7 +128,11 @@ class StepEntry(Entry):
         """What runs only because of a failure is forgotten. What had started before it is not."""
         row, step = self.row, self.step
         row.attempts = 0 if step.loop else 1
-        if not is_after_failure:
+        if self.finished:
+            if self.pipeline.shared:
+                self.pipeline.shared.discard([self.path])
+            self.is_checking, row.resume, row.version = False, Resume.RESET, self.journal.version
+        if not is_after_failure and not self.is_checking:
             row.resume = Resume.CONTINUE
         if StepStarted in self.journal.events.wants:
             self.emit(StepStarted(self.pipeline.run_id, step.name))
@@ -121,10 +151,16 @@ class StepEntry(Entry):
         row, result = self.row, self.result
         if is_ignored and self.step.loop is None:
             row.ignored += 1
-        if row.resume == Resume.CONTINUE and (error is None or is_ignored):
+        if row.resume in (Resume.CONTINUE, Resume.CHECK) and (error is None or is_ignored):
             row.resume = Resume.REUSE
         if row.ignored:
             self.parent.count_ignored(row.ignored)
+        if self.plan:
+            self.plan.passed[self.step.name] = self.step, row
+            if self.finished:  # It could not even be checked. Its result may yet be right.
+                self.view = self.view._replace(is_kept=False)
+            elif row.version == self.journal.version and not self.step.rerun:
+                self.parent.note_change()
         self.close(error)
         if error:
             result.update(status=row.status, error=str(error) if row.error else None)
@@ -154,6 +190,7 @@ class StepEntry(Entry):
             result["status"] = "skipped"
             return {}
         self.parent.count_ignored(old.ignored)
+        self.plan.passed[self.step.name] = self.step, old
         unpack = self.unpack if self.plan.is_needed(self.step) else codec.unpack_partly
         result.update(status=old.status, data=unpack(old.data), error=old.error or None)
         if old.counts and isinstance(result, Result):
@@ -182,10 +219,19 @@ class StepEntry(Entry):
 
     def copy_of_file(self) -> tuple[str, Any] | None:
         """Return the name of a file that the run has changed, and what the step had read in it."""
-        if self.old is None or self.mode in (Resume.RESET, Resume.RERUN):
+        if self.old is None or self.mode in (Resume.RESET, Resume.RERUN, Resume.CHECK):
             return None
         rows = self.journal.database.rows(InputRow, "owner = ? AND copy != ''", self.path)
         return (rows[0].name, self.unpack(rows[0].copy)) if rows else None
+
+    async def compare_result(self, data: Any) -> None:
+        """Keep the version of a step that was only asked anew, if it has given the same again."""
+        old, row = self.old, self.row
+        if old is None or old.status != "success" or self.why or old.ran_on != row.ran_on:
+            return
+        was = self.journal.codec.unpack_partly(old.data)
+        if self.step.reread or (self.step.only_reads and await self.are_same(was, data)):
+            row.version = old.version
 
     async def compare_data(self, data: Any, pipeline: Pipeline) -> None:
         """Note how the data of a step that is read again has changed since others used it."""
@@ -207,7 +253,7 @@ class StepEntry(Entry):
     def drifts(self) -> dict[str, Drift]:
         """Return how the rows have changed in each step whose data this finished one has used."""
         step, plan, found = self.step, self.plan, {}
-        if not (plan and self.old and self.old.status != "skipped"):
+        if self.is_checking or not (plan and self.old and self.old.status != "skipped"):
             return {}
         uses = [step.uses, *([step.group.uses] if step.group else [])]
         for name, drift in plan.drifts.items():
@@ -242,6 +288,7 @@ class StepEntry(Entry):
         key = " If rows were only mended, give it a key that knows them." if may_take_key else ""
         return ResumeRefused(
             f"{self.step.place}: {cause}, and that step has finished, so later steps would not fit "
-            f"it. Put the rows back as they were, or start a new run.{key} To do all of its work "
-            "again, give it rerun: true for this one resume."
+            f"it. Put the rows back as they were, or start a new run.{key} To do its work again "
+            "where the rows call for it, resume with --update. To do all of it, give it "
+            "rerun: true for this one resume."
         )

@@ -87,22 +87,24 @@ def _parts(
     ctx: loopkit.Context, step: str, name: str, output: loopkit.OutputFile
 ) -> Iterator[Path]:
     """Yield the record of each successful child that has it."""
-    started = children = without = 0
+    started = succeeded = children = without = 0
     for row in ctx.iterations(step):
         started += row["status"] != "skipped"
-        if row["status"] != "success":
+        succeeded += row["status"] == "success"
+        # The first item of a batch has the child.
+        if row["status"] != "success" or row["run_id"] is None:
             continue
-        if row["run_id"] is None:
-            raise ActionError(
-                f"the loop '{step}' runs no child pipeline, so its items have no records of "
-                "their own. Move its body into a pipeline, and name that with `pipeline`.",
-                retry=False,
-            )
         children += 1
         if (path := ctx.records_of(row["run_id"]) / name).is_file():
             yield path
         else:
             without += 1
+    if succeeded and not children:
+        raise ActionError(
+            f"the loop '{step}' runs no child pipeline, so its items have no records of "
+            "their own. Move its body into a pipeline, and name that with `pipeline`.",
+            retry=False,
+        )
     if children and without == children:
         raise ActionError(
             f"none of the {children:,} successful children of '{step}' wrote a record '{name}'. "

@@ -37,8 +37,9 @@ async def python_call(
         from loopkit._builtin.processes.supervisor import Supervisor
         from loopkit._builtin.python.pool import Pool
 
-        # This process must not import it, so its file stands for it.
-        ctx.depends_on(ctx.project / f"{split_reference(function)[0].replace('.', '/')}.py")
+        # Its file spares this process the import, but a cache must also know what that uses.
+        file = ctx.project / f"{split_reference(function)[0].replace('.', '/')}.py"
+        await loopkit.to_thread(ctx.depends_on, function if ctx.is_cached else file)
         supervisor = await ctx.resource(Supervisor)
         pool = await ctx.resource(Pool, supervisor, ctx.import_module, ctx.project)
         return await pool.call(function, keywords, ctx.mask)

@@ -59,6 +59,7 @@ class Content:
             "topId": run.id,
             "parentId": run.info(self._root).parent_id,
             "written": self._now,
+            "hits": 0 if self._root else run.head.hits,
             "tree": [self._describe_node(route) for route in tree.nodes],
             "loops": [loop.describe(self._ids) for loop in self._loops.values()],
             "stepsLeftOut": tree.steps_left_out,

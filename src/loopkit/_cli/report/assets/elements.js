@@ -9,6 +9,7 @@ const STATUSES = {
   failure: { word: "failed", mark: "✕" },
   interrupted: { word: "interrupted", mark: "!" },
   cancelled: { word: "cancelled", mark: "!" },
+  suspended: { word: "suspended", mark: "‖" },
   running: { word: "running", mark: "›" },
   success: { word: "succeeded", mark: "✓" },
   skipped: { word: "skipped", mark: "–" },

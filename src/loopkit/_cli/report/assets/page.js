@@ -12,6 +12,7 @@ function header() {
   const advice = {
     running: `This run was still going when the page was written, on ${moment(summary.written)}.`,
     interrupted: ["Its process died. To go on from here: ", command(`resume ${summary.topId}`)],
+    suspended: ["It has items left. To go on from here: ", command(`resume ${summary.topId}`)],
     cancelled: ["It was stopped. To go on from here: ", command(`resume ${summary.topId}`)],
   };
   return el(
@@ -24,6 +25,7 @@ function header() {
       fact("Started", moment(run.started)),
       fact("Took", duration(run.seconds)),
       fact("Attempts", run.attempts && number(run.attempts)),
+      fact("Cache hits", summary.hits && number(summary.hits)),
     ),
     errorText(run.error),
     advice[run.status] && el(`p.advice.${run.status}`, advice[run.status]),
@@ -52,7 +54,7 @@ function nodeAbout(node, counts) {
 }
 
 function nodeTime(node) {
-  const ended = sum(["success", "failure", "cancelled"].map((status) => node.statuses[status] ?? 0));
+  const ended = sum(["success", "failure", "cancelled", "suspended"].map((status) => node.statuses[status] ?? 0));
   return ended > 1 ? `${duration(node.seconds / ended)} each` : duration(node.seconds);
 }
 

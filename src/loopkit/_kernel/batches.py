@@ -1,0 +1,69 @@
+"""Gathers a loop's items into batches, and gives each item its part of a batch's output."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+import attrs
+
+from loopkit._kernel import calls
+from loopkit._kernel.attempt import Attempt
+from loopkit._kernel.items import ItemAttempt
+from loopkit._language.plan import Call
+from loopkit._language.table import Table
+from loopkit._store.batch import describe_batch
+from loopkit._store.inputs import InputKind
+
+
+class Batches:
+    """`held` has those that are not full yet.
+
+    A batch has one child. The items of an earlier one that has work to keep stay together.
+    """
+
+    def __init__(self, loop: Attempt, draw: Callable[[], Awaitable[ItemAttempt | None]]) -> None:
+        self.held: dict[tuple[str | None, str], list[ItemAttempt]] = {}
+        self._loop, self._draw = loop, draw
+
+    async def next(self) -> ItemAttempt | None:
+        while item := await self._draw():
+            name, size = item.entry.batch_to_keep() or ("", self._loop.policy.batch)
+            (members := self.held.setdefault(key := (item.item.pipeline, name), [])).append(item)
+            if len(members) == size:
+                return await self._merged(self.held.pop(key))
+        return await self._merged(self.held.pop(next(iter(self.held)))) if self.held else None
+
+    def completes(self, item: ItemAttempt) -> bool:
+        """Say whether a finished batch, which is being checked, waits for this item."""
+        return bool(item.entry.before) and (item.item.pipeline, item.entry.row.batch) in self.held
+
+    async def _merged(self, members: list[ItemAttempt]) -> ItemAttempt:
+        leader, name = members[0], members[0].item.loop.item_name
+        batch = describe_batch([it.entry.row for it in members])
+        is_as_it_was = all(it.entry.row.batch == batch for it in members)
+        for member in members:
+            await member.entry.join(batch, leader.entry, is_as_it_was)
+        items = [it.item.value if it.item.columns else it.scope.values[name] for it in members]
+        item = attrs.evolve(leader.item, value=items, columns=None)
+        values = self._loop.scope.values | {name: items}
+        if counter := item.loop.source.counter:
+            values[counter] = leader.entry.row.counter
+        leader.entry.hide(items)
+        scope = attrs.evolve(leader.scope, values=values, item=item)
+        return attrs.evolve(leader, scope=scope, item=item, members=members)
+
+
+async def share_output(batch: ItemAttempt, output: Any) -> None:
+    """End each item of a batch. They are committed together."""
+    members, is_kept = batch.members, batch.entry.view.is_kept
+    if isinstance(output, list | tuple | Table):
+        outputs = list(output)
+        packed = [await batch.pack(it) for it in outputs]
+    else:
+        outputs, packed = [output] * len(members), [await batch.pack(output)] * len(members)
+    work, files = batch.step.work, batch.invocation.files if batch.invocation else {}
+    needs = batch.needs | {(InputKind.FILE, batch.run.inputs.name_of(k)): files[k] for k in files}
+    for member, own, text in zip(members, outputs, packed, strict=True):
+        if is_kept and isinstance(work, Call) and not work.child:
+            calls.note_call(member, calls.stamp(member, None), needs)
+        member.entry.follow(batch.entry)
+        member.entry.succeed(own, text)

@@ -1,0 +1,139 @@
+"""The layer `cache`: gives the result of an equal call again, and stores those of new calls."""
+
+import asyncio
+import math
+from time import time
+from typing import Any
+
+from loopkit._concurrency.threads import to_thread
+from loopkit._kernel import calls
+from loopkit._kernel.attempt import Attempt, Handler, Invocation
+from loopkit._kernel.layers import judge
+from loopkit._language.errors import ActionError, InputError
+from loopkit._language.plain import plain
+from loopkit._language.plan import Call
+from loopkit._language.reuse import HIDDEN_ITEMS
+from loopkit._language.sandbox import MISSING, Unknowable
+from loopkit._language.table import Table
+from loopkit._language.values import SCALARS
+from loopkit._store.cache import Stored
+from loopkit._store.exact import Incomparable
+from loopkit._store.fingerprint import SIMPLE, fingerprint, hash_of
+from loopkit._store.inputs import InputKind, Needs, content_of_file
+
+_NOTED = (InputKind.FUNCTION, InputKind.SETTING)
+
+
+async def cache(inner: Handler, attempt: Attempt) -> Any:
+    run, store = attempt.run, attempt.run.cache
+    if attempt.entry.view.hidden is not None:
+        raise InputError(HIDDEN_ITEMS)
+    store.open(attempt.warn_once, create=not run.options.is_dry)
+    attempt.invocation = None
+    try:
+        call = attempt.invocation = await calls.describe(attempt)
+        key = await _key(attempt, call)
+    except Unknowable:
+        return await inner(attempt)
+    except Incomparable as error:
+        attempt.warn_once(
+            f"'{attempt.step.name}' is not cached, as it is given a value of type {error}, which "
+            "cannot be compared. Give it plain data, or name that param under the cache's ignore."
+        )
+        return await inner(attempt)
+    while key in store.in_flight:
+        store.in_flight[key] = ended = store.in_flight[key] or asyncio.Event()
+        await ended.wait()
+    store.in_flight[key] = None
+    try:
+        if (value := await _find(attempt, call, key)) is MISSING:
+            value = await inner(attempt)
+            return value if run.options.is_dry else await _keep(attempt, call, key, value)
+    finally:
+        if ended_now := store.in_flight.pop(key):
+            ended_now.set()
+    run.count_hits(1)
+    await attempt.give_way()
+    return value
+
+
+async def _key(attempt: Attempt, invocation: Invocation) -> str:
+    call, run, counted = attempt.step.work, attempt.run, invocation.counted
+    assert isinstance(call, Call)
+    if defaults := call.signature.defaults:
+        counted = {k: it for k, it in counted.items() if not _is_same(it, defaults.get(k, MISSING))}
+    spell, kinds = run.inputs.speller.spell, {*map(type, counted.values())}
+    is_long = not kinds <= SIMPLE and any(issubclass(kind, Table) for kind in kinds)
+    text = await to_thread(spell, counted) if is_long else spell(counted)
+    return hash_of(f"{run.stamps.code(call.action)!a}{text}", run.cache.salt)
+
+
+def _is_same(value: Any, default: Any) -> bool:
+    return type(value) is type(default) and type(value) in SIMPLE and repr(value) == repr(default)
+
+
+async def _find(attempt: Attempt, call: Invocation, key: str) -> Any:
+    """Return the newest result that is still right, or `MISSING`."""
+    run, step = attempt.run, attempt.step
+    assert step.cache is not None
+    max_age = step.cache.max_age(attempt.scope) if step.cache.max_age else math.inf
+    if not (found := run.cache.find(key, attempt.warn_once)):
+        return MISSING
+    now, since = time(), max(run.options.refreshed, attempt.entry.renewed(past_cache=True))
+    for stored in found:
+        # One from the future, by a clock that has been put back, may be of any age.
+        age = now - stored.stored if now >= stored.stored else math.inf
+        if age > min(max_age, now - since if since else math.inf):
+            continue
+        try:
+            inputs, value = run.portable.unpack(stored.content)
+            needs = await _contents(attempt, dict.fromkeys(map(tuple, inputs))) if inputs else {}
+            if needs and _variant(attempt, needs) != stored.variant:
+                continue
+            if step.fail_when or attempt.policy.batch:
+                await judge(value, attempt, call.scope)
+        except ActionError:
+            continue
+        for kind, name in (it for it in needs if it[0] in _NOTED):
+            run.inputs.note(step, InputKind(kind), name)
+        if attempt.entry.view.is_kept:
+            calls.note_call(attempt, calls.stamp(attempt, call.counted), needs)
+        attempt.needs = needs
+        return value
+    return MISSING
+
+
+async def _keep(attempt: Attempt, call: Invocation, key: str, value: Any) -> Any:
+    """Store a result, and return it as a hit would."""
+    run, value = attempt.run, value if type(value) in SCALARS else plain(value)
+    for file, content in call.files.items():
+        if await to_thread(content_of_file, file) not in (content, None):
+            return value  # It cannot be known which content the call has seen.
+    needs = await _contents(attempt, attempt.needs) if attempt.needs else {}
+    try:
+        both = [[[str(kind), name] for kind, name in needs], value]
+        pack = run.portable.pack
+        content = await to_thread(pack, both) if isinstance(value, Table) else pack(both)
+    except InputError as error:
+        attempt.warn_once(f"a result of '{attempt.step.name}' is not cached, as {error}.")
+    except Exception as error:  # A table's rows come from a plugin's code.
+        raise attempt.failure(error) from None
+    else:
+        variant = _variant(attempt, needs) if needs else ""
+        run.cache.store(Stored(key, variant, time(), content), attempt.warn_once)
+    return value
+
+
+async def _contents(attempt: Attempt, needs: Needs) -> Needs:
+    """Fill in what the inputs hold now, where that is not known yet."""
+    inputs, filled = attempt.run.inputs, {}
+    for key, content in needs.items():
+        if content is None:
+            is_quick = inputs.is_at_hand(*key)
+            content = inputs.content(*key) if is_quick else await to_thread(inputs.content, *key)
+        filled[key] = content
+    return filled
+
+
+def _variant(attempt: Attempt, needs: Needs) -> str:
+    return fingerprint([*needs.values()], attempt.run.cache.salt)

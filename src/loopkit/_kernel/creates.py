@@ -1,0 +1,61 @@
+"""The layer `creates`: runs an action only if its file is not there, and leaves no half of one."""
+
+from typing import Any
+
+from loopkit._kernel import calls
+from loopkit._kernel.attempt import Attempt, Handler
+from loopkit._language.plan import Call
+from loopkit._language.reuse import TARGET
+from loopkit._language.sandbox import Unknowable
+from loopkit._store.inputs import InputKind
+from loopkit._store.new_file import NewFile
+
+
+async def creates(inner: Handler, attempt: Attempt) -> Any:
+    step, run, scope = attempt.step, attempt.run, attempt.scope
+    try:
+        call = attempt.invocation if step.cache else await calls.describe(attempt)
+    except Unknowable:
+        call = None
+    if call is None or call.output is None:
+        return await inner(attempt)
+    assert isinstance(step.work, Call)
+    file, data = NewFile(call.output), {"path": call.output.name}
+    since = max(run.options.refreshed, attempt.entry.renewed(past_cache=False))
+
+    def is_there() -> bool:
+        """Behind a cache that has missed, a file is from some other call."""
+        if found := not step.cache and file.is_whole(since):
+            run.files_found += 1
+            calls.note_call(attempt, calls.stamp(attempt, call.counted), {})
+        return found
+
+    if is_there():
+        await attempt.give_way()
+        return data
+    attempt.invocation, attempt.scope = call, call.scope
+    try:
+        if run.options.is_dry:
+            return await inner(attempt)
+        async with file.locked():
+            if is_there():
+                return data
+            file.begin(is_written_in_place=TARGET not in step.work.uses.names)
+            attempt.scope = call.scope.fork(call.scope.values | {TARGET: str(file.target)})
+            attempt.invocation = call._replace(arguments=step.work.arguments(attempt.scope))
+            try:
+                value = await inner(attempt)
+            except BaseException:
+                file.discard()
+                raise
+            file.finish()
+    finally:
+        for name, it in attempt.scope.values.items():
+            if name != TARGET and it is not call.scope.values.get(name):  # The action has set it.
+                scope.values[name] = it
+        attempt.scope = scope
+    attempt.needs.pop((InputKind.PATH, run.inputs.name_of(file.target)), None)
+    attempt.needs[InputKind.PATH, run.inputs.name_of(call.output.path)] = None
+    if value is None or isinstance(value, dict):
+        return (value or {}) | data
+    return data | {"value": value}

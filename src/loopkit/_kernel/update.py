@@ -1,0 +1,90 @@
+"""Decides whether a finished call is still up to date."""
+
+from loopkit._concurrency.threads import to_thread
+from loopkit._kernel import calls
+from loopkit._kernel.attempt import Attempt
+from loopkit._kernel.layers import judge
+from loopkit._language.errors import ActionError
+from loopkit._language.expressions import ANY_STEP
+from loopkit._language.plan import Call
+from loopkit._language.sandbox import Unknowable
+from loopkit._store.entry import Finished
+from loopkit._store.inputs import InputKind, name_of_input
+from loopkit._store.stamps import Stamp
+
+_USES_RESULT = "it uses the result of a step that would run"
+
+
+async def is_current(attempt: Attempt, old: Finished) -> bool:
+    """If not, the entry learns why. Raises `ActionError` if the call cannot be evaluated."""
+    step, entry, call = attempt.step, attempt.entry, attempt.step.work
+    assert isinstance(call, Call)
+    was = Stamp.read(old.ran_on) if old.ran_on else None
+    # These cost nothing, and only their results can tell whether anything has changed.
+    lacks_secret = call.action.read_only and not entry.journal.codec.can_unpack(old.data)
+    reads_files = was and any(kind == InputKind.DATA for kind, _, _ in was.needs)
+    if reads_files or lacks_secret or call.only_sets or (step.reread and not step.loop):
+        return False
+    try:
+        why = await _why_stale(attempt, old, was)
+    except Unknowable:
+        why = _USES_RESULT
+    if why:
+        entry.renew(why)
+    return not why
+
+
+async def _why_stale(attempt: Attempt, old: Finished, was: Stamp | None) -> str | None:
+    step, run, call = attempt.step, attempt.run, attempt.step.work
+    assert isinstance(call, Call)
+    if old.has_failed and run.options.retries_failed:
+        return "it has failed"
+    if step.run_on == "always" and attempt.entry.follows_rerun():
+        return "it cleans up after a step with rerun"
+    by_context = {it for kind, it, _ in (was.needs if was else ()) if kind == InputKind.STEP}
+    takes_whole, read = (
+        not was or not was.is_exact or bool(by_context),
+        call.uses.steps | by_context,
+    )
+    for name in attempt.entry.changed_steps(old.version, takes_whole) if read else ():
+        if name in read or ANY_STEP in read:
+            return f"it uses the result of '{name}'"
+    if was is None:  # From a release that kept no more than the step's text.
+        return None if old.has_same_text else "its text has changed"
+    if attempt.policy.batch:
+        invocation, counted = None, None
+    else:
+        invocation = await calls.describe(attempt) if step.cache or step.creates else None
+        counted = invocation.counted if invocation else call.arguments(attempt.scope)
+    now = Stamp.read(calls.stamp(attempt, counted))
+    if now.code != was.code:
+        return "its code has changed"
+    if now.values != was.values:
+        return "its params have changed"
+    for kind, name, content in was.needs:
+        if await _has_changed(attempt, kind, name, content):
+            return f"{name_of_input(kind, name)} has changed"
+    if old.has_failed or attempt.policy.batch:
+        return None
+    if invocation and invocation.output and not invocation.output.path.exists():
+        return "its file is missing"
+    try:
+        if step.fail_when and not step.creates:
+            await judge(attempt.entry.unpack(old.data), attempt, attempt.scope)
+    except ActionError:
+        return "fail_when refuses its result"
+    return None
+
+
+async def _has_changed(attempt: Attempt, kind: str, name: str, content: str) -> bool:
+    """A file that is gone, as one that the run has archived is, has not."""
+    inputs, stamps = attempt.run.inputs, attempt.run.stamps
+    if kind == InputKind.STEP:
+        return False
+    if kind == InputKind.VARIABLE:
+        now: str | None = stamps.of_variable(name, attempt.scope.variables().get(name))
+    elif inputs.is_at_hand(kind, name):
+        now = inputs.content(kind, name)
+    else:
+        now = await to_thread(inputs.content, kind, name)
+    return stamps.short(now) != content and (now is not None or kind != InputKind.FILE)

@@ -1,0 +1,103 @@
+"""Reads a function's compiled code, which is what runs, whatever its file holds by now."""
+
+import dis
+import re
+from collections.abc import Iterator
+from functools import lru_cache
+from inspect import CO_NESTED
+from itertools import pairwise
+from types import CodeType
+from typing import Any, NamedTuple
+
+_LAYOUT = ("NOP", "EXTENDED_ARG", "NOT_TAKEN")
+_LOADS = ("LOAD_GLOBAL", "LOAD_DEREF", "LOAD_NAME", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF")
+_ATTRIBUTES = ("LOAD_ATTR", "LOAD_METHOD")
+_ASSIGNMENTS = ("STORE_GLOBAL", "STORE_DEREF")
+_STORES = (*_ASSIGNMENTS, "STORE_SUBSCR", "STORE_ATTR")
+_FILLING = ("add", "append", "appendleft", "extend", "put", "put_nowait", "update", "write")
+_JUMPS = {*dis.hasjrel, *dis.hasjabs}
+# Python joins two of these into one instruction if they stand on one line.
+_LOCAL = re.compile(r"(?:LOAD|STORE)_FAST")
+_HAS_DOCSTRING = 0x4000000
+
+
+class Code(NamedTuple):
+    #: The instructions, without what comments and layout change.
+    body: list[Any]
+    #: The names whose values it uses, other than to store into them.
+    reads: frozenset[str]
+    #: Those of them of which it only calls a method such as `append`.
+    fills: frozenset[str]
+    assigns: frozenset[str]
+    attributes: frozenset[str]
+    attributes_read: frozenset[str]
+    attributes_filled: frozenset[str]
+    #: The modules that it imports, or may.
+    imports: frozenset[str]
+
+
+@lru_cache(maxsize=1024)
+def read(function: CodeType) -> Code:
+    codes = [function]
+    for code in codes:
+        codes += [it for it in code.co_consts if isinstance(it, CodeType)]
+    lists = [
+        [it for it in dis.get_instructions(code) if it.opname not in _LAYOUT] for code in codes
+    ]
+    steps = [step for of_code in lists for step in of_code]
+    # In `counts[key] += 1`, the name starts where the store does.
+    targets = {_start(it) for it in steps if it.opname in _STORES} - {(None, None)}
+    uses = [
+        (it, after.opname in _ATTRIBUTES and after.argval in _FILLING, _start(it) in targets)
+        for it, after in pairwise(steps)
+    ]
+    loads = [(it.argval, fills) for it, fills, stores in uses if it.opname in _LOADS and not stores]
+    reads = frozenset(name for name, _ in loads)
+    looked_up = [(it.argval, any(writes)) for it, *writes in uses if it.opname in _ATTRIBUTES]
+    return Code(
+        body=[[*_body(code, of_code)] for code, of_code in zip(codes, lists, strict=True)],
+        reads=reads,
+        fills=reads - {name for name, is_filling in loads if not is_filling},
+        assigns=frozenset(it.argval for it in steps if it.opname in _ASSIGNMENTS),
+        attributes=frozenset(name for code in codes for name in code.co_names),
+        attributes_read=frozenset(name for name, writes in looked_up if not writes),
+        attributes_filled=frozenset(name for name, writes in looked_up if writes),
+        imports=frozenset(_imports(steps)),
+    )
+
+
+def _start(step: dis.Instruction) -> tuple[int | None, int | None]:
+    place = step.positions
+    return (place.lineno, place.col_offset) if place and place.col_offset else (None, None)
+
+
+def _body(code: CodeType, steps: list[dis.Instruction]) -> Iterator[Any]:
+    """A place in the code is given by how many instructions come before it."""
+    parts = [(step.offset, part) for step in steps for part in _split(code, step)]
+
+    def place(offset: int) -> int:
+        return sum(start < offset for start, _ in parts)
+
+    arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
+    yield [*arguments, code.co_argcount, code.co_flags & ~(CO_NESTED | _HAS_DOCSTRING)]
+    for _, (name, value) in parts:
+        yield [name, place(value) if dis.opmap[name] in _JUMPS else value]
+    for handled in dis.Bytecode(code).exception_entries:  # type: ignore[attr-defined]
+        yield [*map(place, (handled.start, handled.end, handled.target))]
+
+
+def _split(code: CodeType, step: dis.Instruction) -> list[tuple[str, Any]]:
+    if names := _LOCAL.findall(step.opname):
+        values = step.argval if len(names) > 1 else [step.argval]
+        return [*zip(names, values, strict=True)]
+    if step.opcode in dis.hasconst and step.arg is not None:
+        constant = code.co_consts[step.arg]
+        return [(step.opname, "<code>" if isinstance(constant, CodeType) else constant)]
+    return [(step.opname, step.argval if type(step.argval) in (str, int) else step.arg)]
+
+
+def _imports(steps: list[dis.Instruction]) -> Iterator[str]:
+    for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+        if step.opname == "IMPORT_NAME":
+            yield (module := "." * level.argval + step.argval)
+            yield from (f"{module}{'.' * bool(step.argval)}{it}" for it in names.argval or ())
