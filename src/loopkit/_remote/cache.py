@@ -20,7 +20,7 @@ TOO_LARGE = (
 
 
 def describe(run: Run) -> tuple[dict[str, Any], bytes | None]:
-    """Return what the manifest says of the cache, and a copy if that is needed and not too large."""
+    """Return what the manifest says of the cache, and a copy if one is needed and can be sent."""
     steps = (step for it in run.loader.pipelines.values() for step in it.body.walk())
     cache = run.cache
     copy = None

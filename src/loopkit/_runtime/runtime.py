@@ -294,6 +294,7 @@ def run(
     var_set: str | None = None,
     run_id: "str | UUID | None" = None,
     max_parallel: int | None = None,
+    refresh: bool = False,
     project: _Path | None = None,
     plugins: Iterable[object] = (),
     state_dir: _Path | None = None,
@@ -313,7 +314,12 @@ def run(
                 project, plugins=plugins, state_dir=state_dir, on_event=on_event
             ) as it:
                 result = await it.run(
-                    pipeline, vars=vars, var_set=var_set, run_id=run_id, max_parallel=max_parallel
+                    pipeline,
+                    vars=vars,
+                    var_set=var_set,
+                    run_id=run_id,
+                    max_parallel=max_parallel,
+                    refresh=refresh,
                 )
         except BaseException as error:
             outcome.set_exception(error)
