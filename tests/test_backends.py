@@ -374,3 +374,55 @@ def test_the_check_refuses_an_inline_body_and_a_missing_plugin(project):
     )
     assert "a backend runs child pipelines, not inline steps" in inline
     assert "Install its plugin, loopkit-ray" in project.problems(LOOP % "ray")
+
+
+PAYING = """
+    steps:
+      - {name: fetch, action: shell.run, params: {command: "echo fetch-{{ n }} >> paid"}}
+      - {name: part, action: file.write, params: {record: part, text__ref: n}}
+      - {name: ask, action: shell.run, cache: true, params: {command: "echo v1-{{ n }} >> paid"}}
+      - {name: all, action: records.list}
+    output: "{{ steps.all.data | length }}"
+"""
+
+
+def take_paid(folder):
+    words = (folder / "paid").read_text().split()
+    (folder / "paid").write_text("")
+    return words
+
+
+def on_another_machine(bundle):
+    cache = json.loads(zipfile.ZipFile(io.BytesIO(bundle)).read(".loopkit.json"))["cache"]
+    return with_manifest(bundle, cache=cache | {"identity": ["elsewhere", 1, 1]})
+
+
+@pytest.mark.parametrize("is_far", [False, True])
+async def test_workers_use_and_fill_the_callers_cache(project, near, far_folder, is_far):
+    project.write("child.yaml", PAYING)
+    near.edit_bundle = on_another_machine if is_far else near.edit_bundle
+    await project.run(NEAR)
+    take_paid(far_folder)
+    await project.run(NEAR.replace("end: 3", "end: 4"))
+    assert [it for it in take_paid(far_folder) if "v1" in it] == ["v1-4"]
+    await project.run(LOOP % "local")
+    assert take_paid(project.path) == ["fetch-1", "fetch-2", "fetch-3"]
+
+
+async def test_a_cache_that_is_too_large_to_send_is_refused(project, near, monkeypatch):
+    project.write("child.yaml", PAYING)
+    monkeypatch.setattr("loopkit._remote.cache.MAX_COPY_BYTES", 100)
+    assert (await project.run(NEAR)).status == "success"
+    near.edit_bundle = on_another_machine
+    assert "prune --cache" in (await project.run(NEAR)).error
+
+
+async def test_an_update_keeps_a_childs_other_steps_and_records(project, far_folder):
+    project.write("child.yaml", PAYING)
+    await project.run(NEAR)
+    take_paid(far_folder)
+    project.write("child.yaml", PAYING.replace("v1", "v2"))
+    for words in (["v2-1", "v2-2", "v2-3"], []):
+        result = await project.resume(update=True)
+        assert (take_paid(far_folder), column(result, "output")) == (words, [1, 1, 1])
+    assert len([*project.state.rglob("part")]) == 3

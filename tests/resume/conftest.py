@@ -1,3 +1,7 @@
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 import loopkit
@@ -33,3 +37,12 @@ def refused(project, probe):
         assert (probe.take(), await state()) == ([], before)
 
     return resume
+
+
+@pytest.fixture
+def runner(tmp_path):
+    """The process that runs the random pipelines."""
+    script = [sys.executable, Path(__file__).with_name("random_runner.py")]
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(script, cwd=tmp_path, text=True, **pipes) as process:
+        yield process

@@ -15,7 +15,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import loopkit
+from loopkit._kernel.run import Options
 from loopkit._store.database import Database
+from loopkit._store.redo import Redo
 
 KILLED = 9
 tasks = {}
@@ -80,12 +82,14 @@ def die_at(stop):
     return commits
 
 
-async def run(folder, stop):
+async def run(folder, stop, options):
     commits = die_at(stop)
     plugins = [sys.modules[__name__]]
     async with loopkit.Runtime(folder, plugins=plugins, state_dir=folder / "state") as runtime:
+        redo = options.pop("redo", None)
+        request = runtime._request("main", {}, "r", Options(**options, redo=redo and Redo(redo)))
         try:
-            result = await runtime.run("main", run_id="r")
+            result = await runtime._start(request).result()
         except loopkit.PipelineError as error:
             return {"status": "refused", "error": str(error)}
     records = (folder / "state/runs/r/records").rglob("*.txt")
@@ -105,11 +109,11 @@ async def stored_status(folder):
         return next((run.status for run in await runtime.runs()), "unstarted")
 
 
-def answer(folder, stop):
+def answer(folder, stop, options):
     if not (pid := os.fork()):
         try:
             signal.alarm(120)
-            print(json.dumps(asyncio.run(run(folder, stop)), default=dict), flush=True)
+            print(json.dumps(asyncio.run(run(folder, stop, options)), default=dict), flush=True)
             os._exit(0)
         except BaseException:
             traceback.print_exc()
@@ -130,5 +134,5 @@ if __name__ == "__main__":
     loopkit.run({"steps": [read, query]})
     gc.freeze()  # Else each fork copies the pages that its collector touches.
     for line in sys.stdin:
-        folder, stop = json.loads(line)
-        answer(Path(folder), stop)
+        folder, *order = json.loads(line)
+        answer(Path(folder), *order)

@@ -7,10 +7,7 @@ down, LOOPKIT_TEST_WITHOUT=rename,levels leaves out those kinds of step and of e
 import json
 import os
 import random
-import subprocess
-import sys
 from collections import Counter, defaultdict
-from pathlib import Path
 from typing import NamedTuple
 
 import pytest
@@ -113,23 +110,25 @@ def unordered(value):
 class Trial:
     """One seed's example, and the story of its runs."""
 
+    without = tuple(WITHOUT)
+
     def __init__(self, seed, folder, runner):
         self.seed, self.folder, self.runner = seed, folder, runner
         self.dice = random.Random(seed)
-        self.example = Example(self.dice, WITHOUT)
+        self.example = Example(self.dice, self.without)
         self.editor = Editor(self.example)
         self.texts = self.editor.texts()
         self.story = [f"--- {name}\n{text}" for name, text in self.texts.items()]
         self.refusal = None
         self.faults = list(self.check())
 
-    def run(self, name, stop=None):
+    def run(self, name, stop=None, **options):
         """Start or resume the run in the folder `name`. Return how it ended, and its new work."""
         if not (folder := self.folder / name).exists():
             self.example.make_sources(folder)
         for file, text in {**self.texts, "work.log": ""}.items():
             (folder / file).write_text(text)
-        print(json.dumps([str(folder), stop]), file=self.runner.stdin, flush=True)
+        print(json.dumps([str(folder), stop, options]), file=self.runner.stdin, flush=True)
         ending = json.loads(self.runner.stdout.readline())
         lines = (folder / "work.log").read_text().splitlines()
         return ending, [Work(*json.loads(line)) for line in lines]
@@ -188,14 +187,6 @@ class Trial:
 
     def report(self):
         return "\n".join([f"Seed {self.seed}, in {self.folder}", *self.story, "", *self.faults])
-
-
-@pytest.fixture
-def runner(tmp_path):
-    script = [sys.executable, Path(__file__).with_name("random_runner.py")]
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    with subprocess.Popen(script, cwd=tmp_path, text=True, **pipes) as process:
-        yield process
 
 
 def test_a_stopped_and_edited_run_ends_as_an_unbroken_one_or_is_refused(tmp_path, runner):

@@ -93,7 +93,7 @@ class Console:
     def _counts(self, loops: list[Reading], ignored: int, is_dry: bool) -> Iterator[str]:
         if self._loops.forgotten:
             yield f"  {text.counted(self._loops.forgotten, 'earlier loop')}, and then:"
-        rows = [_loop_cells(loop, "would run" if is_dry else "succeeded") for loop in loops]
+        rows = [_loop_cells(loop, is_dry) for loop in loops]
         yield from (f"  {line}" for line in text.aligned(rows))
         if ignored:
             yield f"  {text.counted(ignored, 'failure')} ignored or tolerated"
@@ -136,10 +136,13 @@ def _count(causes: Causes, event: Logged) -> int:
     return causes.add(cause, example, lambda: example.partition("' (")[2])
 
 
-def _loop_cells(loop: Reading, success: str) -> tuple[str, str]:
-    outcomes = text.outcomes(asdict(loop.progress), success)
-    if loop.progress.kept:
-        outcomes += f" ({loop.progress.kept:,} done before this resume)"
+def _loop_cells(loop: Reading, is_dry: bool) -> tuple[str, str]:
+    counts, kept = asdict(loop.progress), loop.progress.kept
+    if is_dry and kept:
+        outcomes = f"{text.counted(counts['total'], 'item')}: {kept:,} would be kept"
+    else:
+        outcomes = text.outcomes(counts, "would run" if is_dry else "succeeded")
+        outcomes += f" ({kept:,} done before this resume)" if kept else ""
     if loop.loops:
         outcomes += f", in {text.counted(loop.loops, 'nested loop')}"
     return text.one_line(loop.step), outcomes

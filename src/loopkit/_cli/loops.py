@@ -84,6 +84,7 @@ class _NestedLoops:
 
 def _add(total: Progress, loop: Progress) -> None:
     total.total = (total.total or 0) + (loop.total or 0)
+    total.started += loop.started
     total.succeeded += loop.succeeded
     total.failed += loop.failed
     total.skipped += loop.skipped

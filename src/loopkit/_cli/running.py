@@ -105,7 +105,12 @@ def _state_of(file: Path, run_id: str | None) -> Path:
 @run_argument
 @click.option("--retry-failed", is_flag=True, help="Also reopen ignored and tolerated failures.")
 @click.option("--update", is_flag=True, help="Run new rows, and what an edit has made stale.")
-@click.option("--redo", metavar="STEP", help="Run this step and the later ones of its list again.")
+@click.option(
+    "--redo",
+    multiple=True,
+    metavar="STEP",
+    help="Run this step and the later ones of its list again.",
+)
 @click.option("--failed", is_flag=True, help="With --redo: only for the items that have failed.")
 @click.option(
     "--item", "keys", multiple=True, metavar="KEY", help="With --redo: only for this item."
@@ -116,7 +121,7 @@ def resume(
     run_id: str | None,
     retry_failed: bool,
     update: bool,
-    redo: str | None,
+    redo: tuple[str, ...],
     failed: bool,
     keys: tuple[str, ...],
     values: Values,
@@ -134,9 +139,13 @@ def resume(
       loopkit resume --update --dry-run
       loopkit resume --redo ask --failed
     """
-    if redo is None and (failed or keys):
+    if len(redo) > 1:
+        raise click.UsageError(
+            "--redo takes one step, and also runs those after it. Name the first."
+        )
+    if not redo and (failed or keys):
         raise click.UsageError("--failed and --item choose the items for --redo STEP. Add that.")
-    again = None if redo is None else Redo(redo, failed, keys)
+    again = Redo(redo[0], failed, keys) if redo else None
     state = state_dir or default_state()
 
     def request(runtime: Runtime) -> Request:

@@ -19,8 +19,8 @@ from loopkit._language.plan import Step
 from loopkit._language.policy import Policy
 from loopkit._language.sandbox import UNKNOWN, Unknowable
 from loopkit._language.values import SCALARS
+from loopkit._store.code import code_fingerprint
 from loopkit._store.entry import Entry
-from loopkit._store.exact import code_fingerprint
 from loopkit._store.inputs import InputKind, Needs
 from loopkit._store.output_file import OutputFile
 
@@ -109,6 +109,8 @@ class Invocation(NamedTuple):
     counted: dict[str, Any]
     #: The content of each of the cache's `files`.
     files: dict[Path, str | None]
+    #: How those, and the other files that the action may read, stood before it did.
+    stamps: dict[Path, str]
     output: OutputFile | None
 
 

@@ -1,6 +1,7 @@
 """Gathers a loop's items into batches, and gives each item its part of a batch's output."""
 
 from collections.abc import Awaitable, Callable
+from itertools import islice
 from typing import Any
 
 import attrs
@@ -29,8 +30,18 @@ class Batches:
             name, size = item.entry.batch_to_keep() or ("", self._loop.policy.batch)
             (members := self.held.setdefault(key := (item.item.pipeline, name), [])).append(item)
             if len(members) == size:
+                members.sort(key=lambda it: it.entry.row.number if name else 0)
                 return await self._merged(self.held.pop(key))
-        return await self._merged(self.held.pop(next(iter(self.held)))) if self.held else None
+        if not self.held:
+            return None
+        # An earlier batch that lacks an item cannot be kept, so what is left may be mixed.
+        child, most = next(iter(self.held))[0], self._loop.policy.batch or 1
+        members = []
+        for key in [*islice((key for key in self.held if key[0] == child), most)]:
+            if members and len(members) + len(self.held[key]) > most:
+                break
+            members += self.held.pop(key)
+        return await self._merged(sorted(members, key=lambda it: it.item.index))
 
     def completes(self, item: ItemAttempt) -> bool:
         """Say whether a finished batch, which is being checked, waits for this item."""
@@ -62,8 +73,11 @@ async def share_output(batch: ItemAttempt, output: Any) -> None:
         outputs, packed = [output] * len(members), [await batch.pack(output)] * len(members)
     work, files = batch.step.work, batch.invocation.files if batch.invocation else {}
     needs = batch.needs | {(InputKind.FILE, batch.run.inputs.name_of(k)): files[k] for k in files}
+    of_others = {key: it for key, it in needs.items() if key[0] != InputKind.WRITTEN}
     for member, own, text in zip(members, outputs, packed, strict=True):
         if is_kept and isinstance(work, Call) and not work.child:
-            calls.note_call(member, calls.stamp(member, None), needs)
+            calls.note_call(
+                member, calls.stamp(member, None), needs if member is members[0] else of_others
+            )
         member.entry.follow(batch.entry)
         member.entry.succeed(own, text)

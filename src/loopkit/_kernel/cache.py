@@ -13,13 +13,13 @@ from loopkit._language.errors import ActionError, InputError
 from loopkit._language.plain import plain
 from loopkit._language.plan import Call
 from loopkit._language.reuse import HIDDEN_ITEMS
-from loopkit._language.sandbox import MISSING, Unknowable
+from loopkit._language.sandbox import MISSING, UNKNOWN, Unknowable
 from loopkit._language.table import Table
 from loopkit._language.values import SCALARS
 from loopkit._store.cache import Stored
 from loopkit._store.exact import Incomparable
 from loopkit._store.fingerprint import SIMPLE, fingerprint, hash_of
-from loopkit._store.inputs import InputKind, Needs, content_of_file
+from loopkit._store.inputs import InputKind, Needs, stamp_of
 
 _NOTED = (InputKind.FUNCTION, InputKind.SETTING)
 
@@ -37,7 +37,7 @@ async def cache(inner: Handler, attempt: Attempt) -> Any:
         return await inner(attempt)
     except Incomparable as error:
         attempt.warn_once(
-            f"'{attempt.step.name}' is not cached, as it is given a value of type {error}, which "
+            f"'{attempt.step.name}' is not cached, as it has a value of type {error}, which "
             "cannot be compared. Give it plain data, or name that param under the cache's ignore."
         )
         return await inner(attempt)
@@ -47,8 +47,10 @@ async def cache(inner: Handler, attempt: Attempt) -> Any:
     store.in_flight[key] = None
     try:
         if (value := await _find(attempt, call, key)) is MISSING:
-            value = await inner(attempt)
-            return value if run.options.is_dry else await _keep(attempt, call, key, value)
+            if run.options.is_dry:
+                is_made = run.is_first(key) or attempt.step.only_reads
+                return await inner(attempt) if is_made else UNKNOWN
+            return await _keep(attempt, call, key, await inner(attempt))
     finally:
         if ended_now := store.in_flight.pop(key):
             ended_now.set()
@@ -65,7 +67,9 @@ async def _key(attempt: Attempt, invocation: Invocation) -> str:
     spell, kinds = run.inputs.speller.spell, {*map(type, counted.values())}
     is_long = not kinds <= SIMPLE and any(issubclass(kind, Table) for kind in kinds)
     text = await to_thread(spell, counted) if is_long else spell(counted)
-    return hash_of(f"{run.stamps.code(call.action)!a}{text}", run.cache.salt)
+    if (code := run.stamps.code(call.action, is_whole=True)) is None:
+        raise Incomparable("function")
+    return hash_of(f"{code!a}{text}", run.cache.salt)
 
 
 def _is_same(value: Any, default: Any) -> bool:
@@ -106,10 +110,11 @@ async def _find(attempt: Attempt, call: Invocation, key: str) -> Any:
 async def _keep(attempt: Attempt, call: Invocation, key: str, value: Any) -> Any:
     """Store a result, and return it as a hit would."""
     run, value = attempt.run, value if type(value) in SCALARS else plain(value)
-    for file, content in call.files.items():
-        if await to_thread(content_of_file, file) not in (content, None):
-            return value  # It cannot be known which content the call has seen.
-    needs = await _contents(attempt, attempt.needs) if attempt.needs else {}
+    if doubt := _doubt(attempt, call):
+        attempt.warn_once(f"a result of '{attempt.step.name}' is not cached, as {doubt}.")
+        return value
+    needs = {key: it for key, it in attempt.needs.items() if key[0] != InputKind.WRITTEN}
+    needs = await _contents(attempt, needs) if needs else needs
     try:
         both = [[[str(kind), name] for kind, name in needs], value]
         pack = run.portable.pack
@@ -122,6 +127,19 @@ async def _keep(attempt: Attempt, call: Invocation, key: str, value: Any) -> Any
         variant = _variant(attempt, needs) if needs else ""
         run.cache.store(Stored(key, variant, time(), content), attempt.warn_once)
     return value
+
+
+def _doubt(attempt: Attempt, call: Invocation) -> str | None:
+    """Say why it cannot be known what a call has run on."""
+    assert isinstance(attempt.step.work, Call)
+    if any(kind == InputKind.CODE and it is None for (kind, _), it in attempt.needs.items()):
+        return "its function names a value that cannot be compared"
+    for file, stamp in call.stamps.items():
+        if stamp and not file.is_dir() and stamp_of(file) not in (stamp, ""):
+            return "a file that it uses has changed during the call"
+        if attempt.step.work.action.read_only and not file.is_file() and file not in call.files:
+            return "it lists files"
+    return None
 
 
 async def _contents(attempt: Attempt, needs: Needs) -> Needs:

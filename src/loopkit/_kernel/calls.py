@@ -12,7 +12,7 @@ from loopkit._language.reuse import TARGET
 from loopkit._language.sandbox import Unknowable
 from loopkit._store import records
 from loopkit._store.fingerprint import fingerprint
-from loopkit._store.inputs import InputKind, Needs, content_of_file
+from loopkit._store.inputs import InputKind, Needs, content_of_file, content_of_tree, stamp_of
 
 # No param can have these names.
 _FILES, _VERSION, _CREATES = "\0files", "\0version", "\0creates"
@@ -22,7 +22,7 @@ async def describe(attempt: Attempt) -> Invocation:
     """Evaluate all that counts of a call with `cache` or `creates`."""
     step, scope, call, output = attempt.step, attempt.scope, attempt.step.work, None
     assert isinstance(call, Call)
-    counted, files = dict[str, Any](), dict[Path, str | None]()
+    counted, files, stamps = dict[str, Any](), dict[Path, str | None](), dict[Path, str]()
     if step.creates:
         output = attempt.entry.output_file(step.creates(scope), False, step.overwrite)
         counted[_CREATES] = output.name
@@ -40,10 +40,11 @@ async def describe(attempt: Attempt) -> Invocation:
             counted[_VERSION] = cache.version(scope)
         for template in (it for paths in cache.files for it in paths(attempt.scope)):
             file = records.resolve(attempt.run.project.root, template)
+            stamps[file] = stamp_of(file)
             files[file] = await _content_of(file, str(template), attempt)
         if files:
             counted[_FILES] = [*files.values()]
-    return Invocation(scope, arguments, counted, files, output)
+    return Invocation(scope, arguments, counted, files, stamps, output)
 
 
 def _without(mapping: Any, path: tuple[str, ...]) -> Any:
@@ -55,12 +56,13 @@ def _without(mapping: Any, path: tuple[str, ...]) -> Any:
 
 
 async def _content_of(file: Path, name: str, attempt: Attempt) -> str:
-    if content := await to_thread(content_of_file, file):
+    if content := await to_thread(content_of_tree, file):
         return content
     if attempt.run.options.is_dry and attempt.run.would_run:  # One of those may make it.
         raise Unknowable
-    cause = "is a folder" if file.is_dir() else "cannot be read" if file.exists() else "is missing"
-    raise InputError(f"{name}, under the cache's files, {cause}. Name files, from the project.")
+    cause = "cannot be read" if file.exists() else "is missing"
+    remedy = "Name each file or folder from the project's, without a pattern."
+    raise InputError(f"{name}, under the cache's files, {cause}. {remedy}")
 
 
 def stamp(attempt: Attempt, counted: Mapping[str, Any] | None) -> str:

@@ -19,14 +19,16 @@ from loopkit._language.errors import InputError, suggest
 from loopkit._language.expressions import ANY_STEP
 from loopkit._language.plan import Call
 from loopkit._language.reuse import not_cacheable
+from loopkit._language.sandbox import Unknowable
 from loopkit._language.table import Table
 from loopkit._language.template import Template
 from loopkit._language.updates import Update
 from loopkit._language.values import LazyMapping, as_text
 from loopkit._store import queries, records
 from loopkit._store.entry import PRINTED
-from loopkit._store.inputs import InputKind
+from loopkit._store.inputs import InputKind, stamp_of
 from loopkit._store.output_file import ONE_TARGET, OutputFile
+from loopkit._store.records import stored_path
 from loopkit._store.step_entry import Result, StepEntry
 
 _Value = TypeVar("_Value")
@@ -142,6 +144,8 @@ class Context:
         """Say that the call uses a file, or a function given as `module:name`, before it does."""
         kind = InputKind.FUNCTION if isinstance(source, str) else InputKind.FILE
         self._note(kind, source)
+        if isinstance(source, str) and self.is_cached:
+            self._needs[InputKind.CODE, source] = self._run.inputs.content(InputKind.CODE, source)
 
     def add_secret(self, text: str) -> None:
         """Show this text as `***` from now on, and keep it out of the journal."""
@@ -184,6 +188,10 @@ class Context:
         """Return a path from the project. Refuses a value that leads out of its folder."""
         path = records.resolve(self.project, template)
         self._needs[InputKind.PATH, self._run.inputs.name_of(path)] = None
+        if invocation := self._attempt.invocation:
+            invocation.stamps.setdefault(path, stamp_of(path))
+        if self._run.would_write and self._entry.hash_of_file(path) in self._run.would_write:
+            raise Unknowable
         return path
 
     def output_file(self, record: Template | None, filename: Template | None) -> OutputFile:
@@ -197,6 +205,11 @@ class Context:
         if record is not None:
             self._refuse_if_cached("records")
         output = self._entry.output_file(template, record is not None, self._step.overwrite)
+        if record is not None:
+            name = stored_path(output.path, self._entry.pipeline.records)
+            self._needs[InputKind.RECORD, name] = None
+        elif output._hash and not self._step.creates:
+            self._needs[InputKind.WRITTEN, output._hash] = None
         if self.is_cached:
             self._needs[InputKind.PATH, self._run.inputs.name_of(output.path)] = None
         return output
@@ -222,6 +235,7 @@ class Context:
     def run_folder(self) -> Path:
         """A folder for files that an action needs again after a resume. It is made if new."""
         self._refuse_if_cached("run_folder")
+        self._needs[InputKind.RUN_FOLDER, ""] = self._run.files.name
         self._run.files.mkdir(0o700, parents=True, exist_ok=True)
         return self._run.files
 

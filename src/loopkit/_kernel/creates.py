@@ -1,7 +1,9 @@
 """The layer `creates`: runs an action only if its file is not there, and leaves no half of one."""
 
+from pathlib import Path
 from typing import Any
 
+from loopkit._concurrency.threads import Abandoned
 from loopkit._kernel import calls
 from loopkit._kernel.attempt import Attempt, Handler
 from loopkit._language.plan import Call
@@ -44,9 +46,11 @@ async def creates(inner: Handler, attempt: Attempt) -> Any:
             attempt.scope = call.scope.fork(call.scope.values | {TARGET: str(file.target)})
             attempt.invocation = call._replace(arguments=step.work.arguments(attempt.scope))
             try:
-                value = await inner(attempt)
+                with Abandoned() as threads:
+                    value = await inner(attempt)
             except BaseException:
                 file.discard()
+                file.is_in_doubt = bool(threads)
                 raise
             file.finish()
     finally:
@@ -55,7 +59,21 @@ async def creates(inner: Handler, attempt: Attempt) -> Any:
                 scope.values[name] = it
         attempt.scope = scope
     attempt.needs.pop((InputKind.PATH, run.inputs.name_of(file.target)), None)
-    attempt.needs[InputKind.PATH, run.inputs.name_of(call.output.path)] = None
+    attempt.needs[InputKind.OUTPUT, run.inputs.name_of(call.output.path)] = None
+    value = _renamed(value, str(file.target), call.output.name)
     if value is None or isinstance(value, dict):
         return (value or {}) | data
     return data | {"value": value}
+
+
+def _renamed(value: Any, target: str, name: str) -> Any:
+    """Put the file's name where a result has that of its target, which is gone."""
+    if type(value) is dict:
+        return {key: _renamed(it, target, name) for key, it in value.items()}
+    if type(value) is list:
+        return [_renamed(it, target, name) for it in value]
+    return (
+        type(value)(str(value).replace(target, name))
+        if isinstance(value, Path) or type(value) is str
+        else value
+    )

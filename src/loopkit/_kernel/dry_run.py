@@ -55,7 +55,7 @@ def evaluate_arguments(call: Call, scope: Scope, attempt: Attempt) -> dict[str, 
     _list(call.action.name + "".join(shown), attempt.run)
     item = attempt.scope.item
     items = len(item.value) if item and attempt.entry.item.row.batch else int(item is not None)
-    _count(attempt, _why(attempt.entry), items)
+    _count(attempt, _why(attempt.entry, attempt.run.options.is_resumed), items)
     raise Unknowable
 
 
@@ -82,11 +82,13 @@ def leave_unknown(attempt: Attempt, result: dict[str, Any]) -> None:
     result.update(dict.fromkeys(result.keys() & {"data", "counts"}, UNKNOWN))
 
 
-def _why(entry: Entry) -> str:
+def _why(entry: Entry, is_resumed: bool) -> str:
     if entry.renewed(past_cache=True):
         return "it is to be redone"
     why = entry.why or (entry.item and entry.item.why)
-    return why or ("it has not succeeded yet" if entry.journal.version > 1 else "")
+    if why or not is_resumed:
+        return why or ""
+    return "its item is new" if entry.item and entry.item.is_new else "it has not succeeded yet"
 
 
 def _count(attempt: Attempt, why: str, items: int) -> None:

@@ -175,7 +175,8 @@ class _Execution:
             self._stop(InputError(f"not every item has ended. The loop was {CANCELLED_BY_CODE}"))
         if resumed:
             for ignored in await resumed.end(self._is_stopped or self._has_items_left):
-                self._count_kept(ignored)
+                if not entry.is_checking:  # Else it may yet be stale.
+                    self._count_kept(ignored)
             entry.warn_of_lost_items(self._number > resumed.index.last_number)
 
     async def _work(self) -> None:

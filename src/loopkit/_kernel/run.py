@@ -65,6 +65,8 @@ class Options:
     #: Whether the top-level loop looks for new items, though it has finished.
     reopens: bool = False
     updates: bool = False
+    #: The number of the process that began the last update.
+    updated: int = 0
     redo: Redo | None = None
     #: The most items that each top-level loop may start.
     limit: int | None = None
@@ -116,6 +118,8 @@ class Run:
         self.hits = self.files_found = 0
         #: In a dry run: the number of items, by a step's name and the reason that it would run.
         self.would_run = Counter[tuple[str, str]]()
+        #: In a dry run: the hashes of the files that those steps are known to write.
+        self.would_write: set[str] = set()
         #: Whether a loop has left items for a resume.
         self.is_suspending = False
         #: The status and the error of a run that was told to stop, and the exception behind that.

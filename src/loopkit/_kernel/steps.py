@@ -42,7 +42,7 @@ class BoundBody:
                 entry.pipeline.share(work.scope.owner.shared, work.warn_once)
             if entry.resumes:
                 reopens = options.reopens and not entry.frame
-                entry.plan_resume(self.body, options.retries_failed, reopens)
+                await entry.plan_resume(self.body, options.retries_failed, reopens)
         first: StepFailure | None = None
         failed_rank = 0
         for stage in self.stages:
@@ -108,6 +108,8 @@ class BoundStep:
                 await read_deferred(step.uses, attempt)
             condition = step.condition if step.condition and not entry.has_started else None
             if condition and not await dry_run.evaluate_condition(condition, scope):
+                if entry.is_checking and not is_after_failure:
+                    await entry.give_up()
                 scope.steps.update(entry.skip(is_final=not is_after_failure))
                 return None
             old = entry.finished if entry.is_checking and not is_after_failure else None

@@ -10,8 +10,9 @@ from loopkit._language.plan import Call
 from loopkit._language.sandbox import Unknowable
 from loopkit._store.entry import Finished
 from loopkit._store.inputs import InputKind, name_of_input
-from loopkit._store.stamps import Stamp
+from loopkit._store.stamps import UNKNOWN_CODE, Stamp
 
+_COMPARED = (InputKind.FILE, InputKind.FUNCTION, InputKind.SETTING, InputKind.VARIABLE)
 _USES_RESULT = "it uses the result of a step that would run"
 
 
@@ -19,11 +20,16 @@ async def is_current(attempt: Attempt, old: Finished) -> bool:
     """If not, the entry learns why. Raises `ActionError` if the call cannot be evaluated."""
     step, entry, call = attempt.step, attempt.entry, attempt.step.work
     assert isinstance(call, Call)
-    was = Stamp.read(old.ran_on) if old.ran_on else None
+    was, run = Stamp.read(old.ran_on), attempt.run
     # These cost nothing, and only their results can tell whether anything has changed.
     lacks_secret = call.action.read_only and not entry.journal.codec.can_unpack(old.data)
-    reads_files = was and any(kind == InputKind.DATA for kind, _, _ in was.needs)
-    if reads_files or lacks_secret or call.only_sets or (step.reread and not step.loop):
+    is_read_anew = was.names(InputKind.DATA) or (step.reread and not step.loop)
+    if is_read_anew or lacks_secret or call.only_sets:
+        return False
+    folders = {it for kind, _, it in was.needs if kind == InputKind.RUN_FOLDER}
+    if folders and run.options.is_dry:
+        raise Unknowable
+    if folders and run.stamps.short(run.files.name) not in folders:  # An update has emptied it.
         return False
     try:
         why = await _why_stale(attempt, old, was)
@@ -31,25 +37,23 @@ async def is_current(attempt: Attempt, old: Finished) -> bool:
         why = _USES_RESULT
     if why:
         entry.renew(why)
+        run.would_write.update(was.names(InputKind.WRITTEN) if run.options.is_dry else ())
     return not why
 
 
-async def _why_stale(attempt: Attempt, old: Finished, was: Stamp | None) -> str | None:
+async def _why_stale(attempt: Attempt, old: Finished, was: Stamp) -> str | None:
     step, run, call = attempt.step, attempt.run, attempt.step.work
     assert isinstance(call, Call)
     if old.has_failed and run.options.retries_failed:
         return "it has failed"
     if step.run_on == "always" and attempt.entry.follows_rerun():
         return "it cleans up after a step with rerun"
-    by_context = {it for kind, it, _ in (was.needs if was else ()) if kind == InputKind.STEP}
-    takes_whole, read = (
-        not was or not was.is_exact or bool(by_context),
-        call.uses.steps | by_context,
-    )
+    by_context = was.names(InputKind.STEP)
+    takes_whole, read = not was.is_exact or bool(by_context), call.uses.steps.union(by_context)
     for name in attempt.entry.changed_steps(old.version, takes_whole) if read else ():
         if name in read or ANY_STEP in read:
             return f"it uses the result of '{name}'"
-    if was is None:  # From a release that kept no more than the step's text.
+    if not was.code:  # From a release that kept no more than the step's text.
         return None if old.has_same_text else "its text has changed"
     if attempt.policy.batch:
         invocation, counted = None, None
@@ -57,13 +61,17 @@ async def _why_stale(attempt: Attempt, old: Finished, was: Stamp | None) -> str 
         invocation = await calls.describe(attempt) if step.cache or step.creates else None
         counted = invocation.counted if invocation else call.arguments(attempt.scope)
     now = Stamp.read(calls.stamp(attempt, counted))
+    if old.version < run.options.updated and _has_unknown_code(attempt, was):
+        return "its code names too much data to be compared"
     if now.code != was.code:
         return "its code has changed"
     if now.values != was.values:
         return "its params have changed"
     for kind, name, content in was.needs:
-        if await _has_changed(attempt, kind, name, content):
+        if kind in _COMPARED and await _has_changed(attempt, kind, name, content):
             return f"{name_of_input(kind, name)} has changed"
+    if not (step.overwrite or attempt.entry.keep_files(was.names(InputKind.WRITTEN))):
+        return "another item has written its file"
     if old.has_failed or attempt.policy.batch:
         return None
     if invocation and invocation.output and not invocation.output.path.exists():
@@ -76,11 +84,15 @@ async def _why_stale(attempt: Attempt, old: Finished, was: Stamp | None) -> str 
     return None
 
 
+def _has_unknown_code(attempt: Attempt, was: Stamp) -> bool:
+    nothing = attempt.run.stamps.short(None)
+    functions = (it for kind, _, it in was.needs if kind == InputKind.FUNCTION)
+    return was.code == UNKNOWN_CODE or nothing in functions
+
+
 async def _has_changed(attempt: Attempt, kind: str, name: str, content: str) -> bool:
     """A file that is gone, as one that the run has archived is, has not."""
     inputs, stamps = attempt.run.inputs, attempt.run.stamps
-    if kind == InputKind.STEP:
-        return False
     if kind == InputKind.VARIABLE:
         now: str | None = stamps.of_variable(name, attempt.scope.variables().get(name))
     elif inputs.is_at_hand(kind, name):

@@ -11,7 +11,7 @@ from loopkit._runtime.each import TABLE_STEP, table_of
 from loopkit._runtime.map import MAP_STEP
 from loopkit._runtime.request import Request, stored_definitions
 from loopkit._store import queries
-from loopkit._store.exact import code_fingerprint, outline_fingerprint
+from loopkit._store.code import code_fingerprint, outline_fingerprint
 from loopkit._store.fingerprint import file_fingerprint, fingerprint
 from loopkit._store.history import StoredRun
 

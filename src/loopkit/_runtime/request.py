@@ -10,8 +10,8 @@ import attrs
 
 from loopkit._kernel.run import Options
 from loopkit._language.errors import InputError, PipelineError
+from loopkit._store.code import outline_fingerprint
 from loopkit._store.codec import Codec
-from loopkit._store.exact import outline_fingerprint
 from loopkit._store.journal import Journal
 from loopkit._store.records import stored_path
 
@@ -78,6 +78,8 @@ def pack_request(request: Request, values: StartingValues, starts: int, journal:
         "pinned": codec.pack(values.pinned),
         "starts": starts,
         "var_set": request.var_set or (json.loads(journal.head.request) or {}).get("var_set"),
+        "updated": request.options.updated,
+        "is_updating": request.options.updates and request.options.is_resumed,
         "refreshed": request.options.refreshed,
     }
     return json.dumps(stored)
@@ -97,8 +99,13 @@ def completed(request: Request, journal: Journal, state: Path) -> Request:
     stored, codec = json.loads(journal.head.request), journal.codec
     max_parallel = request.options.max_parallel or stored["max_parallel"]
     options = attrs.evolve(request.options, max_parallel=max_parallel, is_resumed=True)
-    if journal.head.status != "success" and not options.refreshed:
-        options = attrs.evolve(options, refreshed=stored.get("refreshed", 0))
+    options = attrs.evolve(
+        options, updated=journal.version if options.updates else stored.get("updated", 0)
+    )
+    if journal.head.status != "success":  # A refresh and an update hold until then.
+        refreshed = options.refreshed or stored.get("refreshed", 0)
+        updates = options.updates or stored.get("is_updating", False)
+        options = attrs.evolve(options, refreshed=refreshed, updates=updates)
     if options.updates and not request.var_set:
         request = attrs.evolve(request, var_set=stored.get("var_set"))
     if request.source is not None:

@@ -135,7 +135,7 @@ async def _load(
     environ = ChainMap(overlay, request.options.environ)  # type: ignore[arg-type]
     place = stored_path(request.root, journal.folder.parent.parent.resolve().parent)
     options = attrs.evolve(request.options, environ=environ, connect=connect, place=place)
-    files = journal.folder / "files"
+    files = journal.folder / (f"files-{options.updated}" if options.updated else "files")
     if options.is_dry:
         import tempfile
 
@@ -187,6 +187,8 @@ async def begin(top: TopLevel, folder: RunFolder) -> None:
     journal.flush()
     if not journal.waiting:
         folder.count_start()
+        if entry.is_checking:
+            await to_thread(folder.keep_only_files, run.files)
 
     def on_load(pipeline: Pipeline) -> None:
         for notice in _admit(top, pipeline):

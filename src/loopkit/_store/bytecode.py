@@ -18,6 +18,7 @@ _FILLING = ("add", "append", "appendleft", "extend", "put", "put_nowait", "updat
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 # Python joins two of these into one instruction if they stand on one line.
 _LOCAL = re.compile(r"(?:LOAD|STORE)_FAST")
+_UNNAMED = "*"
 _HAS_DOCSTRING = 0x4000000
 
 
@@ -32,8 +33,10 @@ class Code(NamedTuple):
     attributes: frozenset[str]
     attributes_read: frozenset[str]
     attributes_filled: frozenset[str]
-    #: The modules that it imports, or may.
-    imports: frozenset[str]
+    #: The names whose values it uses as a whole, and not only for an attribute.
+    passes_on: frozenset[str]
+    #: The modules that it imports, or may, each with the name that it then has.
+    imports: list[tuple[str, str]]
 
 
 @lru_cache(maxsize=1024)
@@ -62,7 +65,8 @@ def read(function: CodeType) -> Code:
         attributes=frozenset(name for code in codes for name in code.co_names),
         attributes_read=frozenset(name for name, writes in looked_up if not writes),
         attributes_filled=frozenset(name for name, writes in looked_up if writes),
-        imports=frozenset(_imports(steps)),
+        passes_on=frozenset({_UNNAMED, *_passed_on(steps)}),
+        imports=[*_imports(steps)],
     )
 
 
@@ -96,8 +100,22 @@ def _split(code: CodeType, step: dis.Instruction) -> list[tuple[str, Any]]:
     return [(step.opname, step.argval if type(step.argval) in (str, int) else step.arg)]
 
 
-def _imports(steps: list[dis.Instruction]) -> Iterator[str]:
-    for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+def _passed_on(steps: list[dis.Instruction]) -> Iterator[str]:
+    for step, after in pairwise(steps):
+        if step.opname in _LOADS or "LOAD_FAST" in step.opname:
+            names = step.argval if isinstance(step.argval, tuple) else (step.argval,)
+            yield from names[:-1] if after.opname in _ATTRIBUTES else names
+
+
+def _imports(steps: list[dis.Instruction]) -> Iterator[tuple[str, str]]:
+    for at, step in enumerate(steps):
+        rest = steps[at + 1 : at + 4]
         if step.opname == "IMPORT_NAME":
-            yield (module := "." * level.argval + step.argval)
-            yield from (f"{module}{'.' * bool(step.argval)}{it}" for it in names.argval or ())
+            module = "." * steps[at - 2].argval + step.argval
+            stored = (it.argval for it in rest[:1] if isinstance(it.argval, str))
+            yield module, "" if steps[at - 1].argval else next(stored, _UNNAMED)
+            for name in steps[at - 1].argval or ():
+                yield f"{module}{'.' * bool(step.argval)}{name}", name
+        elif step.argval in ("import_module", "__import__"):
+            texts = (it.argval for it in rest[:2] if it.opname == "LOAD_CONST")
+            yield from ((it, _UNNAMED) for it in texts if isinstance(it, str))

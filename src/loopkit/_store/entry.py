@@ -24,7 +24,7 @@ from loopkit._language.updates import Update
 from loopkit._store import files, queries, records
 from loopkit._store.codec import canonical, why_unavailable
 from loopkit._store.fingerprint import fingerprint
-from loopkit._store.inputs import FileWatch, note_file
+from loopkit._store.inputs import FileWatch, InputKind, note_file
 from loopkit._store.journal import Journal
 from loopkit._store.output_file import OutputFile, is_stream
 from loopkit._store.records import stored_path
@@ -32,6 +32,7 @@ from loopkit._store.resume import VARIABLES, Drift, ResumePlan
 from loopkit._store.rows import LAYOUTS, NULL, FileRow, IterationRow, LogRow, Resume
 from loopkit._store.secrets import without
 from loopkit._store.shared import SharedVariables
+from loopkit._store.stamps import Stamp
 
 PRINTED = "print"
 """The level, in the log, of what a pipeline printed."""
@@ -211,11 +212,15 @@ class Entry:
         except InputError as error:
             raise RunStopped(str(error)) from None
 
-    def plan_resume(self, body: Body, retries_failed: bool, reopens: bool) -> None:
+    async def plan_resume(self, body: Body, retries_failed: bool, reopens: bool) -> None:
         self.plan = ResumePlan(self.journal, self.frame, body)
         for step in self.plan.follow_redo(body):
             self.renew("", step.token, past_cache=True)
         self.plan.decide(self.pipeline.shared, retries_failed, reopens, self.is_checking)
+        for row in self.plan.removed() if self.is_checking else ():
+            self.drop_records(row.ran_on)
+            await self._forget([row.path])
+            self.note_change()
         around = self.parent
         while around and not around.plan:
             around = around.parent
@@ -281,6 +286,9 @@ class Entry:
 
     async def _forget(self, paths: list[str]) -> None:
         folders = [folder for path in paths for folder in self._folders_of_children(path)]
+        if self.is_checking and not self.journal.is_copy:
+            for record in (it for path in paths for it in files.records_below(self.journal, path)):
+                record.unlink(missing_ok=True)
         if self.pipeline.shared:
             self.pipeline.shared.discard(paths)
         self.journal.delete(paths)
@@ -310,13 +318,32 @@ class Entry:
             return output
         for watch in self.watches:
             watch.keep_if_at(path)
-        file = FileRow(journal.secrets.hash(real), item.path if item else "", self.redact(name))
+        output._hash = journal.secrets.hash(real)
+        file = FileRow(output._hash, item.path if item else "", self.redact(name))
+        file.version = journal.version
         has_own_folder = is_record and len(file.owner) <= len(self.pipeline.frame)
         if item and not (overwrite or has_own_folder):
-            files.claim(journal.database, file)
+            files.claim(journal.database, file, item.is_checking)
         if journal.database.file and self.view.is_kept and file.name == name:
             output._on_written = lambda: files.note_written(journal, file, path, self.path)
         return output
+
+    def hash_of_file(self, path: Path) -> str:
+        return self.journal.secrets.hash(os.path.realpath(path))
+
+    def keep_files(self, hashes: list[str]) -> bool:
+        """Claim again the files that a call wrote. False if another item has taken one over."""
+        owner = self.item.path if self.item else ""
+        rows = [row for it in hashes for row in self.journal.database.rows(FileRow, "hash = ?", it)]
+        for row in (row for row in rows if row.owner == owner):
+            row.version = self.journal.version
+            self.journal.save(row)
+        return all(files.are_nested(row.owner, owner) for row in rows)
+
+    def drop_records(self, stamp: str) -> None:
+        """Delete the records of a call whose work is given up. It may not write them again."""
+        for name in () if self.journal.is_copy else Stamp.read(stamp).names(InputKind.RECORD):
+            (self.pipeline.records / name).unlink(missing_ok=True)
 
     def note_file(self, path: Path, step: Step, readers: list[Step], data: Any) -> None:
         """Note that a step has read `data` from a file. This blocks: use a thread."""
@@ -457,11 +484,11 @@ class PipelineEntry(Entry):
         if self.view.is_kept or has_tables:
             journal.import_rows(tables)
         for fields in claimed:
-            files.claim(journal.database, FileRow(*fields))
+            files.claim(journal.database, FileRow(*fields), self.is_checking)
         for path in self.records.rglob("*") if self.view.is_kept else ():
             name = stored_path(path, journal.project)
             if path.is_file() and self.redact(name) == name:
-                file = FileRow(journal.secrets.hash(os.path.realpath(path)), self.path, name)
+                file = FileRow(self.hash_of_file(path), self.path, name, version=journal.version)
                 files.note_written(journal, file, path, self.path)
 
     def announce_start(self) -> None:

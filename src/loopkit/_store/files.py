@@ -15,11 +15,15 @@ from loopkit._store.redo import reopening
 from loopkit._store.rows import GONE, FileRow, Resume, within
 
 
-def claim(database: Database, file: FileRow) -> None:
-    """Note that an item writes a file. Raises `InputError` if another item has done so."""
+def claim(database: Database, file: FileRow, is_checking: bool) -> None:
+    """Note that an item writes a file. Raises `InputError` if another item has done so.
+
+    While items are checked, that holds only for one that has been kept already.
+    """
     with database.lock:
         for earlier in database.rows(FileRow, "hash = ?", file.hash):
-            if rival := _rival(database, earlier.owner, file.owner):
+            is_open = is_checking and earlier.version < file.version
+            if not is_open and (rival := _rival(database, earlier.owner, file.owner)):
                 raise InputError(
                     f"{file.name} is also the file of {rival}, whose data would be lost. Give each "
                     "item a file of its own, or the step overwrite: true to keep the last."
@@ -27,9 +31,13 @@ def claim(database: Database, file: FileRow) -> None:
         database.write({FileRow: [file]})
 
 
+def are_nested(one: str, other: str) -> bool:
+    return f"{one}.".startswith(f"{other}.") or f"{other}.".startswith(f"{one}.")
+
+
 def _rival(database: Database, owner: str, asker: str) -> str | None:
     """Name the item at `owner`, unless it is around or within `asker`, or has left its loop."""
-    if f"{owner}.".startswith(f"{asker}.") or f"{asker}.".startswith(f"{owner}."):
+    if are_nested(owner, asker):
         return None
     name = None
     for theirs, ours in zip_longest(_iterations(owner), _iterations(asker), fillvalue=""):

@@ -57,7 +57,7 @@ def spelling(value: Any, spell_other: Callable[[Any], str]) -> str:
         rows = hashlib.sha256()
         for row in value:
             rows.update(f"{spelling(row, spell_other)}\n".encode())
-        return f"table[{rows.hexdigest()}]"
+        return f"table[{rows.hexdigest()}{'' if len(value) else ascii(value.columns)}]"
     return spell_other(value)
 
 

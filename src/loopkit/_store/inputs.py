@@ -15,9 +15,10 @@ from loopkit._language.errors import ActionError, without_passwords
 from loopkit._language.plan import Call, Pipeline, Step
 from loopkit._language.project import SETTINGS_FILE, Project
 from loopkit._store import queries
-from loopkit._store.exact import Speller, source_file
+from loopkit._store.exact import Speller
 from loopkit._store.fingerprint import file_fingerprint, fingerprint
 from loopkit._store.journal import Journal
+from loopkit._store.own_code import source_file
 from loopkit._store.records import stored_path
 from loopkit._store.rows import InputRow
 
@@ -30,13 +31,21 @@ class InputKind(StrEnum):
     PLUGIN = "plugin"
     #: Named as `module:name`.
     FUNCTION = "function"
+    #: A function with all the data that it names, however much that is.
+    CODE = "code"
     #: Named by its section of `loopkit.toml` and its key, as in `vars.region`.
     SETTING = "setting"
     #: A file that an action has named, to read it, write it or list what matches it.
     PATH = "path"
-    #: These two have no name, and are the same for all of a run.
+    #: A file or a folder that a step creates.
+    OUTPUT = "output"
+    #: A record that a call has written, by its name; and any other file, by its hash.
+    RECORD = "record"
+    WRITTEN = "written"
+    #: These three have no name, and are the same for all of a run.
     TODAY = "today"
     PROJECT = "project"
+    RUN_FOLDER = "run folder"
     #: What an action has read through its context.
     VARIABLE = "variable"
     STEP = "step"
@@ -130,11 +139,15 @@ class Inputs:
 
     def content(self, kind: str, name: str) -> str | None:
         """Return an input's fingerprint, without a salt. None for one that is not there."""
-        if kind in (InputKind.FILE, InputKind.PLUGIN, InputKind.PATH):
+        if kind == InputKind.PATH:
             return content_of_file(self._project.root / name)
+        if kind in (InputKind.FILE, InputKind.PLUGIN, InputKind.OUTPUT):
+            return content_of_tree(self._project.root / name)
         if (kind, name) not in self._contents:
-            find = self._setting if kind == InputKind.SETTING else self._function
-            self._contents[kind, name] = find(name)
+            is_setting, is_whole = kind == InputKind.SETTING, kind == InputKind.CODE
+            self._contents[kind, name] = (
+                self._setting(name) if is_setting else self._function(name, is_whole)
+            )
         return self._contents[kind, name]
 
     def _setting(self, name: str) -> str:
@@ -146,12 +159,12 @@ class Inputs:
         is_url = section == "databases" and isinstance(value, str)
         return fingerprint(without_passwords(value) if is_url else value)
 
-    def _function(self, name: str) -> str | None:
+    def _function(self, name: str, is_whole: bool) -> str | None:
         module, _, path = name.partition(":")
         with suppress(Exception, SystemExit):  # The step that needs it says what is wrong.
             function = self.functions.get(name)
             function = function or reduce(getattr, path.split("."), self._import_module(module))
-            return self.speller.code(function)
+            return self.speller.code(function, is_whole)
         return None
 
     def changes(self) -> list[Change]:
@@ -193,7 +206,7 @@ def stamp_of(path: Path) -> str:
     """Return what shows, without a read, that a file has not been touched. Empty if it is gone."""
     try:
         status = os.stat(path)  # noqa: PTH116
-    except OSError:
+    except (OSError, ValueError):
         return ""
     return f"{status.st_ino} {status.st_size} {status.st_mtime_ns}"
 
@@ -207,6 +220,13 @@ def content_of_file(path: Path) -> str | None:
                 return file_fingerprint(path)
             return _hashed_once(path, status.st_ino, status.st_size, status.st_ctime_ns)
     return None
+
+
+def content_of_tree(path: Path) -> str | None:
+    """Hash a file, or the names and the content of all files below a folder."""
+    if not os.path.isdir(path):  # noqa: PTH112
+        return content_of_file(path)
+    return fingerprint({str(it.relative_to(path)): content_of_file(it) for it in path.rglob("*")})
 
 
 @lru_cache(maxsize=64)

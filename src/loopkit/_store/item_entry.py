@@ -42,6 +42,7 @@ class ItemEntry(Entry):
         "before",
         "is_chosen",
         "is_done",
+        "is_new",
         "loop_name",
     )
 
@@ -60,6 +61,7 @@ class ItemEntry(Entry):
         self._key = self._output = MISSING
         self.is_chosen, self.is_checking, self.why = False, loop.is_checking, ""
         self.before: IterationRow | None = None
+        self.is_new = True
         self.plan = self._saw = None
         self._iteration: Iteration | None = None
 
@@ -144,7 +146,7 @@ class ItemEntry(Entry):
     async def adopt(self, match: Match, retries_failed: bool) -> None:
         """Take over the item's row of an earlier process."""
         new, old = self.row, match.row
-        self.row, self.frame = old, old.path
+        self.row, self.frame, self.is_new = old, old.path, False
         if old.position != new.position or old.key != new.key:
             old.key = new.key
             self.move_to(new.position, restores=not self.is_checking)
@@ -255,8 +257,7 @@ class ItemEntry(Entry):
     def move_to(self, position: int, restores: bool = True) -> None:
         """Give the item a place in the loop's table. One that had left gets its work back."""
         if self.row.position == GONE:
-            for record in () if self.journal.is_copy else self._records():
-                _move(self._aside(record), record)
+            self._take_records_back()
         if self.pipeline.shared and restores:
             self.pipeline.shared.restore(self.path)
         if self.row.position != position:
@@ -270,6 +271,13 @@ class ItemEntry(Entry):
             self.row.position = GONE
             self.save()
             self.parent.note_change()
+        self._put_records_aside()
+
+    def _take_records_back(self) -> None:
+        for record in () if self.journal.is_copy else self._records():
+            _move(self._aside(record), record)
+
+    def _put_records_aside(self) -> None:
         for record in () if self.journal.is_copy else self._records():
             # The row first: a crash in between is then made good by the next call.
             self.journal.flush()
@@ -305,6 +313,10 @@ class ItemEntry(Entry):
                 shared.return_to(self.frame)
             elif shared:
                 shared.discard([self.frame])
+            if row.status == "skipped":
+                self._take_records_back()
+            if self.why and not self._step.overwrite:
+                self.drop_records(row.ran_on)
             row.output, row.error, row.until, row.ignored = NULL, "", "", 0
         row.status, row.started, row.attempts = "running", time(), 1
         if self.before is None or self.why:
@@ -358,6 +370,8 @@ class ItemEntry(Entry):
         self.row.status = "skipped"
         self.row.error = self.redact(reason) if isinstance(reason, str) else ""
         self.save()
+        if self.resumes and self.is_checking:
+            self._put_records_aside()
 
     def announce_end(self) -> None:
         row, step = self.row, self._step

@@ -30,6 +30,8 @@ class NewFile:
         # A command that has outlived its run may still be writing to an earlier one.
         self.target = self._folder / os.urandom(4).hex() / output.path.name
         self._before = ""
+        #: Whether a thread that cannot be stopped may yet write the file, so that the note stays.
+        self.is_in_doubt = False
 
     def is_whole(self, since: float) -> bool:
         """Say whether the file is there, and was not made before that time."""
@@ -50,7 +52,8 @@ class NewFile:
                     self._note.unlink()
                 yield
             finally:
-                shutil.rmtree(self._folder, ignore_errors=True)
+                if not (self.is_in_doubt and self._note.exists()):
+                    shutil.rmtree(self._folder, ignore_errors=True)
                 unlock(descriptor)
         except OSError as error:
             raise ActionError(f"{self._output.name} cannot be made: {error.strerror}.") from None

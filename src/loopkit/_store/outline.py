@@ -207,7 +207,7 @@ def _match(mend: Mend, old: list[Node], steps: list[Step]) -> dict[Step, Node]:
 
     matched = set(pairs.values())
     lost = [node for node in old if node not in matched and not node.is_gone]
-    new = [step for step in steps if step not in pairs and _may_cost(step)]
+    new = [step for step in steps if step not in pairs]
     for kind in dict.fromkeys(map(_kind, new)):
         of_kind = [step for step in new if _kind(step) == kind]
         places = {step.order for step in of_kind if not step.loop}
@@ -226,6 +226,8 @@ def _paired(lost: list[Node], new: list[Step]) -> dict[Step, Node]:
 
 def _mended(database: Database, lost: list[Node], new: list[Step]) -> dict[Step, Node]:
     """A new step in the place of one that had not finished is that step, mended."""
+    if not (new := [*filter(_may_cost, new)]):
+        return {}
     states = {node: queries.state_of_step(database, node.token) for node in lost}
     likeliest = sorted(lost, key=lambda node: not states[node].is_unfinished)[: len(new)]
     pairs, lost = {}, [node for node in lost if node in likeliest]

@@ -27,6 +27,8 @@ class OutputFile:
         self.path = path
         self.name = name
         self._real: str | None = None
+        #: What the journal knows it by.
+        self._hash = ""
         self._on_written: Callable[[], object] = object
 
     @staticmethod

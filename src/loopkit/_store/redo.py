@@ -13,7 +13,7 @@ from loopkit._store import queries
 from loopkit._store.batch import Batch, with_peers
 from loopkit._store.database import Database
 from loopkit._store.journal import Journal
-from loopkit._store.rows import GONE, IterationRow, Resume, RunRow, StepRow
+from loopkit._store.rows import GONE, IterationRow, Resume, StepRow
 
 Statement = tuple[str, tuple[Any, ...]]
 
@@ -95,9 +95,7 @@ class _Marker:
                 if (is_named or self._has_key(row)) and (_has_failed(row) or not redo.failed):
                     yield from self._for_item(row)
                     yield from reopening(self._database, step.path, Resume.REOPENED)
-        elif is_named and (
-            not redo.failed or _has_failed(around[0] if around else self._journal.head)
-        ):
+        elif is_named and (not redo.failed or any(map(_has_failed, around[:1]))):
             yield _MARK_STEP, (Resume.REDO, step.frame, step.token)
             yield from reopening(self._database, step.frame, Resume.REOPENED)
 
@@ -123,11 +121,12 @@ class _Marker:
         value = self._journal.codec.unpack_partly(row.key or row.item)
         is_single = value is not None and not isinstance(value, dict | list)
         key = as_text(value) if is_single or (row.key and value) else str(row.position)
-        self._example = self._example or key
-        if is_named := key in self._redo.keys:
+        has_left = row.position == GONE and row.status == "success"
+        self._example = self._example or (None if has_left else key)
+        if is_named := key in self._redo.keys and not has_left:
             self._found.add(key)
         return is_named
 
 
-def _has_failed(row: IterationRow | RunRow) -> bool:
+def _has_failed(row: IterationRow) -> bool:
     return row.status == "failure" or row.ignored > 0

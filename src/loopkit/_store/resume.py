@@ -106,6 +106,10 @@ class ResumePlan:
             shared.withdraw([f"{self._frame}.{token}" for token in gone])
             shared.discard([f"{self._frame}.{token}" for token in redone])
 
+    def removed(self) -> list[StepRow]:
+        """Return the rows of the steps that edits have taken out."""
+        return [row for token, row in self.rows.items() if token not in self.modes]
+
     def reset(self, step: Step) -> None:
         for known in step.with_members():
             self.rows.pop(known.token, None)

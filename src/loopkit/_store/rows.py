@@ -161,6 +161,7 @@ class FileRow:
     size: int = 0
     modified: float = 0
     ends_in_zero: int = 0
+    version: int = 0
 
 
 @attrs.define(eq=False, repr=False)

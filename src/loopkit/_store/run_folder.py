@@ -1,6 +1,7 @@
 """Opens, makes and closes the journal of a run that this process will write. All of it blocks."""
 
 import json
+import shutil
 import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -98,6 +99,12 @@ class RunFolder:
         if self.path:
             with suppress(OSError):  # The journal tells of a full disk.
                 (self.path / _STARTS).write_text(f"{self.starts + 1}\n")
+
+    def keep_only_files(self, current: Path) -> None:
+        """Delete what actions have kept before the last update."""
+        for folder in self.path.glob("files*") if self.path else ():
+            if folder != current:
+                shutil.rmtree(folder, ignore_errors=True)
 
     def close(self) -> None:
         try:

@@ -82,11 +82,14 @@ class SharedVariables:
     def withdraw(self, paths: Sequence[str]) -> None:
         """Take back the changes at or below these paths, until they are restored."""
         self._has_withdrawn = True
-        self._take_back(paths, "UPDATE writes SET withdrawn = 1")
+        # How deep it was done is noted, so that restoring an outer item leaves an inner one out.
+        depth = max((path.count(".") for path in paths), default=1)
+        self._take_back(paths, f"UPDATE writes SET withdrawn = max(withdrawn, {depth})")
 
     def restore(self, path: str) -> None:
         if self._has_withdrawn:
-            self._make_latest([row for row in self._below([path]) if row.withdrawn])
+            depth = path.count(".")
+            self._make_latest([row for row in self._below([path]) if 0 < row.withdrawn <= depth])
 
     def return_to(self, path: str) -> None:
         """Give a half-done item its own value of each variable that it and a later one have set."""

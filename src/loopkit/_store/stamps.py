@@ -17,9 +17,10 @@ from loopkit._store.secrets import MASK
 
 _MOST_PARTS = 1000
 _CODE, _VALUES = 8, 16
+UNKNOWN_CODE = "?" * _CODE
 _BY_PARAMS, _BY_SOURCES = "=", "~"
-# These are the same for all of a run, and a path is no more than a sign that files were used.
-_UNSTORED = (InputKind.TODAY, InputKind.PROJECT, InputKind.PATH)
+# Only the cache goes by these.
+_UNSTORED = (InputKind.TODAY, InputKind.PROJECT, InputKind.PATH, InputKind.OUTPUT, InputKind.CODE)
 
 
 class Stamp(NamedTuple):
@@ -32,9 +33,13 @@ class Stamp(NamedTuple):
 
     @classmethod
     def read(cls, text: str) -> "Stamp":
+        """Empty text, as in format 1, gives a stamp without `code`."""
         end = _CODE + 1 + _VALUES
         needs = json.loads(text[end:] or "[]")
-        return cls(text[:_CODE], text[_CODE] == _BY_PARAMS, text[_CODE + 1 : end], needs)
+        return cls(text[:_CODE], text[_CODE:].startswith(_BY_PARAMS), text[_CODE + 1 : end], needs)
+
+    def names(self, kind: InputKind) -> list[str]:
+        return [name for own, name, _ in self.needs if own == kind]
 
 
 class Stamps:
@@ -46,8 +51,8 @@ class Stamps:
         self._last: dict[str, tuple[Any, str]] = {}
         self._packed = lru_cache(maxsize=256)(self._pack)
 
-    def code(self, action: Action) -> str:
-        return action.name if action.is_installed else self._speller.code(action.function)
+    def code(self, action: Action, is_whole: bool) -> str | None:
+        return action.name if action.is_installed else self._speller.code(action.function, is_whole)
 
     def of_params(self, action: Action, params: Mapping[str, Any]) -> str | None:
         """Return None for params that are large, or cannot be read twice."""
@@ -71,7 +76,10 @@ class Stamps:
         return self._last[name][1]
 
     def _stamp(self, action: Action, kind: str, text: str) -> str:
-        return f"{_short(self.code(action), self._salt)[:_CODE]}{kind}{self._hash(text)}"
+        code = self.code(action, is_whole=False)
+        return (
+            f"{_short(code, self._salt)[:_CODE] if code else UNKNOWN_CODE}{kind}{self._hash(text)}"
+        )
 
     def _hash(self, text: str) -> str:
         if self._secrets.forms and (parts := self._secrets.split(text)):
@@ -84,7 +92,7 @@ class Stamps:
     def of_needs(self, needs: Needs, redact: Callable[[str], str]) -> str:
         """Return what to add to a stamp."""
         kept = tuple(it for it in needs.items() if it[0][0] not in _UNSTORED)
-        if any(kind == InputKind.FILE for kind, _ in needs):
+        if any(kind in (InputKind.FILE, InputKind.RECORD) for kind, _ in needs):
             kept = tuple(it for it in kept if redact(it[0][1]) == it[0][1])
         return self._packed(kept) if kept else ""
 

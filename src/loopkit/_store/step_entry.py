@@ -13,9 +13,11 @@ from loopkit._language.plan import Pipeline, Step
 from loopkit._language.table import Table
 from loopkit._store import queries
 from loopkit._store.entry import Entry, Finished
+from loopkit._store.inputs import InputKind
 from loopkit._store.queries import COUNTS
 from loopkit._store.resume import VARIABLES, Drift, ResumePlan, count_rows, describe_rows, drift_of
 from loopkit._store.rows import InputRow, Resume, StepRow
+from loopkit._store.stamps import Stamp
 
 _DIGESTS = ("source", "until", "where", "listing", "keys", "shapes")
 
@@ -102,6 +104,15 @@ class StepEntry(Entry):
             digests = {kind: it for kind, it in self.saw.items() if kind in _DIGESTS}
             self._saw, self.row.saw = digests, json.dumps(digests)
 
+    async def give_up(self) -> None:
+        """Delete what a step that is being checked has left, as its condition is false now."""
+        for step in self.step.with_members() if self.plan else ():
+            if (old := self.plan.rows.get(step.token)) and not step.overwrite:  # type: ignore[union-attr]
+                self.drop_records(old.ran_on)
+        if self.step.has_parts:
+            await self.forget()
+        self.parent.note_change()
+
     def skip(self, is_final: bool) -> dict[str, dict[str, Any]]:
         """Skip the step and its members: by its condition for good, or else until its turn comes.
 
@@ -113,14 +124,15 @@ class StepEntry(Entry):
             row, old = entry.row, entry.old
             if is_final and old and self.pipeline.shared:
                 self.pipeline.shared.withdraw([old.path])
-            if is_final and old and entry.is_checking:
-                entry.note_change()
             if is_final or old is None or old.resume == Resume.RESET:
                 row.status, row.started = "skipped", 0
                 row.resume = Resume.REUSE if is_final else Resume.RESET
                 entry.save()
             if StepFinished in self.journal.events.wants:
                 self.emit(StepFinished(self.pipeline.run_id, step.name, "skipped", None))
+            if is_final and self.plan:
+                row.version = self.journal.version if self.is_checking or not old else old.version
+                self.plan.passed[step.name] = step, row
             results[step.name] = new_result(step, "skipped")
         return results
 
@@ -128,6 +140,8 @@ class StepEntry(Entry):
         """What runs only because of a failure is forgotten. What had started before it is not."""
         row, step = self.row, self.step
         row.attempts = 0 if step.loop else 1
+        if self.old and not step.overwrite and (self.finished or self.mode == Resume.RESET):
+            self.drop_records(self.old.ran_on)
         if self.finished:
             if self.pipeline.shared:
                 self.pipeline.shared.discard([self.path])
@@ -227,11 +241,15 @@ class StepEntry(Entry):
     async def compare_result(self, data: Any) -> None:
         """Keep the version of a step that was only asked anew, if it has given the same again."""
         old, row = self.old, self.row
-        if old is None or old.status != "success" or self.why or old.ran_on != row.ran_on:
+        if old is None or old.status != "success" or self.why:
             return
-        was = self.journal.codec.unpack_partly(old.data)
-        if self.step.reread or (self.step.only_reads and await self.are_same(was, data)):
-            row.version = old.version
+        was, now = Stamp.read(old.ran_on), Stamp.read(row.ran_on)
+        if refills := now.names(InputKind.RUN_FOLDER):
+            was = was._replace(needs=now.needs)
+        if was == now and (self.step.reread or self.step.only_reads or refills):
+            stored = self.journal.codec.unpack_partly(old.data)
+            if self.step.reread or await self.are_same(stored, data):
+                row.version = old.version
 
     async def compare_data(self, data: Any, pipeline: Pipeline) -> None:
         """Note how the data of a step that is read again has changed since others used it."""

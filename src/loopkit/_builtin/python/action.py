@@ -1,12 +1,17 @@
 """The action `python.call`."""
 
 import inspect
+import sys
+import time
 from collections.abc import AsyncIterator, Iterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any, Literal
 
 import loopkit
 from loopkit._builtin.python.function import Function, split_reference
+
+_LOADED = time.time()
 
 
 def _check(step: loopkit.StepCheck) -> None:
@@ -42,7 +47,10 @@ async def python_call(
         await loopkit.to_thread(ctx.depends_on, function if ctx.is_cached else file)
         supervisor = await ctx.resource(Supervisor)
         pool = await ctx.resource(Pool, supervisor, ctx.import_module, ctx.project)
-        return await pool.call(function, keywords, ctx.mask)
+        result = await pool.call(function, keywords, ctx.mask)
+        if ctx.is_cached:
+            await loopkit.to_thread(_depend_on_edited_modules, ctx)
+        return result
 
     known = await ctx.resource(_known_functions)
     if function not in known:
@@ -55,6 +63,15 @@ async def python_call(
         found.call(keywords) if found.is_async else await loopkit.to_thread(found.call, keywords)
     )
     return await found.finish(result) if inspect.isawaitable(result) else result
+
+
+def _depend_on_edited_modules(ctx: loopkit.Context) -> None:
+    """A worker may have loaded a later version of a module than the one that this process has."""
+    for module in list(sys.modules.values()):
+        file = getattr(module, "__dict__", {}).get("__file__") or ""
+        with suppress(OSError):
+            if file.startswith(f"{ctx.project}/") and Path(file).stat().st_mtime > _LOADED:
+                ctx.depends_on(Path(file))
 
 
 @asynccontextmanager

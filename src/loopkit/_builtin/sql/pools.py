@@ -79,7 +79,8 @@ class ConnectionPools:
             self._default_file.delete_unless_kept()
 
     def default_file(self, ctx: loopkit.Context) -> DefaultFile:
-        self._default_file = self._default_file or DefaultFile(ctx.run_folder.resolve())
+        folder = ctx.run_folder  # Asked each time, which is how a run knows who uses it.
+        self._default_file = self._default_file or DefaultFile(folder.resolve())
         return self._default_file
 
     async def run(
