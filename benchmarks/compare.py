@@ -15,6 +15,7 @@ RUN = f"{LOOPKIT}/loopkit run"
 EMBEDDED = f"{LOOPKIT}/python embedded.py"
 PROGRAM = f"{PEERS}/python programs.py"
 SCRIPTS = """sh -c 'seq {n} | xargs -P8 -n1 %s -c "cd .; /bin/true \\$0" && echo {n}'"""
+CACHES = {it: f"{PEERS}/python caches.py {it} {{n}}" for it in ("diskcache", "joblib")}
 PYPYR = {
     "pypyr": f"{PEERS}/pypyr pypyr_shared n={{n}}",
     "pypyr, own contexts": f"{PEERS}/pypyr pypyr_own n={{n}}",
@@ -28,6 +29,8 @@ class Workload(NamedTuple):
     command: str
     peers: dict[str, str]
     repeats: int = 1
+    #: How often the command has run in its folder before it is timed.
+    runs_before: int = 0
 
 
 class Ratio(NamedTuple):
@@ -58,6 +61,11 @@ WORKLOADS = [
     Workload(
         "durable", "{n:,} durable items, start-up aside", 2000, f"{EMBEDDED} durable {{n}}",
         {"DBOS": f"{PROGRAM} dbos_steps {{n}}", "Prefect": f"{PROGRAM} prefect_map {{n}}"},
+    ),
+    Workload("fill", "{n:,} cached calls, all new", 30_000, f"{EMBEDDED} cached {{n}}", CACHES),
+    Workload(
+        "hit", "{n:,} cached calls, all hits", 30_000, f"{EMBEDDED} cached {{n}}", CACHES,
+        runs_before=1,
     ),
     Workload(
         "waits", "{n:,} waits of 1 s, all at once", 10_000,
@@ -117,7 +125,9 @@ def _ratios(workload, rounds, n, port):
     for _ in range(rounds * workload.repeats):
         for name, command in {"loopkit": workload.command, **peers}.items():
             with workspace() as folder:
-                times[name].append(measure(command.format(n=n, port=port), folder, n).seconds)
+                for _ in range(workload.runs_before + 1):
+                    sample = measure(command.format(n=n, port=port), folder, n)
+                times[name].append(sample.seconds)
     own = times["loopkit"]
     for name in peers:
         ratios = [mine / theirs for mine, theirs in zip(own, times[name], strict=True)]

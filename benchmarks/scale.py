@@ -23,6 +23,10 @@ def scale(shrink):
             large // 20,
             folder,
         )
+    with workspace() as folder:
+        for title in ("all new", "all hits"):
+            sample = measure(f"{EMBEDDED} cached {large}", folder, large)
+            _row(f"{large:,} cached calls of `map`, {title}", sample)
     smaller = None
     for n in (large // 10, large):
         with workspace() as folder:

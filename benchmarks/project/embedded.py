@@ -11,16 +11,20 @@ async def double(number):
     return number * 2
 
 
-async def mapped(n, state_dir=None):
+async def mapped(n, state_dir=None, cache=False):
     async with (
         loopkit.Runtime(state_dir=state_dir) as runtime,
-        runtime.map(double, range(n), parallel=64) as rows,
+        runtime.map(double, range(n), parallel=64, cache=cache) as rows,
     ):
         return sum([row["output"] == row["item"] * 2 async for row in rows])
 
 
 async def in_memory(n):
     print(await mapped(n))
+
+
+async def cached(n):
+    print(await mapped(n, ".loopkit", cache=True))
 
 
 async def durable(n):

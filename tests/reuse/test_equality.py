@@ -233,6 +233,11 @@ def known(source):
             "1",
             "2",
         ),
+        (
+            "import configparser\nc = configparser.ConfigParser({'n': '%s'})\nf = lambda: c",
+            "1",
+            "2",
+        ),
         ("said = ['%s']\ndef f(x):\n said.append(x)\n return ask(said)", "a", "b"),
         (f"{MODEL}%s", "int", "str"),
     ],

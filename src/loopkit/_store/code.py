@@ -193,10 +193,11 @@ class _Walk:
         is_shared = value is os.environ or is_instance(value, "logging", "Logger")
         if is_shared or self._depth > _LIBRARY_DEPTH:
             return
-        if not isinstance(value, Table) and "0x" not in (text := repr(value)):
-            yield text
+        fields = _fields(value)
+        if all(name[0] == "_" for name in fields) and not isinstance(value, Table):
+            yield None if "0x" in (text := repr(value)) else text
         yield from (getattr(value, "__value__", None), *_wrapped(value))
-        for name, it in _fields(value).items():
+        for name, it in fields.items():
             is_code = isinstance(it, _CODE) or typing.get_origin(it) is not None
             is_code |= isinstance(it, BuiltinMethodType)
             if (is_code or name[0] != "_") and name not in _CHANCE_FIELDS:
@@ -206,7 +207,8 @@ class _Walk:
 def _data_of(value: Any) -> Any:
     """Going through just any mapping or table might ask a server, or never end."""
     is_lazy = isinstance(value, Mapping | Set | Table) and not isinstance(value, _CONTAINERS)
-    return MISSING if is_lazy else content_of(value)
+    is_in_memory = type(value).__module__ in ("collections", "configparser")
+    return MISSING if is_lazy and not is_in_memory else content_of(value)
 
 
 def _is_state(name: str, value: Any, code: bytecode.Code) -> bool:
