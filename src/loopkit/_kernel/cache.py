@@ -98,8 +98,9 @@ async def _find(attempt: Attempt, call: Invocation, key: str) -> Any:
                 await judge(value, attempt, call.scope)
         except ActionError:
             continue
-        for kind, name in (it for it in needs if it[0] in _NOTED):
-            run.inputs.note(step, InputKind(kind), name)
+        for kind, name in needs:
+            if kind in _NOTED:
+                run.inputs.note(step, InputKind(kind), name)
         if attempt.entry.view.is_kept:
             calls.note_call(attempt, calls.stamp(attempt, call.counted), needs)
         attempt.needs = needs
@@ -110,7 +111,7 @@ async def _find(attempt: Attempt, call: Invocation, key: str) -> Any:
 async def _keep(attempt: Attempt, call: Invocation, key: str, value: Any) -> Any:
     """Store a result, and return it as a hit would."""
     run, value = attempt.run, value if type(value) in SCALARS else plain(value)
-    if doubt := _doubt(attempt, call):
+    if (attempt.needs or call.stamps) and (doubt := _doubt(attempt, call)):
         attempt.warn_once(f"a result of '{attempt.step.name}' is not cached, as {doubt}.")
         return value
     needs = {key: it for key, it in attempt.needs.items() if key[0] != InputKind.WRITTEN}

@@ -11,7 +11,7 @@ from loopkit._language.plan import Call
 from loopkit._language.reuse import TARGET
 from loopkit._language.sandbox import Unknowable
 from loopkit._store import records
-from loopkit._store.fingerprint import fingerprint
+from loopkit._store.fingerprint import SIMPLE, fingerprint
 from loopkit._store.inputs import InputKind, Needs, content_of_file, content_of_tree, stamp_of
 
 # No param can have these names.
@@ -22,7 +22,9 @@ async def describe(attempt: Attempt) -> Invocation:
     """Evaluate all that counts of a call with `cache` or `creates`."""
     step, scope, call, output = attempt.step, attempt.scope, attempt.step.work, None
     assert isinstance(call, Call)
-    counted, files, stamps = dict[str, Any](), dict[Path, str | None](), dict[Path, str]()
+    counted: dict[str, Any] = {}
+    files: dict[Path, str | None] = {}
+    stamps: dict[Path, str] = {}
     if step.creates:
         output = attempt.entry.output_file(step.creates(scope), False, step.overwrite)
         counted[_CREATES] = output.name
@@ -33,12 +35,13 @@ async def describe(attempt: Attempt) -> Invocation:
     if cache := step.cache:
         for path in cache.ignored:
             counted = _without(counted, path)
-        for name in [name for name, it in counted.items() if isinstance(it, Iterator)]:
-            counted[name] = list(counted[name])
-            arguments[name] = iter(counted[name])
+        for name, value in counted.items():
+            if type(value) not in SIMPLE and isinstance(value, Iterator):
+                counted[name] = rows = list(value)
+                arguments[name] = iter(rows)
         if cache.version:
             counted[_VERSION] = cache.version(scope)
-        for template in (it for paths in cache.files for it in paths(attempt.scope)):
+        for template in [it for paths in cache.files for it in paths(attempt.scope)]:
             file = records.resolve(attempt.run.project.root, template)
             stamps[file] = stamp_of(file)
             files[file] = await _content_of(file, str(template), attempt)
@@ -69,7 +72,7 @@ def stamp(attempt: Attempt, counted: Mapping[str, Any] | None) -> str:
     """Params that are not given, or are large, count by their text and the variables in it."""
     call, stamps, scope = attempt.step.work, attempt.run.stamps, attempt.scope
     assert isinstance(call, Call)
-    if counted is not None and (exact := stamps.of_params(call.action, counted)):
+    if counted is not None and (exact := stamps.of_params(call, counted)):
         return exact
     values, names = scope.variables(), call.uses.names
     if scope.item and call.is_given:
@@ -78,7 +81,7 @@ def stamp(attempt: Attempt, counted: Mapping[str, Any] | None) -> str:
     used |= {it: counted[it] for it in (_FILES, _VERSION, _CREATES) if counted and it in counted}
     if "iteration" in names and scope.item:
         used["iteration"] = scope.item.index
-    return stamps.of_sources(call.action, call.digest, used)
+    return stamps.of_sources(call, used)
 
 
 def note_call(attempt: Attempt, stamp: str, needs: Needs) -> None:

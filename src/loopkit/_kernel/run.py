@@ -111,6 +111,8 @@ class Run:
 
     def _reset(self, journal: Journal, options: Options) -> None:
         self.journal, self.secrets, self.options = journal, journal.secrets, options
+        # A resume would not store in the cache what it finds in the journal.
+        journal.before_commit = self.cache.flush
         self.inputs = Inputs(journal, self.project, self.importer.module, options.place)
         self.stamps = Stamps(journal, self.inputs.speller)
         self._portable: PortableCodec | None = None

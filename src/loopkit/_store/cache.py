@@ -6,6 +6,7 @@ Nothing that goes wrong here fails a run. It costs misses, and a warning.
 import asyncio
 import os
 import sqlite3
+import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
@@ -27,6 +28,7 @@ _TABLES = (
     f"PRAGMA application_id = {APPLICATION_ID}",
     f"PRAGMA user_version = {FORMAT}",
 )
+_FIND = "SELECT * FROM results WHERE call = ?"
 _STORE = "REPLACE INTO results VALUES (?, ?, ?, ?, ?)"
 _DAMAGE = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB, sqlite3.SQLITE_ERROR)
 
@@ -52,7 +54,7 @@ class _Damaged(sqlite3.DatabaseError):
 
 
 class Cache:
-    """The file is made at the first write. `in_flight` has the calls that are being made."""
+    """The file is made when it is first needed. `in_flight` has the calls that are being made."""
 
     def __init__(self, file: Path) -> None:
         self.file, self.salt = file, os.urandom(16).hex()
@@ -62,6 +64,8 @@ class Cache:
         self._connection: sqlite3.Connection | None = None
         self._identity: os.stat_result | None = None
         self._is_unusable = False
+        self._waiting: dict[str, list[Stored]] = {}
+        self._warn: Warn = warnings.warn
 
     def open(self, warn: Warn, create: bool) -> None:
         """Call this before `salt` is used."""
@@ -72,28 +76,41 @@ class Cache:
 
     def find(self, call: str, warn: Warn) -> list[Stored]:
         """Return the results of a call, the newest first."""
-        if self._connection is None:
-            return []
+        rows = []
         try:  # Not `_surviving`, which would add a tenth to the cost of a hit.
-            sql = "SELECT * FROM results WHERE call = ?"
-            rows = self._connection.execute(sql, (call,)).fetchall()
+            if self._connection:
+                rows = self._connection.execute(_FIND, (call,)).fetchall()
         except (sqlite3.Error, UnicodeError) as error:
             self._survive(error, warn, "read", True)
-            return []
         found = [it for *fields, total in rows if (it := Stored(*fields)).checksum == total]
         if len(found) < len(rows):
             warn(f"{shown_path(self.file)} has damaged results, whose calls are made again.")
+        found += self._waiting.get(call, ())
         return sorted(found, key=lambda it: -it.stored) if len(found) > 1 else found
 
     def store(self, result: Stored, warn: Warn) -> None:
+        """It is committed by `flush`, or in the event loop's next turn."""
         if self.new is not None:
             self.new.append(result)
-        with self._surviving(warn, "written", True):
-            if self._connection:
-                self._connection.execute(_STORE, (*result, result.checksum))
+        if not self._waiting:
+            asyncio.get_running_loop().call_soon(self.flush)
+        self._waiting.setdefault(result.call, []).append(result)
+        self._warn = warn
+
+    def flush(self) -> None:
+        if not self._waiting:
+            return
+        rows = [(*it, it.checksum) for results in self._waiting.values() for it in results]
+        self._waiting.clear()
+        with self._surviving(self._warn, "written", True):
+            if connection := self._connection:
+                with connection:
+                    connection.execute("BEGIN IMMEDIATE")
+                    connection.executemany(_STORE, rows)
 
     def copy(self, most_bytes: int) -> bytes | None:
         """Return the whole file as it now is, unless it is larger than that."""
+        self.flush()
         if self._connection:
             with suppress(sqlite3.Error):
                 sql = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
@@ -122,6 +139,7 @@ class Cache:
         return gone, left
 
     def close(self) -> None:
+        self.flush()
         if self._connection:
             self._connection.close()
             self._connection = None

@@ -49,6 +49,7 @@ class Journal:
         #: The folder from which the paths of files are stored, so that a project can move.
         self.project = folder
         self.events = EventBus(())
+        self.before_commit: Callable[[], object] = object
         #: Counts the run's processes. A row has that in which its result last changed.
         self.version = 1
         #: In a dry run, this is a copy, and the files in its folder must stay as they are.
@@ -106,6 +107,7 @@ class Journal:
     def flush(self) -> None:
         """Commit now. Rows that cannot be written go on waiting."""
         if self.waiting and self._on_failure:
+            self.before_commit()
             try:
                 self.database.write(self.waiting)
             except sqlite3.Error as error:

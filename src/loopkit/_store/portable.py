@@ -5,6 +5,7 @@ from typing import Any
 
 from loopkit._language.errors import InputError
 from loopkit._language.table import Table
+from loopkit._language.values import SCALARS
 from loopkit._store.codec import Codec
 from loopkit._store.fingerprint import fingerprint
 
@@ -12,6 +13,7 @@ MOST_BYTES = 100_000_000
 
 _TOO_LARGE = f"it passes the limit of {MOST_BYTES // 10**6} MB"
 _ROWS_AT_ONCE = 100
+_NO_TABLE = SCALARS | {dict, list}  # These spare most values the slow test for one.
 
 
 class PortableCodec(Codec):
@@ -32,7 +34,7 @@ class PortableCodec(Codec):
         return text
 
     def _tagged(self, value: Any) -> Any:
-        if type(value) is dict or not isinstance(value, Table):
+        if type(value) in _NO_TABLE or not isinstance(value, Table):
             return super()._tagged(value)
         rest, chunks, size = iter(value), [], 0
         while rows := list(islice(rest, _ROWS_AT_ONCE)):

@@ -63,7 +63,7 @@ class _Marker:
                 is_marked = True
                 yield statement
         if not is_there:
-            sql = f"SELECT DISTINCT name FROM steps WHERE position != {GONE} LIMIT 1000"
+            sql = f"SELECT DISTINCT name FROM steps WHERE position != {GONE} AND started LIMIT 999"
             names = sorted(it for (it,) in self._database.query(sql))
             hint = suggest(name, names) or f" These have: {', '.join(names[:20]) or 'none'}."
             raise InputError(f"--redo: no step '{name}' has run in this run.{hint}")
@@ -79,6 +79,7 @@ class _Marker:
     def _steps(self) -> Iterator[StepRow]:
         sql = (
             f"(frame, token) > (?, ?) AND name = ? AND position != {GONE} "
+            "AND status != 'skipped' "
             f"ORDER BY frame, token LIMIT {_PAGE}"
         )
         after = "", ""

@@ -2,11 +2,11 @@
 
 import json
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 from loopkit._language.actions import Action
+from loopkit._language.plan import Call
 from loopkit._language.table import Table
 from loopkit._language.template import Template
 from loopkit._store.exact import Incomparable, Speller
@@ -49,21 +49,26 @@ class Stamps:
         self._secrets, self._salt, self._speller = journal.secrets, journal.head.salt, speller
         #: For each variable, its last value that was not simple, and the fingerprint of that.
         self._last: dict[str, tuple[Any, str]] = {}
+        self._code_of = cache(self._short_code)
         self._packed = lru_cache(maxsize=256)(self._pack)
 
     def code(self, action: Action, is_whole: bool) -> str | None:
         return action.name if action.is_installed else self._speller.code(action.function, is_whole)
 
-    def of_params(self, action: Action, params: Mapping[str, Any]) -> str | None:
+    def of_params(self, call: Call, params: Mapping[str, Any]) -> str | None:
         """Return None for params that are large, or cannot be read twice."""
-        if SIMPLE.issuperset(map(type, params.values())) or _is_small([*params.values()]):
-            with suppress(Incomparable):
-                return self._stamp(action, _BY_PARAMS, self._speller.spell(params))
-        return None
+        if not (SIMPLE.issuperset(map(type, params.values())) or _is_small([*params.values()])):
+            return None
+        try:
+            text = self._speller.spell(params)
+        except Incomparable:
+            return None
+        return f"{self._code_of(call)}{_BY_PARAMS}{self._hash(text)}"
 
-    def of_sources(self, action: Action, text: str, variables: Mapping[str, Any]) -> str:
+    def of_sources(self, call: Call, variables: Mapping[str, Any]) -> str:
         values = {name: self.of_variable(name, it) for name, it in variables.items()}
-        return self._stamp(action, _BY_SOURCES, self._speller.spell([text, values]))
+        text = self._speller.spell([call.digest, values])
+        return f"{self._code_of(call)}{_BY_SOURCES}{self._hash(text)}"
 
     def of_variable(self, name: str, value: Any) -> str:
         """A large value that all items use is hashed once."""
@@ -75,11 +80,9 @@ class Stamps:
             self._last[name] = value, self._hash(text)
         return self._last[name][1]
 
-    def _stamp(self, action: Action, kind: str, text: str) -> str:
-        code = self.code(action, is_whole=False)
-        return (
-            f"{_short(code, self._salt)[:_CODE] if code else UNKNOWN_CODE}{kind}{self._hash(text)}"
-        )
+    def _short_code(self, call: Call) -> str:
+        code = self.code(call.action, is_whole=False)
+        return self.short(code)[:_CODE] if code else UNKNOWN_CODE
 
     def _hash(self, text: str) -> str:
         if self._secrets.forms and (parts := self._secrets.split(text)):
