@@ -29,8 +29,8 @@ class Workload(NamedTuple):
     command: str
     peers: dict[str, str]
     repeats: int = 1
-    #: How often the command has run in its folder before it is timed.
-    runs_before: int = 0
+    #: For each run of the command in one folder, whether its time counts.
+    timed: tuple[bool, ...] = (True,)
 
 
 class Ratio(NamedTuple):
@@ -62,10 +62,13 @@ WORKLOADS = [
         "durable", "{n:,} durable items, start-up aside", 2000, f"{EMBEDDED} durable {{n}}",
         {"DBOS": f"{PROGRAM} dbos_steps {{n}}", "Prefect": f"{PROGRAM} prefect_map {{n}}"},
     ),
-    Workload("fill", "{n:,} cached calls, all new", 30_000, f"{EMBEDDED} cached {{n}}", CACHES),
     Workload(
-        "hit", "{n:,} cached calls, all hits", 30_000, f"{EMBEDDED} cached {{n}}", CACHES,
-        runs_before=1,
+        "cache", "{n:,} cached calls, made and then hit", 30_000, f"{EMBEDDED} cached {{n}}",
+        CACHES, timed=(True, True),
+    ),
+    Workload(
+        "hits", "{n:,} cached calls, the hits alone", 30_000, f"{EMBEDDED} cached {{n}}", CACHES,
+        timed=(False, True),
     ),
     Workload(
         "waits", "{n:,} waits of 1 s, all at once", 10_000,
@@ -125,9 +128,10 @@ def _ratios(workload, rounds, n, port):
     for _ in range(rounds * workload.repeats):
         for name, command in {"loopkit": workload.command, **peers}.items():
             with workspace() as folder:
-                for _ in range(workload.runs_before + 1):
-                    sample = measure(command.format(n=n, port=port), folder, n)
-                times[name].append(sample.seconds)
+                line = command.format(n=n, port=port)
+                times[name].append(
+                    sum(measure(line, folder, n).seconds * it for it in workload.timed)
+                )
     own = times["loopkit"]
     for name in peers:
         ratios = [mine / theirs for mine, theirs in zip(own, times[name], strict=True)]

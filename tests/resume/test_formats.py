@@ -170,3 +170,12 @@ def test_a_newer_or_damaged_journal_is_refused_by_name_and_left_as_it_is(project
         assert (refused.returncode, "old/journal.db" in refused.stderr) == (2, True)
     assert "good" in project.cli("runs").stdout
     assert (file.read_bytes(), [*file.parent.iterdir()]) == (before, [file])
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+async def test_a_stored_run_can_be_updated(project, version):
+    restore(project, version)
+    project.write("mended", "")
+    result = await project.resume(update=True, vars={"token": "hunter2"})
+    assert result.output == [12, date(2024, 2, 29), True, b"\0\xff", 1]
+    assert project.printed == ["end south 2"]

@@ -148,3 +148,21 @@ async def test_map_gives_lists_and_a_repeat_only_the_new_items(project):
 def test_a_bad_size_is_refused(project):
     assert "batch: 0 is less than 1" in project.problems("steps: [{loop: [1], batch: 0}]")
     assert "batch needs a loop" in project.problems("steps: [{batch: 2}]")
+
+
+async def test_a_batchs_work_is_not_taken_for_one_items_once_the_key_is_gone(project, probe):
+    steps = [
+        f"{{name: {it}, action: probe, params: {{value: '{it} {{{{ item }}}}'}}}}" for it in "ab"
+    ]
+    text = f"steps: [{{name: l, loop: [1, 2], pause: 0, %s steps: [{', '.join(steps)}]}}]"
+    probe.failing = {"b [1, 2]"}
+    await project.run(text % "batch: 2,")
+    project.write("p.yaml", text % "")
+    await project.resume()
+    assert probe.take()[2:] == ["a 1", "b 1", "a 2", "b 2"]
+
+
+async def test_no_hidden_item_shows_in_the_error_of_another(project, probe):
+    probe.failing = {"['alice', 'bobby']"}
+    result = await project.run(over("[alice, bobby]", "batch: 2, record_values: false"))
+    assert column(result, "error") == ["RuntimeError: no ['***', '***']"] * 2

@@ -316,3 +316,33 @@ def test_an_inner_item_that_has_gone_stays_out_of_a_sum(project, edit):
     edit("p.yaml", "1, 10", "1")
     assert project.cli("resume", "--update").stdout.split() == ["1"]
     assert project.cli("resume", "--redo", "last").stdout.split() == []
+
+
+async def test_a_large_result_counts_as_changed_where_only_its_expression_has(project, edit):
+    await project.run(
+        """
+        steps:
+          - {name: g, steps: [], output: "{{ range(2000) | list }}"}
+          - {action: file.write, params: {filename: out, text__ref: steps.g.data}}
+        """
+    )
+    edit("p.yaml", "2000", "2001")
+    await project.resume(update=True)
+    assert (project.path / "out").read_text().endswith("2000]")
+
+
+async def test_items_that_a_queue_has_lost_are_updated_from_the_journal(project, probe, edit):
+    queue = [{"n": 1}, {"n": 2}]
+
+    @loopkit.loop_action("take", read_only=False)
+    def take():
+        while queue:
+            yield loopkit.Iteration(row := queue.pop(0), row)
+
+    project.plugins.append(take)
+    await project.run(
+        "steps: [{action: take, steps: [{action: probe, params: {value: 'a{{ n }}'}}]}]"
+    )
+    edit("p.yaml", "'a", "'b")
+    await project.resume(update=True)
+    assert probe.take() == ["a1", "a2", "b1", "b2"]

@@ -215,3 +215,25 @@ def test_large_values_travel_without_a_word_from_dask(project):
     )
     done = project.cli("main.py", program=sys.executable)
     assert (done.stdout.split(), done.stderr) == (["16000000"], "")
+
+
+def test_batches_are_paid_for_once_over_runs_an_update_and_a_redo(project):
+    paid = repr(str(project.path / "paid"))
+    project.write("jobs.py", f"def f(n):\n    print(*n, file=open({paid}, 'a'))\n    return n")
+    child = """
+        steps:
+          - {name: fetch, action: shell.run, params: {command: "echo >> fetched"}}
+          - {name: ask, action: python.call, cache: true,
+             params: {function: "jobs:f", args: {n__ref: n}}}
+        output: "{{ steps.ask.data }}"
+    """
+    project.loop(child, batch=2)
+    assert project.cli("run", "p.yaml", "--limit", "2").returncode == 0
+    assert [row["output"] for row in project.rows()] == [1, 2, 3, 4]
+    project.loop(child, end=6, batch=2)
+    assert len(project.rows(project.start("resume", "--update", "--json"))) == 6
+    assert project.cli("resume", "--redo", "ask", "--item", "4").returncode == 0
+    assert (project.lines("paid"), len(project.lines("fetched"))) == (
+        ["1 2", "3 4", "5 6", "3 4"],
+        4,
+    )

@@ -12,6 +12,7 @@ from loopkit._kernel.items import ItemAttempt
 from loopkit._language.plan import Call
 from loopkit._language.table import Table
 from loopkit._store.batch import describe_batch
+from loopkit._store.batch_items import batch_to_keep, follow, join
 from loopkit._store.inputs import InputKind
 
 
@@ -27,7 +28,7 @@ class Batches:
 
     async def next(self) -> ItemAttempt | None:
         while item := await self._draw():
-            name, size = item.entry.batch_to_keep() or ("", self._loop.policy.batch)
+            name, size = batch_to_keep(item.entry) or ("", self._loop.policy.batch)
             (members := self.held.setdefault(key := (item.item.pipeline, name), [])).append(item)
             if len(members) == size:
                 members.sort(key=lambda it: it.entry.row.number if name else 0)
@@ -49,16 +50,14 @@ class Batches:
 
     async def _merged(self, members: list[ItemAttempt]) -> ItemAttempt:
         leader, name = members[0], members[0].item.loop.item_name
-        batch = describe_batch([it.entry.row for it in members])
-        is_as_it_was = all(it.entry.row.batch == batch for it in members)
-        for member in members:
-            await member.entry.join(batch, leader.entry, is_as_it_was)
+        await join([it.entry for it in members], describe_batch([it.entry.row for it in members]))
         items = [it.item.value if it.item.columns else it.scope.values[name] for it in members]
         item = attrs.evolve(leader.item, value=items, columns=None)
         values = self._loop.scope.values | {name: items}
         if counter := item.loop.source.counter:
             values[counter] = leader.entry.row.counter
-        leader.entry.hide(items)
+        for member in members:
+            member.entry.hide(items)
         scope = attrs.evolve(leader.scope, values=values, item=item)
         return attrs.evolve(leader, scope=scope, item=item, members=members)
 
@@ -79,5 +78,5 @@ async def share_output(batch: ItemAttempt, output: Any) -> None:
             calls.note_call(
                 member, calls.stamp(member, None), needs if member is members[0] else of_others
             )
-        member.entry.follow(batch.entry)
+        follow(member.entry, batch.entry)
         member.entry.succeed(own, text)

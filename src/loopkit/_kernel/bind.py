@@ -17,7 +17,8 @@ from loopkit._kernel.attempt import Attempt, Handler, Work
 from loopkit._kernel.cache import cache
 from loopkit._kernel.children import run_child
 from loopkit._kernel.creates import creates
-from loopkit._kernel.loop import realign, run_loop
+from loopkit._kernel.loop import run_loop
+from loopkit._kernel.opening import realign
 from loopkit._kernel.run import Run
 from loopkit._kernel.steps import BoundBody, BoundStep
 from loopkit._language.plan import Body, Call, Pipeline, Step

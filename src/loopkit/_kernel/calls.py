@@ -1,5 +1,6 @@
 """What makes two calls the same. The cache and the journal both go by it."""
 
+import os
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,9 @@ from loopkit._language.errors import InputError
 from loopkit._language.plan import Call
 from loopkit._language.reuse import TARGET
 from loopkit._language.sandbox import Unknowable
+from loopkit._language.table import Table
 from loopkit._store import records
+from loopkit._store.codec import StoredTable
 from loopkit._store.fingerprint import SIMPLE, fingerprint
 from loopkit._store.inputs import InputKind, Needs, content_of_file, content_of_tree, stamp_of
 
@@ -97,9 +100,13 @@ async def note_data(attempt: Attempt, data: Any) -> None:
     """Add to the stamp of a step with `reread` what it has read, since its data is not stored."""
     work, paths = attempt.step.work, attempt.paths
     is_of_files = isinstance(work, Call) and work.action.reread and paths
+    # A pass over a plugin's own table may cost anything.
+    is_own = isinstance(data, StoredTable) or (isinstance(work, Call) and work.action.is_builtin)
 
     def content() -> str:
-        return fingerprint([*map(content_of_file, paths)] if is_of_files else data)
+        if is_of_files:
+            return fingerprint([*map(content_of_file, paths)])
+        return os.urandom(16).hex() if isinstance(data, Table) and not is_own else fingerprint(data)
 
     try:
         needs: Needs = {(InputKind.DATA, ""): await to_thread(content)}

@@ -12,7 +12,7 @@ from loopkit._kernel.scope import Item, PipelineRun, Scope
 from loopkit._language.errors import ActionError, RunStopped
 from loopkit._language.plan import Child, Pipeline
 from loopkit._language.values import SCALARS
-from loopkit._store.entry import PipelineEntry
+from loopkit._store.pipeline_entry import PipelineEntry
 
 BindPipeline = Callable[[Pipeline, Run], Callable[[Work], Awaitable[Any]]]
 

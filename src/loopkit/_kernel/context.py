@@ -95,7 +95,7 @@ class Context:
     @property
     def run_id(self) -> str:
         """The id of this run, or this child."""
-        return self._entry.pipeline.run_id
+        return str(self._entry.pipeline.run_id)
 
     @property
     def today(self) -> date:

@@ -17,18 +17,19 @@ from loopkit._kernel.attempt import Attempt, Handler
 from loopkit._kernel.batches import Batches, share_output
 from loopkit._kernel.dry_run import evaluate_condition, evaluate_policy
 from loopkit._kernel.errors import StepFailure
-from loopkit._kernel.items import ItemAttempt, Items
+from loopkit._kernel.items import ItemAttempt
 from loopkit._kernel.limits import Quota, Turn
 from loopkit._kernel.matching import ResumedItems
+from loopkit._kernel.opening import open_items
 from loopkit._kernel.reuse import read_deferred
 from loopkit._kernel.run import CANCELLED_BY_CODE, Run
-from loopkit._kernel.scope import LoopRun
 from loopkit._kernel.steps import BoundBody
 from loopkit._language import rules
 from loopkit._language.errors import ActionError, InputError, Mismatch, Suspended
 from loopkit._language.plan import Body, Call, Loop, Step
-from loopkit._language.policy import PER_ITEM_KEYS, default_policy
+from loopkit._language.policy import PER_ITEM_KEYS
 from loopkit._language.sandbox import Unknowable
+from loopkit._store.batch_items import follow, join
 from loopkit._store.item_index import ItemIndex
 from loopkit._store.loop_entry import LoopEntry
 
@@ -40,57 +41,10 @@ async def run_loop(loop: Loop, chain: Chain, body: BoundBody | None, attempt: At
     await _Execution(loop, chain, body, attempt).run()
 
 
-async def realign(loop: Loop, attempt: Attempt) -> bool:
-    """Put a finished loop's items in the order that its source has now. False if it cannot."""
-    entry = attempt.entry
-    assert isinstance(entry, LoopEntry)
-    async with AsyncExitStack() as exits:
-        items = await _open(loop, attempt, entry, Progress(), exits)
-        if items.opened.again is None:
-            return False
-        exits.push_async_callback((resumed := ResumedItems(loop, attempt, entry, items)).close)
-        await entry.realign(resumed.index, await resumed.scan(1))
-    return True
-
-
-async def _open(
-    loop: Loop, attempt: Attempt, entry: LoopEntry, progress: Progress, exits: AsyncExitStack
-) -> Items:
-    step, scope, options = attempt.step, attempt.scope, attempt.run.options
-    try:
-        opened = await sources.open_source(loop, attempt, entry, exits)
-    finally:  # Only now, since the source may be a shared variable that its own items change.
-        entry.replay_writes([step])
-    source, progress.total = opened.source, opened.source.total
-    keys = {k: it for k, it in step.policy.items() if it.is_literal or k not in PER_ITEM_KEYS}
-    defaults = default_policy({**loop.defaults, **source.defaults})
-    policy = attempt.policy = evaluate_policy(defaults, keys, attempt)
-    name, remote = loop.item_name.evaluate(scope), None
-    rules.check_running_loop(step, name, source, policy, scope.owner.pipeline)
-    if policy.backend and source.total != 0 and options.connect and not entry.is_reused:
-        remote = await options.connect(policy.backend, attempt)
-    view = entry.view_of_items(policy, is_kept=options.is_kept or entry.frame != "")
-    shared = LoopRun(name, source, progress, scope.values, scope.item, remote)
-    return Items(loop, attempt, opened, shared, view)
-
-
 def _may_reuse(step: Step, run: Run) -> bool:
     """Say whether an item of a loop may turn out to need no call."""
     steps = [step, *(step.work.walk() if isinstance(step.work, Body) else ())]
     return run.loader.has_reuse and any(it.reuses or it.child for it in steps)
-
-
-async def _is_current(attempt: ItemAttempt) -> bool:
-    """An item with steps cannot be judged from outside: it runs, and they are judged in turn."""
-    if (old := attempt.entry.finished) is None:
-        return False
-    try:
-        is_current = await update.is_current(attempt, old)
-    except ActionError:  # Its attempt will tell what is wrong.
-        return False
-    if is_current:
-        attempt.entry.confirm()
-    return is_current
 
 
 class _Execution:
@@ -146,7 +100,7 @@ class _Execution:
 
     async def _run_items(self, exits: AsyncExitStack) -> None:
         loop, attempt, entry, progress = self._loop, self._attempt, self._entry, self._progress
-        self._items = items = await _open(loop, attempt, entry, progress, exits)
+        self._items = items = await open_items(loop, attempt, entry, progress, exits)
         self._policy, self._source, owner = attempt.policy, items.opened.source, attempt.scope.owner
         self._handler = self._chain(frozenset((*loop.defaults, *self._source.defaults)))
         owner.operations += (self._source.total or 0) * loop.operations
@@ -238,7 +192,7 @@ class _Execution:
             elif (self._loop.stop_when or self._loop.where) and await self._ends_before(attempt):
                 self._is_ended = True
             elif self._admit(attempt):
-                if attempt.entry.before and await _is_current(attempt):
+                if attempt.entry.before and await update.is_item_current(attempt, attempt.entry):
                     await self._pass(attempt)
                 elif not self._quota or await self._has_room(attempt, self._quota):
                     return attempt
@@ -308,6 +262,8 @@ class _Execution:
         run, entry, checkpoints = self._run, attempt.entry, self._run.checkpoints
         members, quota = attempt.members or (attempt,), entry.before and self._quota
         run.has_acted = True
+        if entry.row.batch and not attempt.members:  # An edit has taken `batch` away.
+            await join([entry], "")
         for member in members:
             member.entry.begin()
         self._progress.started += len(members)
@@ -327,7 +283,7 @@ class _Execution:
                 entry.succeed(output, await attempt.pack(output) if is_stored else None)
         except ActionError as error:
             for member in members:
-                member.entry.follow(entry)
+                follow(member.entry, entry)
                 self._fail(member, error)
         except (asyncio.CancelledError, Exception) as error:
             for member in members:

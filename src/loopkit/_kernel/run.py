@@ -34,9 +34,10 @@ from loopkit._language.variables import Feed, plan_feed
 from loopkit._plugins.importer import Importer
 from loopkit._store.cache import Cache
 from loopkit._store.codec import from_timestamp
-from loopkit._store.entry import Entry, PipelineEntry
+from loopkit._store.entry import Entry
 from loopkit._store.inputs import Inputs
 from loopkit._store.journal import Journal
+from loopkit._store.pipeline_entry import PipelineEntry
 from loopkit._store.portable import PortableCodec
 from loopkit._store.redo import Redo
 from loopkit._store.stamps import Stamps
@@ -113,7 +114,9 @@ class Run:
         self.journal, self.secrets, self.options = journal, journal.secrets, options
         # A resume would not store in the cache what it finds in the journal.
         journal.before_commit = self.cache.flush
-        self.inputs = Inputs(journal, self.project, self.importer.module, options.place)
+        self.inputs = Inputs(
+            journal, self.project, self.importer.module, options.place, options.environ
+        )
         self.stamps = Stamps(journal, self.inputs.speller)
         self._portable: PortableCodec | None = None
         #: How many calls were not made, as their result was in the cache, or their file was there.

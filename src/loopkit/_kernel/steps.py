@@ -20,6 +20,7 @@ from loopkit._language.sandbox import UNKNOWN, Unknowable
 from loopkit._language.table import Table
 from loopkit._language.values import SCALARS
 from loopkit._store.loop_entry import LoopEntry
+from loopkit._store.pipeline_entry import PipelineEntry
 from loopkit._store.step_entry import StepEntry
 
 # Each level of nesting takes several frames of the stack, and a new task starts with none.
@@ -38,8 +39,8 @@ class BoundBody:
         """Return the body's output, or raise the first failure of its steps."""
         entry, options = work.entry, work.run.options
         if self.has_frame:
-            if work.scope.owner.shared and entry is entry.pipeline:
-                entry.pipeline.share(work.scope.owner.shared, work.warn_once)
+            if work.scope.owner.shared and isinstance(entry, PipelineEntry):
+                entry.share(work.scope.owner.shared, work.warn_once)
             if entry.resumes:
                 reopens = options.reopens and not entry.frame
                 await entry.plan_resume(self.body, options.retries_failed, reopens)

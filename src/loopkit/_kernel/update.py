@@ -8,8 +8,9 @@ from loopkit._language.errors import ActionError
 from loopkit._language.expressions import ANY_STEP
 from loopkit._language.plan import Call
 from loopkit._language.sandbox import Unknowable
-from loopkit._store.entry import Finished
 from loopkit._store.inputs import InputKind, name_of_input
+from loopkit._store.item_entry import ItemEntry
+from loopkit._store.staleness import Finished, changed_steps, follows_rerun, keep_files
 from loopkit._store.stamps import UNKNOWN_CODE, Stamp
 
 _COMPARED = (InputKind.FILE, InputKind.FUNCTION, InputKind.SETTING, InputKind.VARIABLE)
@@ -41,16 +42,29 @@ async def is_current(attempt: Attempt, old: Finished) -> bool:
     return not why
 
 
+async def is_item_current(attempt: Attempt, entry: ItemEntry) -> bool:
+    """An item with steps cannot be judged from outside: it runs, and they are judged in turn."""
+    if (old := entry.finished) is None:
+        return False
+    try:
+        is_kept = await is_current(attempt, old)
+    except ActionError:  # Its attempt will tell what is wrong.
+        return False
+    if is_kept:
+        entry.confirm()
+    return is_kept
+
+
 async def _why_stale(attempt: Attempt, old: Finished, was: Stamp) -> str | None:
     step, run, call = attempt.step, attempt.run, attempt.step.work
     assert isinstance(call, Call)
     if old.has_failed and run.options.retries_failed:
         return "it has failed"
-    if step.run_on == "always" and attempt.entry.follows_rerun():
+    if step.run_on == "always" and follows_rerun(attempt.entry):
         return "it cleans up after a step with rerun"
     by_context = was.names(InputKind.STEP)
     takes_whole, read = not was.is_exact or bool(by_context), call.uses.steps.union(by_context)
-    for name in attempt.entry.changed_steps(old.version, takes_whole) if read else ():
+    for name in changed_steps(attempt.entry, old.version, takes_whole) if read else ():
         if name in read or ANY_STEP in read:
             return f"it uses the result of '{name}'"
     if not was.code:  # From a release that kept no more than the step's text.
@@ -70,7 +84,7 @@ async def _why_stale(attempt: Attempt, old: Finished, was: Stamp) -> str | None:
     for kind, name, content in was.needs:
         if kind in _COMPARED and await _has_changed(attempt, kind, name, content):
             return f"{name_of_input(kind, name)} has changed"
-    if not (step.overwrite or attempt.entry.keep_files(was.names(InputKind.WRITTEN))):
+    if not (step.overwrite or keep_files(attempt.entry, was.names(InputKind.WRITTEN))):
         return "another item has written its file"
     if old.has_failed or attempt.policy.batch:
         return None

@@ -35,9 +35,10 @@ from loopkit._remote import cache
 from loopkit._remote.messages import MANIFEST, Answer, Bundle, Job, decode, encode
 from loopkit._store.cache import Cache
 from loopkit._store.database import Database
-from loopkit._store.entry import Entry, PipelineEntry, Visibility
+from loopkit._store.entry import Entry, Visibility
 from loopkit._store.item_entry import ItemEntry
 from loopkit._store.journal import Journal
+from loopkit._store.pipeline_entry import PipelineEntry
 from loopkit._store.redacting_streams import redacting_streams
 from loopkit._store.rows import IterationRow, RunRow, SecretRow
 from loopkit._store.run_entry import RunEntry
@@ -169,7 +170,7 @@ class Worker:
         run.log_crash(work.entry)
         row = work.entry.row
         answer.ignored, answer.version, answer.renewed = row.ignored, row.version, row.renewed
-        return work.entry.pipeline.records
+        return Path(work.entry.pipeline.records)
 
     def _work(self, run: Run, order: Job) -> Work:
         try:

@@ -36,3 +36,8 @@ def with_peers(database: Database, row: IterationRow) -> list[IterationRow]:
         return [row]
     batch, sql = Batch.of(row), "loop = ? AND number BETWEEN ? AND ? AND batch = ?"
     return database.rows(IterationRow, sql, row.loop, batch.low, batch.high, row.batch)
+
+
+def leader_of(row: IterationRow) -> str:
+    """Return the path under which an item's work is stored."""
+    return f"{row.loop}.{Batch.of(row).leader}" if row.batch else row.path

@@ -8,14 +8,14 @@ from __future__ import annotations
 import json
 import os
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from time import time
 from typing import Any, ClassVar, NamedTuple
 
 from loopkit._concurrency.threads import to_thread
-from loopkit._events import Event, Logged, RunFinished, RunStarted
+from loopkit._events import Event, Logged
 from loopkit._language.errors import ActionError, InputError, RunStopped, Suspended
 from loopkit._language.plan import Body, Step
 from loopkit._language.table import Table
@@ -23,15 +23,13 @@ from loopkit._language.template import Template
 from loopkit._language.updates import Update
 from loopkit._store import files, queries, records
 from loopkit._store.codec import canonical, why_unavailable
-from loopkit._store.fingerprint import fingerprint
 from loopkit._store.inputs import FileWatch, InputKind, note_file
 from loopkit._store.journal import Journal
 from loopkit._store.output_file import OutputFile, is_stream
 from loopkit._store.records import stored_path
 from loopkit._store.resume import VARIABLES, Drift, ResumePlan
-from loopkit._store.rows import LAYOUTS, NULL, FileRow, IterationRow, LogRow, Resume
+from loopkit._store.rows import NULL, FileRow, LogRow
 from loopkit._store.secrets import without
-from loopkit._store.shared import SharedVariables
 from loopkit._store.stamps import Stamp
 
 PRINTED = "print"
@@ -48,16 +46,6 @@ class Visibility(NamedTuple):
     verbosity: str = "normal"
     #: The values that must stay out of the history. None where items may go in.
     hidden: tuple[Any, ...] | None = None
-
-
-class Finished(NamedTuple):
-    """What the journal holds of a finished call that is being checked."""
-
-    ran_on: str
-    version: int
-    data: str
-    has_failed: bool
-    has_same_text: bool
 
 
 class Entry:
@@ -89,8 +77,8 @@ class Entry:
     _saw: dict[str, Any] | None
 
     @property
-    def pipeline(self) -> PipelineEntry:
-        """The run of a pipeline that this is, or is part of."""
+    def pipeline(self) -> Any:
+        """The `PipelineEntry` of the run of a pipeline that this is, or is part of."""
         return self.parent.pipeline  # type: ignore[union-attr]
 
     @property
@@ -153,29 +141,6 @@ class Entry:
                 entry.save()
             entry = entry.parent
 
-    def changed_steps(self, version: int, takes_whole: bool) -> Iterator[str]:
-        """Yield the earlier steps that have changed since a call, in ways its params may not show.
-
-        A step that only reads changes nothing but its data. So does a loop, for an item of another.
-        """
-        entry, own = self, self.parent.frame if self.is_item else self.frame  # type: ignore[union-attr]
-        plans = set()
-        while True:
-            if (plan := entry.plan) and plan not in plans:
-                plans.add(plan)
-                for name, (step, row) in plan.passed.items():
-                    is_outside = step.loop and (self.is_item or row.frame != own)
-                    is_plain_to_see = step.only_reads or step.reread or is_outside
-                    is_newer = row.version > version and not step.rerun
-                    if is_newer and (takes_whole or not is_plain_to_see):
-                        yield name
-            if entry is entry.pipeline or entry.parent is None:
-                return
-            entry = entry.parent
-
-    def follows_rerun(self) -> bool:
-        return bool(self.plan and any(step.rerun for step, _ in self.plan.passed.values()))
-
     def save(self) -> None:
         if self.view.is_kept:
             self.journal.save(self.row)
@@ -202,9 +167,6 @@ class Entry:
             return await to_thread(codec.pack, value)
         return codec.pack(value)
 
-    async def are_same(self, one: Any, other: Any) -> bool:
-        return await to_thread(lambda: fingerprint(one) == fingerprint(other))
-
     def unpack(self, packed: str) -> Any:
         """A missing secret stops the run, since a failure might undo finished work."""
         try:
@@ -218,7 +180,7 @@ class Entry:
             self.renew("", step.token, past_cache=True)
         self.plan.decide(self.pipeline.shared, retries_failed, reopens, self.is_checking)
         for row in self.plan.removed() if self.is_checking else ():
-            self.drop_records(row.ran_on)
+            self.drop_records(None, row.ran_on)
             await self._forget([row.path])
             self.note_change()
         around = self.parent
@@ -331,19 +293,11 @@ class Entry:
     def hash_of_file(self, path: Path) -> str:
         return self.journal.secrets.hash(os.path.realpath(path))
 
-    def keep_files(self, hashes: list[str]) -> bool:
-        """Claim again the files that a call wrote. False if another item has taken one over."""
-        owner = self.item.path if self.item else ""
-        rows = [row for it in hashes for row in self.journal.database.rows(FileRow, "hash = ?", it)]
-        for row in (row for row in rows if row.owner == owner):
-            row.version = self.journal.version
-            self.journal.save(row)
-        return all(files.are_nested(row.owner, owner) for row in rows)
-
-    def drop_records(self, stamp: str) -> None:
+    def drop_records(self, step: Step | None, stamp: str) -> None:
         """Delete the records of a call whose work is given up. It may not write them again."""
-        for name in () if self.journal.is_copy else Stamp.read(stamp).names(InputKind.RECORD):
-            (self.pipeline.records / name).unlink(missing_ok=True)
+        if not (self.journal.is_copy or (step and step.overwrite)):
+            for name in Stamp.read(stamp).names(InputKind.RECORD):
+                (self.pipeline.records / name).unlink(missing_ok=True)
 
     def note_file(self, path: Path, step: Step, readers: list[Step], data: Any) -> None:
         """Note that a step has read `data` from a file. This blocks: use a thread."""
@@ -389,121 +343,6 @@ class Entry:
     def emit(self, event: Event) -> None:
         for warning in self.journal.events.emit(event):
             self.log("warning", warning)
-
-
-class PipelineEntry(Entry):
-    """The top-level run, or a child. A loop's child has the same row as its item."""
-
-    __slots__ = ("name", "shared")
-
-    name: str
-    shared: SharedVariables | None
-
-    def __init__(self, parent: Entry, attempt: int) -> None:
-        """A child that is no loop's is the iteration 0 of its step."""
-        self.parent, self.journal, self.view = parent, parent.journal, parent.view
-        self.resumes, self.watches = parent.resumes, parent.watches
-        self.plan = self.shared = self._saw = None
-        self.is_checking = parent.is_checking
-        if parent.is_item:
-            self.row, self.frame, self._saw = parent.row, parent.frame, parent._saw
-        else:
-            self.frame, database = f"{parent.path}.0", parent.journal.database
-            old = queries.iteration_at(database, self.frame) if parent.resumes else None
-            row = self.row = old or IterationRow(parent.path, 0, 0, started=time())
-            row.status, row.error, row.attempts, row.ignored = "running", "", attempt, 0
-            row.saw = "" if self.is_checking else row.saw
-
-    @property
-    def pipeline(self) -> PipelineEntry:
-        return self
-
-    @property
-    def caller(self) -> PipelineEntry | None:
-        return self.parent.pipeline if self.parent else None
-
-    @property
-    def run_id(self) -> str:
-        return self.journal.codec.run_id + self.frame
-
-    @property
-    def parent_id(self) -> str | None:
-        return self.caller.run_id if self.caller else None
-
-    @property
-    def records(self) -> Path:
-        """Its records folder, which may not exist yet."""
-        if (caller := self.caller) is None:
-            return self.journal.folder / "records"
-        return records.child_folder(caller.records, caller.frame, self.name, self.frame)
-
-    async def restart_unless(self, name: str, is_remote: bool) -> None:
-        """Keep a child's finished steps only if it is still the pipeline with this name.
-
-        They travel to a worker only for an update or a redo, whose point is to keep some.
-        """
-        if self.row.child != name:
-            self.saw.pop("defaults", None)
-        # Without any step, a crash may have come between forgetting them and deleting the records.
-        steps = queries.steps_of(self.journal.database, self.frame)
-        is_redone = any(it.resume in (Resume.REDO, Resume.REOPENED) for it in steps)
-        can_travel = (self.is_checking or is_redone) and not self.journal.secrets.are_missing
-        if not (self.row.child == name and steps and (can_travel or not is_remote)):
-            await self.forget()
-            self.resumes = False
-            self.note_change()
-
-    async def forget(self) -> None:
-        assert self.parent is not None
-        await self.parent._forget([self.frame])
-
-    def begin(self, name: str) -> None:
-        self.name = self.row.child = name
-        if self.view.is_kept:
-            self.journal.save(self.row)
-
-    def share(self, values: dict[str, Any], warn: Callable[[str], None]) -> None:
-        """Take charge of the pipeline's shared variables, which have their defaults."""
-        self.shared = SharedVariables(self.journal, self.frame, values, warn)
-        if self.resumes:
-            self.shared.load()
-
-    def end(self, error: BaseException | None, output: str = NULL) -> None:
-        """End a child that has a row of its own."""
-        assert self.parent is not None
-        self.row.output = output
-        self.parent.count_ignored(self.row.ignored)
-        self.close(error)
-
-    def take_in(self, tables: dict[str, list[Any]], has_tables: bool) -> None:
-        """Store the rows that a worker has written for this child.
-
-        Workers know nothing of each other's files, so only now can a clash raise `InputError`.
-        """
-        journal, claimed = self.journal, tables.pop(LAYOUTS[FileRow].table, ())
-        if self.view.is_kept or has_tables:
-            journal.import_rows(tables)
-        for fields in claimed:
-            files.claim(journal.database, FileRow(*fields), self.is_checking)
-        for path in self.records.rglob("*") if self.view.is_kept else ():
-            name = stored_path(path, journal.project)
-            if path.is_file() and self.redact(name) == name:
-                file = FileRow(self.hash_of_file(path), self.path, name, version=journal.version)
-                files.note_written(journal, file, path, self.path)
-
-    def announce_start(self) -> None:
-        self.emit(RunStarted(self.run_id, self.name, self.parent_id))
-        if self.caller and self.view.verbosity == "children":
-            self.log("info", f"{self.name} started, as {self.run_id}")
-
-    def announce_end(self, error: BaseException | None) -> None:
-        status, cause = status_after(error), None
-        if status == "failure":
-            cause = self.redact(str(error))
-        if self.caller and self.view.verbosity == "children":
-            self.log("info", f"{self.name} ended with {status}, as {self.run_id}")
-        ignored = self.row.ignored
-        self.emit(RunFinished(self.run_id, self.name, self.parent_id, status, cause, ignored))
 
 
 def status_after(error: BaseException | None) -> str:

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import StrEnum
 from functools import lru_cache, reduce
@@ -88,11 +88,12 @@ class Inputs:
         project: Project,
         import_module: Callable[[str], ModuleType],
         place: str,
+        environ: Mapping[str, str],
     ) -> None:
         self.functions: dict[str, Any] = {}
         self._journal, self._project, self._import_module = journal, project, import_module
         self._noted: set[tuple[str, str, object]] = set()
-        self.speller = Speller()
+        self.speller, self._environ = Speller(), environ
         #: Functions and settings count as they first were in this process.
         self._contents: Needs = {
             (InputKind.TODAY, ""): journal.head.today,
@@ -155,7 +156,7 @@ class Inputs:
         value = getattr(self._project, section)
         value = value.get(key) if key else value
         if section == "databases" and isinstance(value, dict):
-            value = os.environ.get(value["env"])
+            value = self._environ.get(value["env"])
         is_url = section == "databases" and isinstance(value, str)
         return fingerprint(without_passwords(value) if is_url else value)
 

@@ -16,13 +16,13 @@ from loopkit._language.plan import Body, Call, Step
 from loopkit._language.sandbox import MISSING
 from loopkit._language.values import PositionalRow, as_text
 from loopkit._store import files, queries
-from loopkit._store.batch import Batch
 from loopkit._store.codec import UNKNOWN_MARK, canonical, result_row, why_unavailable
-from loopkit._store.entry import Entry, Finished, Visibility
+from loopkit._store.entry import Entry, Visibility
 from loopkit._store.fingerprint import fingerprint
 from loopkit._store.item_index import Match, conceal, is_hidden, is_result_row
 from loopkit._store.resume import ResumePlan
 from loopkit._store.rows import GONE, NULL, IterationRow
+from loopkit._store.staleness import Finished
 
 _GONE_RECORDS = "gone"
 _LABEL_WIDTH = 160
@@ -106,7 +106,7 @@ class ItemEntry(Entry):
         return f" ({text[:_LABEL_WIDTH]}{'…' if len(text) > _LABEL_WIDTH else ''})"
 
     @property
-    def _has_parts(self) -> bool:
+    def has_parts(self) -> bool:
         return not isinstance(self._step.work, Call) or self._step.work.child is not None
 
     def describe(self, key: Any) -> None:
@@ -130,7 +130,7 @@ class ItemEntry(Entry):
         """Return a stored item as its source gave it."""
         row, said = self.row, self.saw.get("iteration", {})
         value = self.journal.codec.unpack_partly(row.item)
-        is_lost = is_hidden(row.item) or why_unavailable([value, said])
+        is_lost = not self._is_stored_whole()
         if is_lost and row.status not in ("success", "skipped"):
             raise ResumeRefused(
                 f"{self.title} is half done, but its source no longer has it, and the journal does "
@@ -142,6 +142,10 @@ class ItemEntry(Entry):
         columns = value if said.get("vars") is True else said.get("vars")
         skip = row.status == "skipped" and (row.error or True)
         return Iteration(value, columns, pipeline=said.get("pipeline"), skip=skip)
+
+    def _is_stored_whole(self) -> bool:
+        stored = [self.journal.codec.unpack_partly(self.row.item), self.saw.get("iteration")]
+        return not (is_hidden(self.row.item) or why_unavailable(stored))
 
     async def adopt(self, match: Match, retries_failed: bool) -> None:
         """Take over the item's row of an earlier process."""
@@ -182,13 +186,17 @@ class ItemEntry(Entry):
         if self.is_done:
             self.before, self.is_done = attrs.evolve(self.row), False
         if self.row.saw:
-            self._saw = {kind: self.saw.get(kind, {}) for kind in ("iteration", "writes")}
-            self.keep_what_it_saw()
+            self._forget_values()
+
+    def _forget_values(self) -> None:
+        """Keep only what its source said of it, and its writes, which a mended `until` may read."""
+        self._saw = {kind: self.saw.get(kind, {}) for kind in ("iteration", "writes")}
+        self.keep_what_it_saw()
 
     @property
     def finished(self) -> Finished | None:
         """What the item has run on, if it is a single call that is being checked."""
-        if self.before is None or self._has_parts:
+        if self.before is None or self.has_parts:
             return None
         row, loop = self.row, self.parent.old  # type: ignore[attr-defined]
         return Finished(
@@ -201,51 +209,13 @@ class ItemEntry(Entry):
         if self.pipeline.shared:
             self.pipeline.shared.restore(self.frame)
 
-    def batch_to_keep(self) -> tuple[str, int] | None:
-        """Return the name and the size of the item's earlier batch, if a step of that succeeded."""
-        if not (self.resumes and self.row.batch and self._has_parts):
-            return None
-        batch = Batch.of(self.row)
-        has_work = queries.has_succeeded_step(self.journal.database, self._leader(batch))
-        return (self.row.batch, batch.size) if has_work else None
-
-    def _leader(self, batch: Batch) -> str:
-        return f"{self.row.loop}.{batch.leader}"
-
-    async def join(self, batch: str, leader: "ItemEntry", is_as_it_was: bool) -> None:
-        """Become one of a batch. Earlier work is kept only if that was done for the same batch."""
-        if self.resumes and not is_as_it_was:
-            await self.forget()
-            self.resumes, self.before, self.row.child = False, None, ""
-            self.why = self.why or "its batch has other items"
-        self.row.batch, leader.why = batch, leader.why or self.why
-        if not self._has_parts:
-            leader.row.renewed = max(leader.row.renewed, self.row.renewed)
-
-    def follow(self, leader: "ItemEntry") -> None:
-        """Take over how the work of the item's batch has gone."""
-        row, own = self.row, leader.row
-        row.attempts, row.ignored = own.attempts, own.ignored
-        row.version = max(row.version, own.version)
-
-    def refuse_to_leave_batch(self) -> None:
-        """Raises `ResumeRefused` if the item's batch has left more than its items' outputs."""
-        if not self.row.batch or self.row.status != "success" or self.is_checking:
-            return
-        database, shared = self.journal.database, self.pipeline.shared
-        row = queries.iteration_at(database, self._leader(Batch.of(self.row)))
-        leader = ItemEntry.at(self.parent, row or self.row)
-        if any(map(Path.exists, leader._records())) or (shared and shared.has_writes(leader.path)):
-            raise ResumeRefused(
-                f"{self.title} is no longer in its source, and its part of what its batch wrote to "
-                "records or shared variables cannot be taken out. Put it back, or resume with "
-                "--update to run the rest of that batch again."
-            )
-
     async def adopt_as_it_is(self, row: IterationRow, retries_failed: bool) -> None:
         self.row.item, self.row.key = row.item, row.key
         await self.adopt(Match(row, is_same=True), retries_failed)
-        if self.resumes:
+        if self.before and not self._is_stored_whole():
+            self.before = None
+            self.confirm()
+        if self.resumes and not self.before:
             lost = f"{self.title_with_label()} is no longer in its source"
             drop = "To drop it, give the loop reread: true for one resume"
             self.log("info", f"{lost}, but is half done, and so goes on. {drop}.", cause=drop)
@@ -274,16 +244,16 @@ class ItemEntry(Entry):
         self._put_records_aside()
 
     def _take_records_back(self) -> None:
-        for record in () if self.journal.is_copy else self._records():
+        for record in () if self.journal.is_copy else self.records():
             _move(self._aside(record), record)
 
     def _put_records_aside(self) -> None:
-        for record in () if self.journal.is_copy else self._records():
+        for record in () if self.journal.is_copy else self.records():
             # The row first: a crash in between is then made good by the next call.
             self.journal.flush()
             _move(record, self._aside(record))
 
-    def _records(self) -> Iterator[Path]:
+    def records(self) -> Iterator[Path]:
         if (self.journal.folder / "records").exists():
             yield from self._folders_of_children(self.path)
             yield from files.records_below(self.journal, self.path)
@@ -309,14 +279,14 @@ class ItemEntry(Entry):
     def begin(self) -> None:
         row = self.row
         if row.attempts or row.error:  # An earlier process has left it so.
-            if (shared := self.pipeline.shared) and self._has_parts:
+            if (shared := self.pipeline.shared) and self.has_parts:
                 shared.return_to(self.frame)
             elif shared:
                 shared.discard([self.frame])
             if row.status == "skipped":
                 self._take_records_back()
-            if self.why and not self._step.overwrite:
-                self.drop_records(row.ran_on)
+            if self.why:
+                self.drop_records(self._step, row.ran_on)
             row.output, row.error, row.until, row.ignored = NULL, "", "", 0
         row.status, row.started, row.attempts = "running", time(), 1
         if self.before is None or self.why:
@@ -335,9 +305,8 @@ class ItemEntry(Entry):
         row.output = packed or NULL
         if row.ignored:
             self.parent.count_ignored(row.ignored)
-        elif row.saw:  # Nothing will enter it again, but a mended `until` may read its writes.
-            self._saw = {"writes": self.saw.get("writes", {}) if self._saw else {}}
-            self.keep_what_it_saw()
+        elif row.saw:
+            self._forget_values()
         self.close(None)
         if before := self.before:
             self.is_done = row.version == before.version and self._has_output_of(before)
@@ -357,7 +326,7 @@ class ItemEntry(Entry):
     def fail(self, error: ActionError) -> None:
         self._output = None
         self.close(error)
-        if self.before:
+        if self.is_checking:
             self.row.output = NULL
             self.note_change()
 
@@ -404,11 +373,11 @@ class ItemEntry(Entry):
     async def start_again(self) -> None:
         await super().start_again()
         self.plan = None
-        if self._has_parts:
+        if self.has_parts:
             self.save()
 
     async def forget(self) -> None:
-        if self._has_parts:
+        if self.has_parts:
             await self._forget([self.frame])
             self._saw = {"iteration": self.saw.get("iteration", {})}
             self.keep_what_it_saw()

@@ -13,6 +13,7 @@ from loopkit._language.plan import Loop, Step
 from loopkit._language.policy import Policy
 from loopkit._language.sandbox import MISSING
 from loopkit._store import queries
+from loopkit._store.batch_items import refuse_to_leave
 from loopkit._store.codec import why_unavailable
 from loopkit._store.entry import Entry, Visibility
 from loopkit._store.item_entry import ItemEntry
@@ -125,7 +126,7 @@ class LoopEntry(StepEntry):
         while batch := [ItemEntry.at(self, row) for row in islice(rest, _BATCH)]:
             present = [item for item in batch if item.row.position != GONE]
             for item in present:
-                item.refuse_to_leave_batch()
+                refuse_to_leave(item)
                 self._lost += item.row.status == "success"
                 is_unfinished = item.row.status not in ("success", "skipped")
                 self._half_done += is_unfinished and self.loop.is_live and item.has_done_something()

@@ -87,7 +87,7 @@ def count_users(database: Database, row: InputRow) -> tuple[int, int]:
     """Return how many items, and how many steps outside any item, have finished with an input."""
     item = row.stamp and iteration_at(database, row.frame or row.owner)
     if item and item.status == "success":  # It has read the file itself.
-        return int(item.position != GONE), 0
+        return int(item.position != GONE or not item.number), 0
     succeeded = (
         "SELECT count(*) FROM iterations WHERE loop = frame || '.' || token "
         f"AND status = 'success' AND position != {GONE}"

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from loopkit._language.errors import InputError, suggest
 from loopkit._language.values import as_text
 from loopkit._store import queries
-from loopkit._store.batch import Batch, with_peers
+from loopkit._store.batch import leader_of, with_peers
 from loopkit._store.database import Database
 from loopkit._store.journal import Journal
 from loopkit._store.rows import GONE, IterationRow, Resume, StepRow
@@ -102,8 +102,7 @@ class _Marker:
 
     def _for_item(self, item: IterationRow) -> Iterator[Statement]:
         """The items of a batch with steps have their work in common."""
-        leader = f"{item.loop}.{Batch.of(item).leader}" if item.batch else item.path
-        has_steps = queries.steps_of(self._database, leader)
+        has_steps = queries.steps_of(self._database, leader_of(item))
         for row in with_peers(self._database, item) if has_steps else [item]:
             renewed = json.dumps({"": [time(), True]})
             sql = "UPDATE iterations SET status = 'cancelled', saw = '', renewed = ?"

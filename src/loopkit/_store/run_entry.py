@@ -7,9 +7,10 @@ import attrs
 
 from loopkit._language.plan import Pipeline
 from loopkit._store import files, queries, redo
-from loopkit._store.entry import PipelineEntry, Visibility
+from loopkit._store.entry import Visibility
 from loopkit._store.inputs import drop_copies
 from loopkit._store.journal import Journal
+from loopkit._store.pipeline_entry import PipelineEntry
 from loopkit._store.records import stored_path
 from loopkit._store.rows import NULL, RunRow, StepRow
 

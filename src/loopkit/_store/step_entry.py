@@ -12,11 +12,14 @@ from loopkit._language.expressions import ANY_STEP
 from loopkit._language.plan import Pipeline, Step
 from loopkit._language.table import Table
 from loopkit._store import queries
-from loopkit._store.entry import Entry, Finished
+from loopkit._store.codec import UNKNOWN_MARK
+from loopkit._store.entry import Entry
+from loopkit._store.fingerprint import fingerprint
 from loopkit._store.inputs import InputKind
 from loopkit._store.queries import COUNTS
 from loopkit._store.resume import VARIABLES, Drift, ResumePlan, count_rows, describe_rows, drift_of
 from loopkit._store.rows import InputRow, Resume, StepRow
+from loopkit._store.staleness import Finished, changed_steps
 from loopkit._store.stamps import Stamp
 
 _DIGESTS = ("source", "until", "where", "listing", "keys", "shapes")
@@ -93,6 +96,8 @@ class StepEntry(Entry):
         if self.old and self.step.has_parts and self.mode in (Resume.RESET, Resume.REREAD):
             await self.forget()
             self.old = None
+        if self.old and self.mode == Resume.RESET and self.renewed(past_cache=True):
+            self.drop_records(self.step, self.old.ran_on)
         self.row.resume = Resume.CONTINUE if self.mode == Resume.REREAD else self.mode
         if self.old:
             self.row.saw, self.row.counts = self.old.saw, self.old.counts
@@ -106,9 +111,10 @@ class StepEntry(Entry):
 
     async def give_up(self) -> None:
         """Delete what a step that is being checked has left, as its condition is false now."""
-        for step in self.step.with_members() if self.plan else ():
-            if (old := self.plan.rows.get(step.token)) and not step.overwrite:  # type: ignore[union-attr]
-                self.drop_records(old.ran_on)
+        assert self.plan is not None
+        for step in self.step.with_members():
+            if old := self.plan.rows.get(step.token):
+                self.drop_records(step, old.ran_on)
         if self.step.has_parts:
             await self.forget()
         self.parent.note_change()
@@ -140,9 +146,8 @@ class StepEntry(Entry):
         """What runs only because of a failure is forgotten. What had started before it is not."""
         row, step = self.row, self.step
         row.attempts = 0 if step.loop else 1
-        if self.old and not step.overwrite and (self.finished or self.mode == Resume.RESET):
-            self.drop_records(self.old.ran_on)
-        if self.finished:
+        if old := self.is_checking and self.finished:
+            self.drop_records(step, old.ran_on)
             if self.pipeline.shared:
                 self.pipeline.shared.discard([self.path])
             self.is_checking, row.resume, row.version = False, Resume.RESET, self.journal.version
@@ -239,17 +244,28 @@ class StepEntry(Entry):
         return (rows[0].name, self.unpack(rows[0].copy)) if rows else None
 
     async def compare_result(self, data: Any) -> None:
-        """Keep the version of a step that was only asked anew, if it has given the same again."""
-        old, row = self.old, self.row
+        """Settle the version of a step that was entered or asked anew, by what it has given."""
+        old, row, step = self.old, self.row, self.step
         if old is None or old.status != "success" or self.why:
             return
         was, now = Stamp.read(old.ran_on), Stamp.read(row.ran_on)
         if refills := now.names(InputKind.RUN_FOLDER):
             was = was._replace(needs=now.needs)
-        if was == now and (self.step.reread or self.step.only_reads or refills):
-            stored = self.journal.codec.unpack_partly(old.data)
-            if self.step.reread or await self.are_same(stored, data):
+        if step.has_parts and self.is_checking:
+            uses = step.group.uses if step.group else step.uses
+            passes_on = any(map(uses.reads, changed_steps(self, old.version, takes_whole=True)))
+            if (passes_on and isinstance(data, Table)) or not await self._has_data(old, data):
+                self.note_change()
+        elif was == now:
+            is_repeatable = step.only_reads or refills
+            if step.reread or (is_repeatable and await self._has_data(old, data)):
                 row.version = old.version
+
+    async def _has_data(self, row: StepRow, data: Any) -> bool:
+        stored = self.journal.codec.unpack_partly(row.data)
+        if UNKNOWN_MARK in self.row.data:
+            return False
+        return await to_thread(lambda: fingerprint(stored) == fingerprint(data))
 
     async def compare_data(self, data: Any, pipeline: Pipeline) -> None:
         """Note how the data of a step that is read again has changed since others used it."""
