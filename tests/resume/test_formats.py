@@ -172,10 +172,13 @@ def test_a_newer_or_damaged_journal_is_refused_by_name_and_left_as_it_is(project
     assert (file.read_bytes(), [*file.parent.iterdir()]) == (before, [file])
 
 
-@pytest.mark.parametrize("version", range(1, FORMAT + 1))
-async def test_a_stored_run_can_be_updated(project, version):
-    restore(project, version)
+async def test_a_run_of_format_1_is_updated_unless_it_has_shared_writes(project):
+    file = restore(project, 1)
     project.write("mended", "")
+    with pytest.raises(loopkit.PipelineError, match="would count twice"):
+        await project.resume(update=True, vars={"token": "hunter2"})
+    with closing(sqlite3.connect(file)) as journal, journal:
+        journal.execute("delete from writes")
     result = await project.resume(update=True, vars={"token": "hunter2"})
     assert result.output == [12, date(2024, 2, 29), True, b"\0\xff", 1]
     assert project.printed == ["end south 2"]

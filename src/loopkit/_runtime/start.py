@@ -34,6 +34,7 @@ from loopkit._store.rows import NULL, RunRow
 from loopkit._store.run_entry import RunEntry
 from loopkit._store.run_folder import RunFolder
 from loopkit._store.secrets import envs_of
+from loopkit._store.shared import refuse_unowned_writes
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -159,6 +160,8 @@ async def begin(top: TopLevel, folder: RunFolder) -> None:
     with _refusing(journal):
         variables.declare(top.work)
         await to_thread(folder.open_to_write)
+        if entry.is_checking or request.options.redo:
+            refuse_unowned_writes(journal)
         if own is not top.target:
             top.outlines.update("", own)
         if entry.resumes and not entry.is_checking:

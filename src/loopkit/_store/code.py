@@ -32,6 +32,8 @@ _FIXED = (str, int, float, tuple, frozenset, *BY_REPR)
 _DOCS = frozenset({"__doc__", "getdoc"})
 # Further in, a library's objects hold pools, counters and the like.
 _LIBRARY_DEPTH = 2
+# attrs puts a number that differs in each process in the first. The others lead to all members.
+_CHANCE_METHODS = ("__hash__", "__annotate__", "__annotate_func__")
 _CHANCE_FIELDS = ("core_schema",)  # pydantic puts addresses in it.
 
 
@@ -183,8 +185,7 @@ class _Walk:
         yield vars(kind).get("__pydantic_fields__")
         yield type.__subclasses__(kind) if self._wants(["__subclasses__"]) else None
         for name, member in vars(kind).items():
-            # The `__hash__` that attrs writes holds a number that differs in each process.
-            is_method = isinstance(member, FunctionType) and name != "__hash__"
+            is_method = isinstance(member, FunctionType) and name not in _CHANCE_METHODS
             if is_method or not name.startswith(("__", "_abc_")):
                 yield [name, member]
 

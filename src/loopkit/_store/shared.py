@@ -19,6 +19,16 @@ from loopkit._store.journal import Journal
 from loopkit._store.rows import WriteRow, within
 
 
+def refuse_unowned_writes(journal: Journal) -> None:
+    """Raises `ResumeRefused` if finished work cannot run again without being counted twice."""
+    for row in journal.database.rows(WriteRow, "step = '' LIMIT 1"):
+        raise ResumeRefused(
+            f"an earlier release did not store who wrote to the shared variable '{row.name}', so "
+            "work that runs again would count twice. Resume without --update and --redo, or start "
+            "a new run."
+        )
+
+
 class SharedVariables:
     def __init__(
         self, journal: Journal, frame: str, values: dict[str, Any], warn: Callable[[str], None]
