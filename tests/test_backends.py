@@ -426,3 +426,19 @@ async def test_an_update_keeps_a_childs_other_steps_and_records(project, far_fol
         result = await project.resume(update=True)
         assert (take_paid(far_folder), column(result, "output")) == (words, [1, 1, 1])
     assert len([*project.state.rglob("part")]) == 3
+
+
+async def test_an_update_on_a_worker_keeps_nothing_that_it_cannot_vouch_for(project):
+    project.write("jobs.py", "MANY = [*range(200_000)]\ndef f(): return MANY[1]")
+    child = """
+        steps:
+          - {action: sql.execute, params: {query: "create table if not exists t as select 5 as n"}}
+          - {name: q, action: sql.query, params: {query: "select n from t"}}
+          - {name: f, action: python.call, params: {function: "jobs:f"}}
+        output: "{{ [steps.q.data[0].n, steps.f.data] }}"
+    """
+    project.write("child.yaml", child)
+    await project.run(NEAR)
+    project.write("jobs.py", "MANY = [*range(10, 200_000)]\ndef f(): return MANY[1]")
+    project.write("child.yaml", child.replace("select n", "select n + 1 as n"))
+    assert column(await project.resume(update=True), "output") == [[6, 11]] * 3

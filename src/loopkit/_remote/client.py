@@ -70,6 +70,8 @@ def _bundle(run: Run, described_cache: dict[str, Any], copy_of_cache: bytes | No
         head=[*attrs.astuple(attrs.evolve(run.journal.head, request="", digests=""))],
         version_of_rows=run.journal.version,
         cache=described_cache,
+        retries_failed=run.options.retries_failed,
+        updated=run.options.updated,
         refreshed=run.options.refreshed,
         place=run.options.place,
     )

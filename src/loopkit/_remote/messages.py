@@ -26,6 +26,9 @@ class Bundle:
     head: list[Any]
     version_of_rows: int
     cache: dict[str, Any]
+    #: These are the run's options of the same names.
+    retries_failed: bool
+    updated: int
     refreshed: float
     place: str
 

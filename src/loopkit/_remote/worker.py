@@ -83,7 +83,9 @@ class Worker:
             registry.catalog.backends = dict.fromkeys(manifest.backends)
             self._warnings = registry.warnings
             loader = PipelineLoader(registry.catalog, None, self._copy)
-            options, files = Options(max_parallel=manifest.max_parallel), self._folder / "files"
+            # By its name, an update knows that what earlier work left there is gone.
+            files = self._folder / f"files-{os.urandom(8).hex()}"
+            options = Options(max_parallel=manifest.max_parallel)
             self._cache = cache.open_on_worker(manifest.cache, self._copy / cache.COPY)
             store = exits.enter_context(closing(self._cache or Cache(self._copy / cache.COPY)))
             self._run = Run(loader, importer, self._journal(Database(None)), options, files, store)
@@ -125,6 +127,8 @@ class Worker:
             environ=environ,
             print=answer.console.append,
             is_resumed=bool(order.rows),
+            retries_failed=self._manifest.retries_failed,
+            updated=self._manifest.updated,
             refreshed=self._manifest.refreshed,
             place=self._manifest.place,
         )
