@@ -41,7 +41,10 @@ class Again(Trial):
         failed = {work.unit for work in first if work.fails == ALWAYS}
         redone = {work.unit for work in done if is_wanted(work)}
         for work in done:
-            is_free = "~" in work.path or work.unit in failed | redone | self.may_repeat
+            cleans_up = "/h" in f"/{work.path}"  # It may follow a step with `rerun`.
+            is_free = (
+                cleans_up or "~" in work.path or work.unit in failed | redone | self.may_repeat
+            )
             if not is_free and "!" not in work.path:
                 yield f"work was paid for again: {work.deed}"
 

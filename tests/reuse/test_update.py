@@ -346,3 +346,22 @@ async def test_items_that_a_queue_has_lost_are_updated_from_the_journal(project,
     edit("p.yaml", "'a", "'b")
     await project.resume(update=True)
     assert probe.take() == ["a1", "a2", "b1", "b2"]
+
+
+async def test_a_retry_gives_new_keys_to_the_steps_that_it_keeps_from_being_checked(
+    project, probe, edit
+):
+    await project.run(
+        """
+        steps:
+          - retries: 1
+            steps:
+              - {name: a, action: probe, params: {value: a1, fails: 1}}
+              - {name: b, action: probe, params: {value: b1}}
+        """
+    )
+    before, probe.keys = set(probe.keys), []
+    edit("p.yaml", "1,", "2,")
+    edit("p.yaml", "b1", "b2")
+    await project.resume(update=True)
+    assert (len(probe.keys), len(set(probe.keys) - before)) == (3, 2)

@@ -106,14 +106,13 @@ class Entry:
         parts += [str(renewed)] if (renewed := self.renewed(past_cache=False)) else []
         return self.journal.secrets.hash("\n".join(parts))
 
-    def renew(self, why: str, token: str = "", past_cache: bool = False) -> None:
-        """Give the entry, or a step of its frame, new idempotency keys, as its work is not kept.
+    def renew(self, why: str, path: str = "", past_cache: bool = False) -> None:
+        """Give the entry, or a step at a path, new idempotency keys, as its work is not kept.
 
         The item's row holds that, since a retry of the item deletes those of its steps.
         """
         holder, self.why = self.item.row if self.item else self.journal.head, why
-        path = f"{self.frame}.{token}" if token else self.path
-        renewal = {path.removeprefix(holder.path): [time(), past_cache]}
+        renewal = {(path or self.path).removeprefix(holder.path): [time(), past_cache]}
         holder.renewed = json.dumps(json.loads(holder.renewed or "{}") | renewal)
         self.journal.save(holder)
 
@@ -177,7 +176,7 @@ class Entry:
     async def plan_resume(self, body: Body, retries_failed: bool, reopens: bool) -> None:
         self.plan = ResumePlan(self.journal, self.frame, body)
         for step in self.plan.follow_redo(body):
-            self.renew("", step.token, past_cache=True)
+            self.renew("", f"{self.frame}.{step.token}", past_cache=True)
         self.plan.decide(self.pipeline.shared, retries_failed, reopens, self.is_checking)
         for row in self.plan.removed() if self.is_checking else ():
             self.drop_records(None, row.ran_on)
@@ -238,13 +237,21 @@ class Entry:
 
     async def start_again(self) -> None:
         """Forget the attempt that has failed, and count the next."""
+        # Those of its steps that were still to be checked may have changed, and now cannot tell.
+        for path in self._paths() if self.is_checking else ():
+            for row in queries.unchecked_steps(self.journal.database, path):
+                self.renew(self.why, row.path)
         await self.forget()
         self.row.attempts += 1
         self.row.ignored, self.resumes = 0, False
 
+    def _paths(self) -> list[str]:
+        """Return those at and below which its work is stored."""
+        return [self.path]
+
     async def forget(self) -> None:
         """Delete what the entry has done: its rows, shared writes and children's records."""
-        await self._forget([self.path])
+        await self._forget(self._paths())
 
     async def _forget(self, paths: list[str]) -> None:
         folders = [folder for path in paths for folder in self._folders_of_children(path)]

@@ -5,7 +5,16 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from loopkit._store.database import Database
-from loopkit._store.rows import GONE, FileRow, InputRow, IterationRow, LogRow, StepRow, within
+from loopkit._store.rows import (
+    GONE,
+    FileRow,
+    InputRow,
+    IterationRow,
+    LogRow,
+    Resume,
+    StepRow,
+    within,
+)
 
 COUNTS = ("total", "started", "succeeded", "failed", "skipped")
 
@@ -14,6 +23,15 @@ _PAGE = 200
 
 def steps_of(database: Database, frame: str) -> list[StepRow]:
     return database.rows(StepRow, "frame = ? ORDER BY position", frame)
+
+
+def unchecked_steps(database: Database, path: str) -> list[StepRow]:
+    """Return the successes at or below a path that an update has marked, and not judged yet."""
+    is_due = f"resume = '{Resume.CHECK}' AND status = 'success'"
+    own = database.rows(
+        StepRow, f"frame = ? AND token = ? AND {is_due}", *path.rpartition(".")[::2]
+    )
+    return own + database.rows(StepRow, f"{within('frame')} AND {is_due}", path)
 
 
 def step_name(database: Database, path: str) -> str:

@@ -227,10 +227,12 @@ class StepEntry(Entry):
         if self.step.has_parts:
             self.save()
 
+    def _paths(self) -> list[str]:
+        return [f"{self.frame}.{it.token}" for it in self.step.with_members()]
+
     async def forget(self) -> None:
         if self.step.has_parts:
-            paths = [f"{self.frame}.{it.token}" for it in self.step.with_members()]
-            await self._forget(paths)
+            await super().forget()
             if self.plan:
                 self.plan.reset(self.step)
         elif self.pipeline.shared:
