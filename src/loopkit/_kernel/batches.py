@@ -31,7 +31,8 @@ class Batches:
             name, size = batch_to_keep(item.entry) or ("", self._loop.policy.batch)
             (members := self.held.setdefault(key := (item.item.pipeline, name), [])).append(item)
             if len(members) == size:
-                members.sort(key=lambda it: it.entry.row.number if name else 0)
+                if name:  # It is the same batch only in the order that it had.
+                    members.sort(key=lambda it: it.entry.row.number)
                 return await self._merged(self.held.pop(key))
         if not self.held:
             return None

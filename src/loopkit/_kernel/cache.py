@@ -145,13 +145,8 @@ def _doubt(attempt: Attempt, call: Invocation) -> str | None:
 
 async def _contents(attempt: Attempt, needs: Needs) -> Needs:
     """Fill in what the inputs hold now, where that is not known yet."""
-    inputs, filled = attempt.run.inputs, {}
-    for key, content in needs.items():
-        if content is None:
-            is_quick = inputs.is_at_hand(*key)
-            content = inputs.content(*key) if is_quick else await to_thread(inputs.content, *key)
-        filled[key] = content
-    return filled
+    read = attempt.run.inputs.read
+    return {key: await read(*key) if it is None else it for key, it in needs.items()}
 
 
 def _variant(attempt: Attempt, needs: Needs) -> str:

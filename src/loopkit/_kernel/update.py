@@ -1,6 +1,5 @@
 """Decides whether a finished call is still up to date."""
 
-from loopkit._concurrency.threads import to_thread
 from loopkit._kernel import calls
 from loopkit._kernel.attempt import Attempt
 from loopkit._kernel.layers import judge
@@ -109,8 +108,6 @@ async def _has_changed(attempt: Attempt, kind: str, name: str, content: str) -> 
     inputs, stamps = attempt.run.inputs, attempt.run.stamps
     if kind == InputKind.VARIABLE:
         now: str | None = stamps.of_variable(name, attempt.scope.variables().get(name))
-    elif inputs.is_at_hand(kind, name):
-        now = inputs.content(kind, name)
     else:
-        now = await to_thread(inputs.content, kind, name)
+        now = await inputs.read(kind, name)
     return stamps.short(now) != content and (now is not None or kind != InputKind.FILE)

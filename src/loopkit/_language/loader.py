@@ -9,7 +9,7 @@ from typing import Any
 from loopkit._language.catalog import Catalog
 from loopkit._language.document import MAX_BYTES, Node, Problems, read_mapping, read_yaml
 from loopkit._language.errors import InputError, PipelineError, Place, nearest
-from loopkit._language.plan import Pipeline
+from loopkit._language.plan import Pipeline, Step
 from loopkit._language.planner import Planner
 from loopkit._language.project import shown_path
 
@@ -68,6 +68,10 @@ class PipelineLoader:
                 self.pipelines[file] = found
                 self.on_load(found)
         return self.pipelines[source] if isinstance(source, Path) else planned[None]  # type: ignore[return-value]
+
+    def steps(self) -> Iterator[Step]:
+        """Yield the steps of all the files that have been loaded, at any depth."""
+        return (step for pipeline in self.pipelines.values() for step in pipeline.body.walk())
 
     def set_wrapped(self, pipeline: Pipeline) -> None:
         """Make the name `WRAPPED` lead to exactly this pipeline, wherever it came from."""

@@ -8,7 +8,6 @@ import os
 import shutil
 import tempfile
 from collections import ChainMap
-from collections.abc import Iterator
 from contextlib import AsyncExitStack, closing
 from importlib.metadata import version
 from pathlib import Path
@@ -27,7 +26,6 @@ from loopkit._kernel.scope import Item, LoopRun, PipelineRun, Scope
 from loopkit._language.actions import Source
 from loopkit._language.errors import ActionError, InputError, PipelineError, RunFailed
 from loopkit._language.loader import PipelineLoader
-from loopkit._language.plan import Step
 from loopkit._language.project import load_project
 from loopkit._plugins.importer import Importer
 from loopkit._plugins.registry import load_plugins
@@ -181,7 +179,7 @@ class Worker:
             pipeline = run.loader.load(self._copy / order.file)
         except PipelineError as error:
             raise InputError("\n".join(["on a worker:", *self._warnings, str(error)])) from None
-        if self._cache is None and any(it.cache for it in _steps_of(run)):
+        if self._cache is None and any(it.cache for it in run.loader.steps()):
             raise InputError(cache.TOO_LARGE)
         given, codec = run.journal.codec.unpack(order.packed), run.journal.codec
         hidden = None if given["hidden"] is None else tuple(given["hidden"])
@@ -204,10 +202,6 @@ class Worker:
         locked = frozenset(order.locked)
         owner = PipelineRun(pipeline, run, entry, None, order.depth, locked, given["shared"], {})
         return Work(run, Scope(owner, given["values"], {}, item, order.attempt), entry)
-
-
-def _steps_of(run: Run) -> Iterator[Step]:
-    return (step for pipeline in run.loader.pipelines.values() for step in pipeline.body.walk())
 
 
 def _add_history(answer: Answer, journal: Journal, order: Job) -> None:

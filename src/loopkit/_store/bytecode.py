@@ -2,8 +2,9 @@
 
 import dis
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from inspect import CO_NESTED
 from itertools import pairwise
 from types import CodeType
@@ -78,10 +79,7 @@ def _start(step: dis.Instruction) -> tuple[int | None, int | None]:
 def _body(code: CodeType, steps: list[dis.Instruction]) -> Iterator[Any]:
     """A place in the code is given by how many instructions come before it."""
     parts = [(step.offset, part) for step in steps for part in _split(code, step)]
-
-    def place(offset: int) -> int:
-        return sum(start < offset for start, _ in parts)
-
+    place = partial(bisect_left, [offset for offset, _ in parts])
     arguments = code.co_varnames[: code.co_argcount + code.co_kwonlyargcount]
     yield [*arguments, code.co_argcount, code.co_flags & ~(CO_NESTED | _HAS_DOCSTRING)]
     for _, (name, value) in parts:

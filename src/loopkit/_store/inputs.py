@@ -11,6 +11,7 @@ from time import time
 from types import ModuleType
 from typing import Any, NamedTuple
 
+from loopkit._concurrency.threads import to_thread
 from loopkit._language.errors import ActionError, without_passwords
 from loopkit._language.plan import Call, Pipeline, Step
 from loopkit._language.project import SETTINGS_FILE, Project
@@ -134,9 +135,11 @@ class Inputs:
         content = self.content(kind, name)
         return content and self._journal.fingerprint(content)
 
-    def is_at_hand(self, kind: str, name: str) -> bool:
-        """Say whether `content` would return without a read or an import."""
-        return (kind, name) in self._contents
+    async def read(self, kind: str, name: str) -> str | None:
+        """As `content`, but on a thread where that takes a read or an import."""
+        if (kind, name) in self._contents:
+            return self._contents[kind, name]
+        return await to_thread(self.content, kind, name)
 
     def content(self, kind: str, name: str) -> str | None:
         """Return an input's fingerprint, without a salt. None for one that is not there."""

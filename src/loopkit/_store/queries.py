@@ -25,6 +25,18 @@ def steps_of(database: Database, frame: str) -> list[StepRow]:
     return database.rows(StepRow, "frame = ? ORDER BY position", frame)
 
 
+def runs_of_step(database: Database, name: str) -> Iterator[StepRow]:
+    """Return the row of each time that a step with this name has run, in any frame."""
+    sql = (
+        f"(frame, token) > (?, ?) AND name = ? AND position != {GONE} AND status != 'skipped' "
+        f"ORDER BY frame, token LIMIT {_PAGE}"
+    )
+    after = "", ""
+    while rows := database.rows(StepRow, sql, *after, name):
+        after = rows[-1].frame, rows[-1].token
+        yield from rows
+
+
 def unchecked_steps(database: Database, path: str) -> list[StepRow]:
     """Return the successes at or below a path that an update has marked, and not judged yet."""
     is_due = f"resume = '{Resume.CHECK}' AND status = 'success'"

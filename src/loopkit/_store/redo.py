@@ -18,7 +18,6 @@ from loopkit._store.rows import GONE, IterationRow, Resume, StepRow
 Statement = tuple[str, tuple[Any, ...]]
 
 _MARK_STEP = "UPDATE steps SET resume = ? WHERE frame = ? AND token = ?"
-_PAGE = 200
 
 
 class Redo(NamedTuple):
@@ -57,7 +56,7 @@ class _Marker:
 
     def statements(self) -> Iterator[Statement]:
         name, is_there, is_marked = self._redo.step, False, False
-        for step in self._steps():
+        for step in queries.runs_of_step(self._database, name):
             is_there = True
             for statement in self._for_step(step):
                 is_marked = True
@@ -75,17 +74,6 @@ class _Marker:
             )
         if not is_marked:
             raise InputError(f"--failed: '{name}' has run for no failed item. Leave it out.")
-
-    def _steps(self) -> Iterator[StepRow]:
-        sql = (
-            f"(frame, token) > (?, ?) AND name = ? AND position != {GONE} "
-            "AND status != 'skipped' "
-            f"ORDER BY frame, token LIMIT {_PAGE}"
-        )
-        after = "", ""
-        while rows := self._database.rows(StepRow, sql, *after, self._redo.step):
-            after = rows[-1].frame, rows[-1].token
-            yield from rows
 
     def _for_step(self, step: StepRow) -> Iterator[Statement]:
         redo, around = self._redo, [*self._items_around(step.frame)]

@@ -193,12 +193,16 @@ class Secrets:
         ways = f"Set {row.env}, or add" if row.env else "Add"
         raise InputError(f"{what} is never stored. {ways} --set {holder} to be asked for it.")
 
+    def mask_whole(self, text: str) -> str:
+        """Put `***` for each secret that stands whole in a text."""
+        if self.forms and (parts := self.split(text)):
+            return "".join(part if isinstance(part, str) else MASK for part in parts)
+        return text
+
     def redact_text(self, text: str) -> str:
         """Make text fit to show and to store."""
         if self.forms:
-            if parts := self.split(text):
-                text = "".join(part if isinstance(part, str) else MASK for part in parts)
-            text = self._without_remnants(text)
+            text = self._without_remnants(self.mask_whole(text))
         if "://" in text:
             text = URL_IN_TEXT.sub(lambda url: without_passwords(url[0]), text)
         # SQLite refuses half of a character, such as a file name in another encoding may hold.

@@ -13,7 +13,6 @@ from loopkit._store.exact import Incomparable, Speller
 from loopkit._store.fingerprint import SIMPLE, fingerprint, hash_of
 from loopkit._store.inputs import InputKind, Needs
 from loopkit._store.journal import Journal
-from loopkit._store.secrets import MASK
 
 _MOST_PARTS = 1000
 _CODE, _VALUES = 8, 16
@@ -47,7 +46,7 @@ class Stamps:
 
     def __init__(self, journal: Journal, speller: Speller) -> None:
         self._secrets, self._salt, self._speller = journal.secrets, journal.head.salt, speller
-        #: For each variable, its last value that was not simple, and the fingerprint of that.
+        #: For each variable, its last value, and the fingerprint of that.
         self._last: dict[str, tuple[Any, str]] = {}
         self._code_of = cache(self._short_code)
         self._packed = lru_cache(maxsize=256)(self._pack)
@@ -85,9 +84,7 @@ class Stamps:
         return self.short(code)[:_CODE] if code else UNKNOWN_CODE
 
     def _hash(self, text: str) -> str:
-        if self._secrets.forms and (parts := self._secrets.split(text)):
-            text = "".join(it if isinstance(it, str) else MASK for it in parts)
-        return hash_of(text, self._salt)[:_VALUES]
+        return hash_of(self._secrets.mask_whole(text), self._salt)[:_VALUES]
 
     def short(self, content: str | None) -> str:
         return _short(content or "", self._salt)
