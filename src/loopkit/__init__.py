@@ -16,6 +16,7 @@ from loopkit._kernel.context import Context
 from loopkit._language.actions import Iteration, Source, StepCheck, action, loop_action
 from loopkit._language.coerce import convert, exact_number
 from loopkit._language.errors import ActionError, PipelineError, RunFailed, suggest
+from loopkit._language.formats import Format, Formats, TableFile
 from loopkit._language.table import Table
 from loopkit._language.template import Template
 from loopkit._language.values import as_text, find_column, is_true
@@ -29,6 +30,8 @@ __all__ = [
     "ActionError",
     "Context",
     "Event",
+    "Format",
+    "Formats",
     "Iteration",
     "IterationFinished",
     "Logged",
@@ -48,6 +51,7 @@ __all__ = [
     "StepResult",
     "StepStarted",
     "Table",
+    "TableFile",
     "Template",
     "Worker",
     "action",

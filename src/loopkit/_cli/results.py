@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain, islice
 from typing import Any
 
-from loopkit._builtin.tables.csv_writer import columns_of, write_csv
+from loopkit._builtin.tables.csv_writer import write_csv
 from loopkit._cli import text
 from loopkit._language.errors import PipelineError, suggest
 from loopkit._language.values import as_text
@@ -57,7 +57,7 @@ def _print_table(items: Iterable[dict[Any, Any]], examples: list[dict[Any, Any]]
             columns.update(cells)
             spool.write(f"{json.dumps(cells)}\n")
         spool.seek(0)
-        header = columns or columns_of(examples)
+        header = columns or [name for example in examples for name in example]
         _print_csv(map(json.loads, spool), header, "--each takes it off again.")
     if not is_exact:
         text.warn(
@@ -77,7 +77,7 @@ def _print_json(rows: Iterable[Any]) -> None:
 def _print_csv(rows: Iterable[dict[str, Any]], columns: Iterable[str], advice: str) -> None:
     if sys.stdout.isatty():
         rows = ({name: text.printable(as_text(it)) for name, it in row.items()} for row in rows)
-    if write_csv(sys.stdout, rows, list(columns)).escaped:
+    if write_csv(sys.stdout, rows, list(columns)):
         text.warn(f"text that a spreadsheet would run as a formula has a ' in front. {advice}")
 
 

@@ -72,6 +72,7 @@ _KEYS: dict[str, tuple[Schema, str]] = {
     "vars": ({"type": "object", "additionalProperties": _ref("variable")}, "The variables."),
     "loops": ({"type": "object", "additionalProperties": _ref("loop")}, "Loops for in_loop."),
     "max_operations": (_INTEGER, "Most rows times steps in named loops without levels."),
+    "lock": ({"enum": ["skip", "wait", "fail"]}, "What a run does while another is under way."),
     "steps": ({"type": "array", "items": _ref("step")}, "What to do, in order or by level."),
     "output": ({}, "The value of the steps."),
     "name": (_TEXT, "Later steps read the result as steps.NAME."),

@@ -112,6 +112,8 @@ class Invocation(NamedTuple):
     #: How those, and the other files that the action may read, stood before it did.
     stamps: dict[Path, str]
     output: OutputFile | None
+    #: What the action has written to stdout and stderr, for a hit to write again.
+    written: list[bytes]
 
 
 @attrs.define(eq=False, repr=False)
@@ -128,6 +130,10 @@ class Attempt(Work):
     def paths(self) -> list[Path]:
         """Those that the action has asked for."""
         return [self.run.project.root / name for kind, name in self.needs if kind == InputKind.PATH]
+
+    def write(self, stdout: bytes, stderr: bytes) -> None:
+        if not self.entry.view.is_silent:
+            self.run.on_write(self.scope.item, stdout, stderr)
 
     def log_evidence(self, message: str) -> None:
         """Log a debug line, which may quote a step's data. So with `reread`, it is not stored."""

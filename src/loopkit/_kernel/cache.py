@@ -90,7 +90,7 @@ async def _find(attempt: Attempt, call: Invocation, key: str) -> Any:
         if age > min(max_age, now - since if since else math.inf):
             continue
         try:
-            inputs, value = run.portable.unpack(stored.content)
+            inputs, value, *written = run.portable.unpack(stored.content)
             needs = await _contents(attempt, dict.fromkeys(map(tuple, inputs))) if inputs else {}
             if needs and _variant(attempt, needs) != stored.variant:
                 continue
@@ -104,6 +104,8 @@ async def _find(attempt: Attempt, call: Invocation, key: str) -> Any:
         if attempt.entry.view.is_kept:
             calls.note_call(attempt, calls.stamp(attempt, call.counted), needs)
         attempt.needs = needs
+        for stdout, stderr in zip(written[::2], written[1::2], strict=True):
+            attempt.write(stdout, stderr)
         return value
     return MISSING
 
@@ -117,7 +119,7 @@ async def _keep(attempt: Attempt, call: Invocation, key: str, value: Any) -> Any
     needs = {key: it for key, it in attempt.needs.items() if key[0] != InputKind.WRITTEN}
     needs = await _contents(attempt, needs) if needs else needs
     try:
-        both = [[[str(kind), name] for kind, name in needs], value]
+        both = [[[str(kind), name] for kind, name in needs], value, *call.written]
         pack = run.portable.pack
         content = await to_thread(pack, both) if isinstance(value, Table) else pack(both)
     except InputError as error:

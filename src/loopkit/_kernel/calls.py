@@ -5,9 +5,12 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import attrs
+
 from loopkit._concurrency.threads import to_thread
 from loopkit._kernel.attempt import Attempt, Invocation
 from loopkit._language.errors import InputError
+from loopkit._language.expressions import IDEMPOTENCY_KEY
 from loopkit._language.plan import Call
 from loopkit._language.reuse import TARGET
 from loopkit._language.sandbox import Unknowable
@@ -35,6 +38,9 @@ async def describe(attempt: Attempt) -> Invocation:
         scope = scope.fork(scope.variables() | {TARGET: output.name})
     arguments = call.arguments(scope)
     counted |= arguments
+    if "iteration" in call.uses.names and IDEMPOTENCY_KEY in scope.owner.pipeline.keys:
+        # Each run has other keys, so no call would ever be equal to an earlier one.
+        counted |= call.arguments(attrs.evolve(scope, entry=None))
     if cache := step.cache:
         for path in cache.ignored:
             counted = _without(counted, path)
@@ -50,7 +56,7 @@ async def describe(attempt: Attempt) -> Invocation:
             files[file] = await _content_of(file, str(template), attempt)
         if files:
             counted[_FILES] = [*files.values()]
-    return Invocation(scope, arguments, counted, files, stamps, output)
+    return Invocation(scope, arguments, counted, files, stamps, output, [])
 
 
 def _without(mapping: Any, path: tuple[str, ...]) -> Any:

@@ -96,7 +96,7 @@ def _enter(child: Child, pipeline: Pipeline, item: Item | None, own: Work) -> No
     if is_unused and item and item.columns and run.is_first(columns):
         _warn_of_unused_columns(item, values, pipeline, own)
     owner = PipelineRun(pipeline, run, entry, caller, caller.depth + 1, locked, {}, {})
-    own.scope = Scope(owner, values, {}, scope.item, scope.attempt)
+    own.scope = Scope(owner, values, {}, scope.item, scope.attempt, None, scope.entry)
     variables.declare(own)
     entry.keep_what_it_saw()
 

@@ -1,9 +1,10 @@
 """What an action can know and do beyond its params."""
 
 import asyncio
+import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from datetime import date
+from datetime import UTC, date, datetime
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType, ModuleType
@@ -17,6 +18,7 @@ from loopkit._kernel.attempt import Attempt, Handler
 from loopkit._kernel.limits import Deadline
 from loopkit._language.errors import InputError, suggest
 from loopkit._language.expressions import ANY_STEP
+from loopkit._language.formats import Formats
 from loopkit._language.plan import Call
 from loopkit._language.reuse import not_cacheable
 from loopkit._language.sandbox import Unknowable
@@ -105,6 +107,12 @@ class Context:
         return self._run.today
 
     @property
+    def started(self) -> datetime:
+        """When the top-level run first started, in UTC."""
+        self._refuse_if_cached("started")
+        return datetime.fromtimestamp(self._run.journal.head.started, UTC)
+
+    @property
     def is_result_used(self) -> bool:
         """Whether an `output`, or a later step that is no failure handler, reads this step."""
         return self._step.name in self._attempt.scope.owner.pipeline.used_steps
@@ -173,6 +181,18 @@ class Context:
         if not self._entry.view.is_silent:
             self._run.print(text)
 
+    def write(self, stdout: bytes = b"", stderr: bytes = b"") -> None:
+        """Write bytes to the two streams in one piece, with secrets hidden and as `silent` says.
+
+        A hit in the cache writes them again. They do not go to the log.
+        """
+        secrets = self._run.secrets
+        if secrets.forms:
+            stdout, stderr = (os.fsencode(secrets.mask(os.fsdecode(it))) for it in (stdout, stderr))
+        if invocation := self._attempt.invocation:
+            invocation.written.extend((stdout, stderr))
+        self._run.journal.on_own_thread(self._attempt.write, stdout, stderr)
+
     async def resource(
         self, factory: Callable[..., AbstractAsyncContextManager[_Value]], *arguments: Any
     ) -> _Value:
@@ -213,6 +233,11 @@ class Context:
         if self.is_cached:
             self._needs[InputKind.PATH, self._run.inputs.name_of(output.path)] = None
         return output
+
+    @property
+    def formats(self) -> Formats:
+        """Reads and writes tables, in the formats that the project's plugins have given."""
+        return self._run.loader.catalog.formats
 
     def table(self, rows: Iterable[Any], columns: Sequence[str] | None = None) -> Table:
         """Copy rows to disk as they come, and give them as a table. This blocks: use a thread."""

@@ -4,6 +4,7 @@ import asyncio
 import copy
 import os
 import sqlite3
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import date
@@ -52,12 +53,25 @@ def _print_line(text: str) -> None:
     print(f"{text}\n", end="", flush=True)
 
 
+def _write_streams(stdout: bytes, stderr: bytes) -> None:
+    for stream, content in ((sys.stdout, stdout), (sys.stderr, stderr)):
+        # Progress bars and notebooks take only text.
+        if content and (stream.isatty() or not hasattr(stream, "buffer")):
+            stream.write(content.decode(errors="backslashreplace"))
+            stream.flush()
+        elif content:
+            stream.flush()
+            stream.buffer.write(content)
+            stream.buffer.flush()
+
+
 @attrs.frozen(eq=False, repr=False)
 class Options:
     max_parallel: int | None = None
     verbosity: str = "normal"
     environ: Mapping[str, str] = os.environ
     print: Callable[[str], None] = _print_line
+    write: Callable[[bytes, bytes], None] = _write_streams
     is_dry: bool = False
     #: False for a `map` that has no journal.
     is_kept: bool = True
@@ -77,6 +91,8 @@ class Options:
     place: str = ""
     #: Receives the rows of the top-level loop, as they finish.
     results: Channel | None = None
+    #: What was piped to the command line, which the pipelines behind it know as `run.input`.
+    input: Any = None
     #: Opens a backend by its name, and returns what runs a child on it. A worker has none.
     connect: Callable[[str, Any], Awaitable[Any]] | None = None
 
@@ -135,6 +151,8 @@ class Run:
         #: How many tasks may be running steps.
         self.tasks = 1
         self.checkpoints = 0
+        #: Gets the stdout and the stderr of an action, after the item that they belong to.
+        self.on_write: Callable[[Any, bytes, bytes], None] = lambda _, *both: self.write(*both)
         self._root: asyncio.Task[Any] | None = None
         self._slice_end = 0.0
 
@@ -190,8 +208,14 @@ class Run:
         return isinstance(self.fatal_error, ResumeRefused) and not self.has_acted
 
     def print(self, text: str) -> None:
+        self._output(self.options.print, text)
+
+    def write(self, stdout: bytes, stderr: bytes) -> None:
+        self._output(self.options.write, stdout, stderr)
+
+    def _output(self, write: Callable[..., None], *content: str | bytes) -> None:
         try:
-            self.options.print(text)
+            write(*content)
         except BrokenPipeError:
             self.stop("cancelled")
         except OSError as error:
@@ -257,7 +281,7 @@ class Run:
             entry.records.mkdir(parents=True, exist_ok=True)
         return entry.records
 
-    def run_names(self, entry: PipelineEntry) -> Mapping[str, Any]:
+    def run_names(self, entry: PipelineEntry, error: str | None) -> Mapping[str, Any]:
         """Return the name `run`. Its folder is made only if an expression asks for it."""
         getters: dict[str, Callable[[], Any]] = {
             "id": lambda: entry.run_id,
@@ -266,7 +290,10 @@ class Run:
             "started": lambda: from_timestamp(self.journal.head.started),
             "today": lambda: self.today,
             "records": lambda: str(self.make_records(entry)),
+            "error": lambda: error,
         }
+        if self.options.input and entry.parent is None:
+            getters["input"] = lambda: self.options.input
         return LazyMapping(getters)
 
 

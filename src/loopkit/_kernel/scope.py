@@ -9,7 +9,7 @@ import attrs
 
 from loopkit._events import Progress
 from loopkit._language.actions import Source
-from loopkit._language.expressions import Evaluate, Text
+from loopkit._language.expressions import IDEMPOTENCY_KEY, Evaluate, Text
 from loopkit._language.plan import Pipeline
 from loopkit._language.sandbox import MISSING
 from loopkit._language.variables import RESERVED
@@ -20,7 +20,7 @@ class Host(Protocol):
 
     def read_secret(self, name: str) -> str: ...
 
-    def run_names(self, entry: Any) -> Mapping[str, Any]: ...
+    def run_names(self, entry: Any, error: str | None) -> Mapping[str, Any]: ...
 
 
 @attrs.define(eq=False, repr=False)
@@ -84,11 +84,17 @@ class Scope:
     steps: dict[str, dict[str, Any]]
     item: Item | None = None
     attempt: int = 1
+    #: The first failure among the steps so far, or among those around them.
+    error: str | None = None
+    #: The step or the item that is at work, as the host knows it.
+    entry: Any = None
     #: Evaluates a text that may come out otherwise after a resume.
     recall: Callable[[Text, Scope, Evaluate], Any] | None = None
 
     def fork(self, values: dict[str, Any]) -> Scope:
-        return Scope(self.owner, values, self.steps, self.item, self.attempt)
+        return Scope(
+            self.owner, values, self.steps, self.item, self.attempt, self.error, self.entry
+        )
 
     def variables(self) -> dict[str, Any]:
         return self.owner.shared | self.values
@@ -104,13 +110,16 @@ class Scope:
         if name == "vars":
             return self.variables()
         if name == "run":
-            return self.owner.host.run_names(self.owner.entry)
+            return self.owner.host.run_names(self.owner.entry, self.error)
         item = self.item
-        return {
+        iteration = {
             "index": item.index if item else None,
             "attempt": self.attempt,
             "previous": item.previous() if item and item.previous else None,
         }
+        if IDEMPOTENCY_KEY in self.owner.pipeline.keys:  # It takes a hash to make.
+            iteration[IDEMPOTENCY_KEY] = self.entry and self.entry.idempotency_key
+        return iteration
 
     def known_names(self) -> Iterable[str]:
         return [*self.variables(), *RESERVED]

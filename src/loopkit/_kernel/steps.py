@@ -15,6 +15,7 @@ from loopkit._kernel.errors import StepFailure
 from loopkit._kernel.reuse import read_deferred, reuse
 from loopkit._kernel.variables import learn_cells
 from loopkit._language.errors import ActionError, Suspended
+from loopkit._language.expressions import IDEMPOTENCY_KEY
 from loopkit._language.plan import Body, Step
 from loopkit._language.sandbox import UNKNOWN, Unknowable
 from loopkit._language.table import Table
@@ -54,6 +55,9 @@ class BoundBody:
                 failure = await _run_together(stage, work, is_after_failure)
             if failure and first is None:
                 first, failed_rank = failure, stage[0].step.rank
+                scope = work.scope.fork(work.scope.values)
+                scope.error = scope.error or entry.redact(str(failure))
+                work = Work(work.run, scope, entry, work.deadline, work.depth)
             if work.run.is_suspending and first is None and entry.item is None:
                 raise Suspended
         if first:
@@ -94,6 +98,8 @@ class BoundStep:
         """Return the step's failure, if it counts."""
         step, run, scope = self.step, parent.run, parent.scope
         entry = (LoopEntry if step.loop else StepEntry)(parent.entry, step)
+        if IDEMPOTENCY_KEY in scope.owner.pipeline.keys:  # The steps of a level share their scope.
+            (scope := scope.fork(scope.values)).entry = entry
         attempt = Attempt(run, scope, entry, parent.deadline, parent.depth, step)
         try:
             if entry.plan and entry.is_reused:

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import attrs
 
+from loopkit._language.formats import Formats
 from loopkit._language.table import Table
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -60,6 +61,7 @@ class StepCheck:
     item_name: str | None
     steps: Collection[str]
     databases: Collection[str]
+    formats: Formats
     _refuse: Callable[[str, str | None], None]
     _writes: Callable[[str], None]
 

@@ -8,6 +8,7 @@ from loopkit._language.converters import strict_converter
 from loopkit._language.errors import nearest, suggest
 from loopkit._language.expressions import Compiler
 from loopkit._language.filters import standard_filters
+from loopkit._language.formats import Format, Formats
 from loopkit._language.project import Project
 from loopkit._language.signature import Signature, read_signature
 
@@ -22,11 +23,13 @@ class Catalog:
         clashes: Mapping[str, list[str]],
         filters: Mapping[str, Callable[..., Any]],
         backends: Mapping[str, Any],
+        formats: Mapping[str, Format],
     ) -> None:
         self.project = project
         self.actions = actions
         self.clashes = clashes
         self.backends = backends
+        self.formats = Formats(formats)
         self.compiler = Compiler(standard_filters(project.root), filters)
         self._converter = strict_converter(project.root)
         self._signatures: dict[str, Signature] = {}

@@ -33,7 +33,9 @@ Filters = Mapping[str, Callable[..., Any]]
 ANY_STEP = "*"
 """Among the steps that an expression reads, this stands for a name that only a run can tell."""
 
-_VOLATILE_FILTERS = {"exists", "random"}
+IDEMPOTENCY_KEY = "idempotency_key"
+
+_VOLATILE_FILTERS = {"exists", "files", "random"}
 _VOLATILE_SCRIPT = re.compile(r"\b(Date|random)\b")
 _NOT_DATA = ("status", "error", "counts")
 _LENGTH = "data | length"
@@ -250,7 +252,9 @@ class Compiler:
                 sole=_sole_expression(tree),
                 skeleton=_template(list(_skeleton(tree))),
                 names=names,
-                keys=frozenset(origins.keys_in(tree)),
+                keys=frozenset(
+                    [*origins.keys_in(tree), *[IDEMPOTENCY_KEY] * (IDEMPOTENCY_KEY in text)]
+                ),
                 paths=tuple(origins.paths_in(tree)),
                 passwords=frozenset(origins.passwords_in(tree)),
                 steps=frozenset(name for name, _ in uses),

@@ -3,8 +3,9 @@
 import itertools
 import json
 import math
+import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -14,8 +15,11 @@ from typing import Any
 from jinja2 import StrictUndefined, Undefined
 
 from loopkit._language.coerce import exact_number, quoting, to_datetime, to_float, to_int
+from loopkit._language.flat import flat
 from loopkit._language.sandbox import MISSING, fail_undefined
-from loopkit._language.values import as_text, brief
+from loopkit._language.table import Table
+from loopkit._language.text_filters import TEXT_FILTERS
+from loopkit._language.values import as_text, brief, kind_of
 
 
 class Marked:
@@ -123,6 +127,39 @@ def _from_json(text: Any) -> Any:
         raise ValueError(f"is not JSON: {error}") from None
 
 
+def _add_hours(value: Any, hours: Any) -> datetime:
+    moment: datetime = quoting(to_datetime, value)
+    span = timedelta(hours=quoting(to_float, hours))
+    # Python would add on the wall clock, and miss or repeat an hour when the clocks change.
+    return (
+        (moment.astimezone(UTC) + span).astimezone(moment.tzinfo)
+        if moment.tzinfo
+        else moment + span
+    )
+
+
+def _flatten(values: Iterable[Any], levels: int | None = None) -> Iterator[Any]:
+    if isinstance(values, str | bytes | Mapping):
+        raise ValueError(f"flatten takes a list, not {kind_of(values)}.")
+    for value in values:
+        if isinstance(value, list | tuple | Table | Iterator) and levels != 0:
+            yield from _flatten(value, None if levels is None else levels - 1)
+        else:
+            yield value
+
+
+def _combine(*mappings: Any, recursive: bool = False) -> dict[Any, Any]:
+    combined: dict[Any, Any] = {}
+    for mapping in _flatten(mappings, 1):
+        if not isinstance(mapping, Mapping):
+            raise ValueError(f"combine takes mappings, and {brief(mapping)} is none.")
+        for key, value in mapping.items():
+            both = combined.get(key), value
+            merges = recursive and all(isinstance(it, Mapping) for it in both)
+            combined[key] = _combine(*both, recursive=True) if merges else value
+    return combined
+
+
 def standard_filters(project: Path) -> dict[str, Callable[..., Any]]:
     return {
         "product": _product,
@@ -137,8 +174,14 @@ def standard_filters(project: Path) -> dict[str, Callable[..., Any]]:
         "strftime": lambda value, format: _moment(value).strftime(format),
         "add_days": lambda value, days: _moment(value) + timedelta(days=quoting(to_int, days)),
         "str_to_utc_str": _str_to_utc_str,
+        "add_hours": _add_hours,
+        "flatten": _flatten,
+        "combine": _combine,
+        "flat": flat,
+        **TEXT_FILTERS,
         "stem": lambda path: PurePath(as_text(path)).stem,
         "exists": lambda path: as_text(path) != "" and (project / as_text(path)).exists(),
+        "files": lambda paths: (it for it in paths if os.path.isfile(project / as_text(it))),  # noqa: PTH113
         "identifier": lambda value: Marked(value, is_identifier=True),
         "trusted": lambda value: Marked(value, is_identifier=False),
     }

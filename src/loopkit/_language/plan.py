@@ -226,6 +226,8 @@ class Pipeline:
     variables: dict[str, Variable]
     body: Body
     max_operations: int | None
+    #: What a second run of it does while one is under way.
+    lock: str | None
     names: frozenset[str]
     keys: frozenset[str]
     urls: frozenset[str]

@@ -36,7 +36,7 @@ from loopkit._language.table import Table
 from loopkit._language.updates import Update, update_kind
 from loopkit._language.variables import read_variables, to_name
 
-PIPELINE_KEYS = ("description", "vars", "loops", "max_operations", "steps", "output")
+PIPELINE_KEYS = ("description", "vars", "loops", "max_operations", "lock", "steps", "output")
 STEP_KEYS = (
     "name", "notes", "action", "params", "steps", "output", "condition", "run_on", "fail_when",
     "reread", "rerun", "overwrite", "cache", "creates", "level", "loop", "loop__ref", "in_loop",
@@ -103,6 +103,7 @@ class Planner:
             variables=self._variables,
             body=body,
             max_operations=max_operations,
+            lock=reader.constant(keys.get("lock"), choice("skip", "wait", "fail"), "lock"),
             names=frozenset(reader.names),
             keys=frozenset(reader.keys),
             urls=frozenset(reader.urls),
@@ -434,7 +435,14 @@ class Planner:
             try:
                 action.check(
                     StepCheck(
-                        known, self._types, name, steps, databases.keys(), refuse, written.append
+                        known,
+                        self._types,
+                        name,
+                        steps,
+                        databases.keys(),
+                        self._catalog.formats,
+                        refuse,
+                        written.append,
                     )
                 )
             except Exception as error:

@@ -30,6 +30,7 @@ _BY_CONTEXT = {
     "set_vars": "sets variables. Return the values, and set them in a later step",
     "records": "uses the run's records. Write with filename",
     "iterations": "reads an earlier loop through ctx. Pass its data as a param",
+    "started": "uses the time at which the run started. Pass a time as a param",
     "run_folder": "uses files that last for one run, such as the default database. Name a file",
 }
 

@@ -13,13 +13,14 @@ from loopkit._events import Event, Listener
 from loopkit._language.actions import Action, action_of, may_mention
 from loopkit._language.catalog import Catalog
 from loopkit._language.errors import describe, nearest
+from loopkit._language.formats import Format
 from loopkit._language.project import SETTINGS_FILE, Project, shown_path
 from loopkit._plugins.importer import Importer
 
 GROUP = "loopkit"
 
 hookimpl = pluggy.HookimplMarker(GROUP)
-"""Marks a plugin's `loopkit_event`, `loopkit_filters` or `loopkit_backends`."""
+"""Marks a plugin's hook, such as `loopkit_filters`."""
 
 _hookspec = pluggy.HookspecMarker(GROUP)
 
@@ -36,6 +37,10 @@ class _Hooks:
     @_hookspec
     def loopkit_backends(self) -> Mapping[str, Any] | None:
         """Return a `Backend` for each name that the step key `backend` may have."""
+
+    @_hookspec
+    def loopkit_formats(self) -> Mapping[str, Format] | None:
+        """Return a `Format` for each suffix that a table's file may have."""
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -58,8 +63,7 @@ def load_plugins(project: Project, importer: Importer, given: Iterable[Any]) -> 
     manager.add_hookspecs(_Hooks)
     actions: dict[str, Action] = {}
     owners: dict[str, list[str]] = {}
-    filters: dict[str, Any] = {}
-    backends: dict[str, Any] = {}
+    added: dict[str, dict[str, Any]] = {"filters": {}, "backends": {}, "formats": {}}
     warnings, names, plugins = [], [], []
     # Not pluggy's own loader, which stops at the first plugin that is broken.
     installed: list[Any] = [*entry_points(group=GROUP)]
@@ -82,7 +86,7 @@ def load_plugins(project: Project, importer: Importer, given: Iterable[Any]) -> 
             owners[action.name] = [*owners.get(action.name, []), name] if is_rival else [name]
             actions[action.name] = action
         try:
-            _register(manager, plugin, filters, backends)
+            _register(manager, plugin, added)
         except Exception as error:
             warnings.append(f"the hooks of the plugin '{name}' were left out: {describe(error)}")
     clashes = {name: rivals for name, rivals in owners.items() if len(rivals) > 1}
@@ -90,7 +94,7 @@ def load_plugins(project: Project, importer: Importer, given: Iterable[Any]) -> 
     listeners = [
         hook.function if hook.argnames else _deaf(hook.function) for hook in reversed(hears)
     ]
-    catalog = Catalog(project, actions, clashes, filters, backends)
+    catalog = Catalog(project, actions, clashes, **added)
     stray = list(_stray_settings(catalog, names, plugins)) if project.plugin else []
     return Registry(catalog, importer, listeners, warnings, stray)
 
@@ -140,9 +144,8 @@ def _is_routine(member: Any) -> bool:
     return callable(member) or isinstance(member, classmethod)
 
 
-def _register(
-    manager: pluggy.PluginManager, plugin: Any, filters: dict[str, Any], backends: dict[str, Any]
-) -> None:
+def _register(manager: pluggy.PluginManager, plugin: Any, added: dict[str, dict[str, Any]]) -> None:
+    """`added` gets what each of the hooks `loopkit_NAME` gives, by that name."""
     if manager.is_registered(plugin):
         return
     try:
@@ -153,8 +156,10 @@ def _register(
         ):
             raise TypeError("loopkit_event must be a plain function. Let it fill a queue.")
         others = manager.get_plugins() - {plugin}
-        for hook, found in (("loopkit_filters", filters), ("loopkit_backends", backends)):
-            for given in manager.subset_hook_caller(hook, others)():
+        for name, found in added.items():
+            for given in manager.subset_hook_caller(f"loopkit_{name}", others)():
+                if name == "formats" and not all(type(it) is Format for it in given.values()):
+                    raise TypeError("loopkit_formats must map each suffix to a loopkit.Format.")
                 found.update(given)
     except Exception:
         manager.unregister(plugin)

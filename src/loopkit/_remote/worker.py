@@ -115,6 +115,13 @@ class Worker:
         def hear(event: Event) -> None:
             answer.console.append([*vars(event).values()])
 
+        def write(*streams: bytes) -> None:
+            stdout, stderr = (it.decode(errors="backslashreplace") for it in streams)
+            if stdout:
+                answer.console.append(stdout.removesuffix("\n"))
+            if stderr:
+                hear(Logged(self._manifest.run_id, "info", stderr.removesuffix("\n")))
+
         (database := Database(None)).open_to_write()
         journal = self._journal(database)
         journal.project, journal.events = self._run.project.root, EventBus([(Logged, hear)])
@@ -124,6 +131,7 @@ class Worker:
         options = Options(
             environ=environ,
             print=answer.console.append,
+            write=write,
             is_resumed=bool(order.rows),
             retries_failed=self._manifest.retries_failed,
             updated=self._manifest.updated,

@@ -8,12 +8,16 @@ from pathlib import Path
 from types import TracebackType
 
 from loopkit._language.actions import StepCheck
-from loopkit._language.errors import ActionError
+from loopkit._language.errors import ActionError, InputError
 
 ONE_TARGET = "give exactly one of record and filename, to say where the file goes."
 
 # Opening one of these anew would empty the file that it leads to, as after `>> log`.
 _DESCRIPTOR = re.compile(r"/dev/std(out|err)|(?:/dev|/proc/self)/fd/(\d+)")
+
+
+class HalfCharacter(InputError):
+    """Text that UTF-8 cannot hold, such as a file's name in another encoding."""
 
 
 class OutputFile:
@@ -59,6 +63,11 @@ class OutputFile:
             error = failure
         if isinstance(error, OSError) and error.errno and not isinstance(error, ConnectionError):
             raise self._failure(error) from None
+        if isinstance(error, UnicodeEncodeError) and error.encoding == "utf-8":
+            raise HalfCharacter(
+                f"{self.name}: the text holds {error.object[error.start]!a}, which is only half of "
+                "a character and cannot be written. Mend the text where it comes from."
+            ) from None
         if kind is None and error:
             raise error
 

@@ -199,10 +199,14 @@ class Secrets:
             return "".join(part if isinstance(part, str) else MASK for part in parts)
         return text
 
+    def mask(self, text: str) -> str:
+        """Put `***` for each secret in a text, and for what is left of one that was cut."""
+        return self._without_remnants(self.mask_whole(text))
+
     def redact_text(self, text: str) -> str:
         """Make text fit to show and to store."""
         if self.forms:
-            text = self._without_remnants(self.mask_whole(text))
+            text = self.mask(text)
         if "://" in text:
             text = URL_IN_TEXT.sub(lambda url: without_passwords(url[0]), text)
         # SQLite refuses half of a character, such as a file name in another encoding may hold.

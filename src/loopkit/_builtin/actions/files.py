@@ -16,7 +16,6 @@ from typing import Any, Literal
 import loopkit
 from loopkit import ActionError, Table, Template
 from loopkit._builtin.tables.options import check_options, require_usable
-from loopkit._builtin.tables.output import open_text
 from loopkit._builtin.tables.text_file import TextFile, explain_read_errors
 
 _Unit = Literal["day", "week", "month"]
@@ -45,11 +44,8 @@ def file_write(
     mapping as JSON. The data is `path`.
     """
     output = ctx.output_file(record, filename)
-    with open_text(output) as stream:
-        if isinstance(text, bytes):
-            stream.buffer.write(text)
-        else:
-            stream.write(loopkit.as_text(text))
+    with output as temporary:
+        temporary.write_bytes(text if isinstance(text, bytes) else loopkit.as_text(text).encode())
     return {"path": output.name}
 
 

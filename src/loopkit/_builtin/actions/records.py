@@ -9,11 +9,14 @@ from typing import Any
 import loopkit
 from loopkit import ActionError, Table, Template
 from loopkit._builtin.actions.files import matching_files
-from loopkit._builtin.tables.output import save_csv
+from loopkit._builtin.actions.tables import csv_format
+from loopkit._builtin.tables.formats import CSV_SUFFIXES
+from loopkit._builtin.tables.output import save_table
 from loopkit._builtin.tables.text_file import TextFile
 
 _BLOCK = 2**16
 _MOST_WARNINGS = 20
+_NOT_LINES = (".gz", ".xlsx", ".parquet")
 _EVERYTHING = Template(("**",))
 
 
@@ -57,14 +60,20 @@ def records_merge(
     """Join the record `name` of each successful child of the loop `step`, in input order.
 
     The result goes to `record` or `filename`. Files that end in `.csv` or `.tsv` are joined by
-    column name, and guarded as csv.write guards them; others are joined line by line. The data is
+    column name, and written as table.write does; others are joined line by line. The data is
     `path` and the number of `files` joined. It fails if no child has the record.
     """
     _refuse_outside("name", name)
     output = ctx.output_file(record, filename)
     parts = _parts(ctx, step, name, output)
-    if PurePath(name).suffix.lower() in (".csv", ".tsv"):
+    if ctx.formats.suffix_of(name) in CSV_SUFFIXES:
         files = _join_tables(ctx, parts, output, escape_formulas)
+    elif packed := [it for it in (name, output.name) if it.lower().endswith(_NOT_LINES)]:
+        raise ActionError(
+            f"{packed[0]} is not lines of text, so records cannot be joined in this format. Write "
+            "them as .csv, which can be merged into any format.",
+            retry=False,
+        )
     else:
         files = _join_lines(parts, output)
     return {"path": output.name, "files": files}
@@ -151,7 +160,7 @@ def _join_tables(
 
     from loopkit._builtin.tables.csv_reader import read_csv
 
-    files = 0
+    files = length = 0
     columns: list[str] = []
     warnings: list[str] = []
     # The header is known only after the last part, so the rows wait on disk.
@@ -159,7 +168,7 @@ def _join_tables(
         for part in parts:
             files += 1
             table = read_csv(
-                TextFile(part, _name_of(ctx, part)),
+                TextFile(part, _name_of(ctx, part), suffix=ctx.formats.suffix_of(part.name)),
                 warnings.append,
                 trim=False,
                 unescape_formulas=escape_formulas,  # Or else a guard would get a second one.
@@ -169,9 +178,16 @@ def _join_tables(
             waiting.writelines(
                 json.dumps(dict(zip(names, row.values(), strict=True))) + "\n" for row in table
             )
+            length += len(table)
             del warnings[_MOST_WARNINGS:]
-        waiting.seek(0)
-        save_csv(ctx, output, map(json.loads, waiting), columns, escape_formulas)
+
+        def rows() -> Iterator[Any]:
+            waiting.seek(0)
+            return map(json.loads, waiting)
+
+        format = ctx.formats.suffix_of(output.name) or csv_format(ctx.formats, output.name)
+        escapes = escape_formulas if format in CSV_SUFFIXES else None
+        save_table(ctx, output, Table(rows, length=length, columns=columns), format, escapes)
     for warning in warnings:
         ctx.warn_once(warning)
     return files

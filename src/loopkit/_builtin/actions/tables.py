@@ -1,14 +1,46 @@
-"""The actions that read and write tables: CSV, workbooks and JSON."""
+"""The actions that read and write tables."""
 
 from typing import Any
 
 import loopkit
-from loopkit import Table, Template
-from loopkit._builtin.tables.csv_writer import columns_of
-from loopkit._builtin.tables.json_reader import LINES_SUFFIXES, read_json, read_json_lines
-from loopkit._builtin.tables.options import TAB_SPELLINGS, check_options, require_usable
-from loopkit._builtin.tables.output import open_text, save_csv
-from loopkit._builtin.tables.text_file import TextFile, read_bytes
+from loopkit import ActionError, Table, TableFile, Template
+from loopkit._builtin.tables import formats
+from loopkit._builtin.tables.csv_writer import with_all_columns
+from loopkit._builtin.tables.options import check_options
+from loopkit._builtin.tables.output import save_table
+
+
+def _file(ctx: loopkit.Context, filename: Template, format: str | None = None) -> TableFile:
+    return ctx.formats.file(ctx.path(filename), str(filename), ctx.warn_once, format)
+
+
+@loopkit.action("table.read", read_only=True, reread=True, check=check_options)
+def table_read(
+    ctx: loopkit.Context,
+    filename: Template,
+    format: str | None = None,
+    encoding: str | None = None,
+    delimiter: str | None = None,
+    sheet: str | int | None = None,
+    columns: list[str] | None = None,
+    skip_rows: int | None = None,
+    all_rows: bool | None = None,
+) -> Table:
+    """Read a table, in the format that the suffix of `filename` names.
+
+    That is `.csv`, `.tsv`, `.jsonl` or `.json`, each also with `.gz`; `.xlsx`; `.parquet`; or a
+    plugin's. Any other file is read as CSV, unless `format` gives the suffix. The other params are
+    those of csv.read and xlsx.read, and are refused for a format that has no use for them.
+    """
+    return ctx.formats.read(
+        _file(ctx, filename, format),
+        encoding=encoding,
+        delimiter=delimiter,
+        sheet=sheet,
+        columns=columns,
+        skip_rows=skip_rows,
+        all_rows=all_rows,
+    )
 
 
 @loopkit.action("csv.read", read_only=True, reread=True, check=check_options)
@@ -32,22 +64,16 @@ def csv_read(
     unless `all_rows` is true. The `'` that `csv.write` puts before a formula is taken off,
     unless `unescape_formulas` is false.
     """
-    from loopkit._builtin.tables.csv_reader import read_csv
-
-    require_usable(delimiter=delimiter, encoding=encoding, columns=columns, skip_rows=skip_rows)
-    table = read_csv(
-        TextFile(ctx.path(filename), str(filename), encoding),
-        ctx.warn_once,
-        delimiter="\t" if delimiter in TAB_SPELLINGS else delimiter,
-        columns=columns,
-        skip_rows=skip_rows,
-        trim=trim,
-        unescape_formulas=unescape_formulas,
-        all_rows=all_rows,
+    return formats.read_delimited(
+        _file(ctx, filename),
+        delimiter,
+        encoding,
+        columns,
+        skip_rows,
+        trim,
+        unescape_formulas,
+        all_rows,
     )
-    if not table.columns:
-        ctx.warn_once(f"{filename}: the file is empty, without even a header.")
-    return table
 
 
 @loopkit.action("xlsx.read", read_only=True, reread=True, check=check_options)
@@ -65,11 +91,7 @@ def xlsx_read(
     empty. Numbers, dates and booleans keep their types. A cell that holds an error fails the step.
     `columns`, `skip_rows` and `all_rows` are as for csv.read.
     """
-    from loopkit._builtin.tables.workbook import read_workbook
-
-    require_usable(columns=columns, skip_rows=skip_rows)
-    content = read_bytes(ctx.path(filename), str(filename))
-    return read_workbook(content, str(filename), sheet, ctx.warn_once, columns, skip_rows, all_rows)
+    return formats.read_sheet(_file(ctx, filename), sheet, columns, skip_rows, all_rows)
 
 
 @loopkit.action("json.read", read_only=True, reread=True, check=check_options)
@@ -79,13 +101,72 @@ def json_read(ctx: loopkit.Context, filename: Template, encoding: str = "utf-8")
     A name that ends in `.jsonl` or `.ndjson` means one row on each line. Every line is checked
     first, and the rows are then streamed. Numbers keep all their digits.
     """
-    require_usable(encoding=encoding)
-    path = ctx.path(filename)
-    file = TextFile(path, str(filename), encoding)
-    return read_json_lines(file) if path.suffix.lower() in LINES_SUFFIXES else read_json(file)
+    return formats.read_value(_file(ctx, filename), encoding)
 
 
-@loopkit.action("csv.write", check=loopkit.OutputFile.check)
+def _written_name(step: loopkit.StepCheck) -> tuple[str, str] | None:
+    """Return the param that names the file, and the end of that name, if it has a suffix."""
+    loopkit.OutputFile.check(step)
+    for param in ("record", "filename"):
+        match step.params.get(param):
+            case Template(parts=[str(name)]):
+                return param, name
+            # After a value, `.gz` may be only the end of a suffix.
+            case Template(parts=[*_, str(end)]) if "." in end.lower().removesuffix(".gz"):
+                return param, f"…{end}"
+    return None
+
+
+def _check_table_write(step: loopkit.StepCheck) -> None:
+    format = step.params.get("format")
+    if (written := _written_name(step)) and format is not ...:
+        try:
+            step.formats.check_writing(written[1], format)
+        except ActionError as error:
+            step.refuse(str(error), written[0])
+
+
+@loopkit.action("table.write", check=_check_table_write)
+def table_write(
+    ctx: loopkit.Context,
+    rows: Table,
+    record: Template | None = None,
+    filename: Template | None = None,
+    format: str | None = None,
+    escape_formulas: bool | None = None,
+) -> dict[str, Any]:
+    """Write rows to `record` or `filename`, in the format that its suffix names.
+
+    The formats are those of table.read, and `format` stands for the suffix. Types are kept where
+    the format has them. `escape_formulas` is as for csv.write. The data is `path` and the number
+    of `rows`.
+    """
+    output, table = ctx.output_file(record, filename), with_all_columns(rows)
+    save_table(ctx, output, table, format, escape_formulas)
+    return {"path": output.name, "rows": len(table)}
+
+
+def csv_format(known: loopkit.Formats, name: str) -> str:
+    """Return the kind of CSV to write under a name. Refuses the suffix of another format."""
+    suffix = known.suffix_of(name) or (".csv.gz" if name.lower().endswith(".gz") else ".csv")
+    if suffix not in formats.CSV_SUFFIXES:
+        raise ActionError(
+            f"{name} would hold CSV, which its suffix {suffix} does not say. Name it .csv, or "
+            "write it with table.write.",
+            retry=False,
+        )
+    return suffix
+
+
+def _check_csv_write(step: loopkit.StepCheck) -> None:
+    if written := _written_name(step):
+        try:
+            csv_format(step.formats, written[1])
+        except ActionError as error:
+            step.refuse(str(error), written[0])
+
+
+@loopkit.action("csv.write", check=_check_csv_write)
 def csv_write(
     ctx: loopkit.Context,
     rows: Table,
@@ -96,11 +177,13 @@ def csv_write(
     """Write rows as a CSV file, to `record` or `filename`.
 
     The header has every column that any row has. Text that a spreadsheet would run gets a `'` in
-    front, unless `escape_formulas` is false. The data is `path` and the number of `rows`.
+    front, unless `escape_formulas` is false. A name that ends in `.gz` is compressed, and the
+    suffix of another format is refused. The data is `path` and the number of `rows`.
     """
     output = ctx.output_file(record, filename)
-    count = save_csv(ctx, output, rows, columns_of(rows), escape_formulas)
-    return {"path": output.name, "rows": count}
+    format, table = csv_format(ctx.formats, output.name), with_all_columns(rows)
+    save_table(ctx, output, table, format, escape_formulas)
+    return {"path": output.name, "rows": len(table)}
 
 
 @loopkit.action("json.write", check=loopkit.OutputFile.check)
@@ -112,17 +195,10 @@ def json_write(
 ) -> dict[str, Any]:
     """Write rows as a JSON array, to `record` or `filename`.
 
-    A name that ends in `.jsonl` or `.ndjson` gets one row on each line instead. The data is `path`
-    and the number of `rows`.
+    A name that ends in `.jsonl` or `.ndjson` gets one row on each line instead, and one that ends
+    in `.gz` is compressed. The data is `path` and the number of `rows`.
     """
     output = ctx.output_file(record, filename)
-    as_lines = output.path.suffix.lower() in LINES_SUFFIXES
-    count = 0
-    with open_text(output) as stream:
-        for count, row in enumerate(rows, 1):
-            # On its own, a row that is text or null would not be spelt as JSON.
-            text = loopkit.as_text([row])[1:-1]
-            stream.write(f"{text}\n" if as_lines else f"{',' if count > 1 else '['}\n  {text}")
-        if not as_lines:
-            stream.write("\n]\n" if count else "[]\n")
+    with output as temporary:
+        count = formats.write_json(ctx.formats.file(temporary, output.name, ctx.warn_once), rows)
     return {"path": output.name, "rows": count}

@@ -51,6 +51,7 @@ async def shell_run(
     cwd: Template | None = None,
     stdin: Any = None,
     ok_codes: list[int] | None = None,
+    print_: bool = False,
 ) -> dict[str, Any]:
     """Run a command, and return its exit code and output.
 
@@ -58,7 +59,7 @@ async def shell_run(
     value in the text is data, bare or in quotes: the shell never parses it. `env` adds environment
     variables. `cwd` is the folder to run in, by default the project. `stdin` is the command's
     input, by default none. An exit code that is not in `ok_codes`, by default `[0]`, fails the
-    attempt.
+    attempt. With `print`, what the command has written is printed, whole, when it ends.
 
     The data has `exit_code`, and `stdout` and `stderr` without their last newline. A stream that
     is not UTF-8 is in `stdout_bytes` or `stderr_bytes` instead.
@@ -99,8 +100,10 @@ async def shell_run(
         raise _start_error(error, prepared.arguments[0], folder) from None
     finally:
         if process:
-            stdout = CapturedOutput(ctx, "stdout", process.stdout)
-            stderr = CapturedOutput(ctx, "stderr", process.stderr)
+            stdout = CapturedOutput(ctx, "stdout", process.stdout, print_)
+            stderr = CapturedOutput(ctx, "stderr", process.stderr, print_)
+            if print_:
+                ctx.write(stdout.bytes, stderr.bytes)
             for stream in (stdout, stderr):
                 if stream.masked:
                     stream.log(title(command, ctx.mask))

@@ -44,7 +44,7 @@ def read_csv(
 
     sample = _sample(islice(chain(first, opened), skip_rows, None))
     del opened  # This closes the file.
-    separator = delimiter or _choose_separator(file.name, sample, skip_rows, columns)
+    separator = delimiter or _choose_separator(file, sample, skip_rows, columns)
     dialect = Dialect(
         separator,
         trim,
@@ -107,7 +107,7 @@ def _lacks_first_name(sample: list[str], separator: str) -> bool:
 
 
 def _choose_separator(
-    name: str, sample: list[str], skip: int, columns: Sequence[str] | None
+    file: TextFile, sample: list[str], skip: int, columns: Sequence[str] | None
 ) -> str:
     text = "".join(sample)
     present = [mark for mark in SEPARATORS if mark in text]
@@ -123,12 +123,12 @@ def _choose_separator(
         return next(
             (mark for mark, candidate in candidates.items() if _splits_most(candidate)), ","
         )
-    if "\t" in scores and name.lower().endswith(".tsv"):
+    if "\t" in scores and file.suffix.startswith(".tsv"):
         return "\t"
     best, *rivals = (mark for mark, score in scores.items() if score == max(scores.values()))
     if rivals:
         raise content_error(
-            f"{name}:{skip + 1}",
+            f"{file.name}:{skip + 1}",
             f"the separator could be {best!r} or {rivals[0]!r}. Say which with "
             f"{option('delimiter')}, or in a first line such as `sep=;`.",
         )

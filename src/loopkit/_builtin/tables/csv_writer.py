@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from decimal import Decimal
 from itertools import chain, islice, pairwise
-from typing import Any, NamedTuple, TextIO
+from typing import Any, TextIO
 
 from loopkit import ActionError, Table, as_text
 
@@ -22,16 +22,10 @@ _NEEDS_QUOTES = {",": re.compile(r'["\r\n,]'), "\t": re.compile(r'["\r\n\t]')}
 _LINE_BREAK = re.compile(r"[\r\n]")
 
 
-class Written(NamedTuple):
-    """How many rows were written, and how many cells got a `'` in front."""
-
-    rows: int
-    escaped: int
-
-
-def columns_of(rows: Iterable[Any]) -> list[Any]:
-    """Return every column that a row has, in order of appearance. This costs a pass."""
+def with_all_columns(rows: Table) -> Table:
+    """Give a table every column that a row has, in order of appearance. This costs a pass."""
     columns: dict[Any, Any] = {}
+    number = 0
     for number, row in enumerate(rows, 1):
         if not isinstance(row, dict | Mapping):
             raise ActionError(
@@ -40,7 +34,7 @@ def columns_of(rows: Iterable[Any]) -> list[Any]:
                 retry=False,
             )
         columns.update(row)
-    return list(columns or (rows.columns if isinstance(rows, Table) else ()))
+    return Table(rows.__iter__, length=number, columns=[*(columns or rows.columns)])
 
 
 def write_csv(
@@ -50,10 +44,11 @@ def write_csv(
     *,
     separator: str = ",",
     escape_formulas: bool = True,
-) -> Written:
+) -> int:
     """Write a header and the rows, each ended by a newline. Without columns, write nothing.
 
-    A cell that a row lacks is empty. Open a file for this with `newline=""`.
+    A cell that a row lacks is empty. Open a file for this with `newline=""`. Returns how many cells
+    got a `'` in front.
     """
     from loopkit._builtin.tables import header, totals
 
@@ -69,7 +64,7 @@ def write_csv(
         return text
 
     if not columns:
-        return Written(0, 0)
+        return 0
     names = list(map(format_cell, columns))
     texts = (list(map(format_cell, map(row.get, columns))) for row in rows)
     first = list(islice(texts, header.HEAD_ROWS))
@@ -78,12 +73,10 @@ def write_csv(
         stream.write(csv_line(names, separator, is_header=True))
     else:
         stream.write(marked(names, separator))
-    count = 0
-    for cells, following in pairwise(chain(first, texts, [[]])):
-        count += 1
+    for count, (cells, following) in enumerate(pairwise(chain(first, texts, [[]])), 1):
         needs_mark = cells == names or (not following and count > 1 and totals.may_be_total(cells))
         stream.write(marked(cells, separator) if needs_mark else csv_line(cells, separator))
-    return Written(count, escaped)
+    return escaped
 
 
 def csv_line(cells: list[str], separator: str, is_header: bool = False) -> str:

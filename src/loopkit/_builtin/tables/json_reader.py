@@ -8,8 +8,6 @@ from typing import Any
 from loopkit import Table, exact_number
 from loopkit._builtin.tables.text_file import CELL_LIMIT, CELL_TOO_LONG, TextFile, content_error
 
-LINES_SUFFIXES = (".jsonl", ".ndjson")
-
 
 class _BadObject(Exception):
     """An object is valid JSON, but cannot be a row."""

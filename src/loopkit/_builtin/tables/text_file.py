@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from loopkit import ActionError
+from loopkit._builtin.tables.expansion import refuse_expansion
 
 CELL_LIMIT = 16 * 2**20
 CELL_TOO_LONG = "a cell is larger than the limit of 16 MB. Keep such content in a file of its own."
 _LINE_LIMIT = 4 * CELL_LIMIT
+_NOT_TEXT = (".gz", ".bz2", ".xz", ".zst", ".zip", ".7z", ".tar", ".tgz", ".xlsx", ".parquet")
 
 
 def content_error(place: str, message: str) -> ActionError:
@@ -55,49 +57,23 @@ def _require_file(path: Path, name: str) -> None:
             )
 
 
-class TextFile:
+class UnchangingFile:
     """The file as it is now. A later pass over it fails as soon as the file is seen to differ."""
 
-    def __init__(self, path: Path, name: str, encoding: str = "utf-8") -> None:
+    def __init__(self, path: Path, name: str) -> None:
         self.name = name
         self._path = path
-        self._encoding = encoding
         _require_file(path, name)
         self._version = self._current_version()
 
-    def text(self) -> str:
-        """Return the whole text, with its line ends as they are and without a byte-order mark."""
-        content = read_bytes(self._path, self.name)
-        try:
-            return content.decode(self._encoding).removeprefix("\ufeff")
-        except UnicodeError as error:
-            raise self._misencoded(error, 1) from None
-
-    def lines(self) -> Iterator[str]:
-        """Stream the lines of `text`."""
-        number = 0
-        with explain_read_errors(self.name):
-            raw = io.BufferedReader(_WatchedFile(self._path, self._refuse_if_changed))
-            with io.TextIOWrapper(raw, self._encoding, newline="") as stream:
-                try:
-                    while line := stream.readline(_LINE_LIMIT):
-                        number += 1
-                        if len(line) == _LINE_LIMIT:
-                            raise content_error(
-                                f"{self.name}:{number}",
-                                "the line is longer than 64 MB, and the limit for a cell is "
-                                "16 MB. Keep such content in a file of its own.",
-                            )
-                        yield line if number > 1 else self._first(line)
-                except UnicodeError as error:
-                    raise self._misencoded(error, number + 1) from None
+    @contextmanager
+    def open(self) -> Iterator[Any]:
+        with (
+            explain_read_errors(self.name),
+            io.BufferedReader(_WatchedFile(self._path, self._refuse_if_changed)) as stream,
+        ):
+            yield stream
         self._refuse_if_changed()
-
-    def _first(self, line: str) -> str:
-        # UTF-16 without its mark can be valid UTF-8, with a NUL beside every letter.
-        if "\0" in line:
-            raise self._misencoded(UnicodeError(), 1)
-        return line.removeprefix("\ufeff")
 
     def _current_version(self) -> tuple[int, int, int] | None:
         try:
@@ -113,7 +89,76 @@ class TextFile:
                 "Leave it alone until they are done, or read a copy."
             )
 
+
+class TextFile:
+    """`suffix` is that of its format. One that ends in `.gz` is unpacked as it is read."""
+
+    def __init__(self, path: Path, name: str, encoding: str = "utf-8", suffix: str = "") -> None:
+        self.name, self.suffix = name, suffix
+        self._file, self._encoding = UnchangingFile(path, name), encoding
+        if suffix.endswith(".gz"):
+            # Unpacking is a hundred times as quick as parsing, so a bomb is found first.
+            with self._open() as stream:
+                size = path.stat().st_size
+                while stream.read(2**20):
+                    refuse_expansion(name, size, stream.tell())
+
+    @contextmanager
+    def _open(self) -> Iterator[Any]:
+        with self._file.open() as stream:
+            if not self.suffix.endswith(".gz"):
+                yield stream
+                return
+            import gzip
+            import zlib
+
+            try:
+                yield gzip.GzipFile(fileobj=stream)
+            except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+                raise content_error(
+                    self.name,
+                    f"this is not a whole gzip file ({error}). If it is cut off, get it again. If "
+                    "it is not compressed, take .gz off its name.",
+                ) from None
+
+    def text(self) -> str:
+        """Return the whole text, with its line ends as they are and without a byte-order mark."""
+        with self._open() as stream:
+            content: bytes = stream.read()
+        try:
+            return content.decode(self._encoding).removeprefix("\ufeff")
+        except UnicodeError as error:
+            raise self._misencoded(error, 1) from None
+
+    def lines(self) -> Iterator[str]:
+        """Stream the lines of `text`."""
+        number = 0
+        with self._open() as raw, io.TextIOWrapper(raw, self._encoding, newline="") as stream:
+            try:
+                while line := stream.readline(_LINE_LIMIT):
+                    number += 1
+                    if len(line) == _LINE_LIMIT:
+                        raise content_error(
+                            f"{self.name}:{number}",
+                            "the line is longer than 64 MB, and the limit for a cell is "
+                            "16 MB. Keep such content in a file of its own.",
+                        )
+                    yield line if number > 1 else self._first(line)
+            except UnicodeError as error:
+                raise self._misencoded(error, number + 1) from None
+
+    def _first(self, line: str) -> str:
+        # UTF-16 without its mark can be valid UTF-8, with a NUL beside every letter.
+        if "\0" in line:
+            raise self._misencoded(UnicodeError(), 1)
+        return line.removeprefix("\ufeff")
+
     def _misencoded(self, error: UnicodeError, line: int) -> ActionError:
+        if self.name.lower().removesuffix(".gz" * self.suffix.endswith(".gz")).endswith(_NOT_TEXT):
+            return content_error(
+                self.name,
+                "this is not text. Unpack it; or read a .gz, .xlsx or .parquet with table.read.",
+            )
         if isinstance(error, UnicodeDecodeError):
             # Text is decoded a block at a time, so the bad byte can lie some lines ahead.
             line += len(error.object[: error.start + 1].splitlines()) - 1

@@ -19,6 +19,7 @@ from python_calamine import (
 
 from loopkit import Table, find_column
 from loopkit._builtin.tables.cells import Row, is_blank
+from loopkit._builtin.tables.expansion import refuse_expansion
 from loopkit._builtin.tables.grid import Grid, Warn
 from loopkit._builtin.tables.layout import read_table
 from loopkit._builtin.tables.package import repacked
@@ -40,6 +41,8 @@ def read_workbook(
 ) -> Table:
     """Return the table on `sheet`, or else on the first visible sheet that is not empty."""
     with _unpacking(name):
+        parts = zipfile.ZipFile(io.BytesIO(content)).infolist()
+        refuse_expansion(name, len(content), sum(part.file_size for part in parts))
         content = repacked(content)
         archive = zipfile.ZipFile(io.BytesIO(content))
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))

@@ -1,0 +1,95 @@
+"""A loop's results as one table: each item's columns, its output's keys, `status` and `error`."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from loopkit._language.errors import InputError
+from loopkit._language.table import Table
+from loopkit._language.values import as_text
+
+Outcome = tuple[Any, Any, str, str | None]
+"""An item, its output, its status and its error."""
+
+
+def flat(results: Iterable[Any]) -> Table:
+    """Take the result rows of a loop."""
+    rows = list(results) if isinstance(results, Iterator) else results
+
+    def outcomes() -> Iterator[Outcome]:
+        for row in rows:
+            try:
+                yield row["item"], row["output"], row["status"], row["error"]
+            except (KeyError, TypeError):
+                raise InputError("flat takes the results of a loop: steps.NAME.data.") from None
+
+    return FlatTable(outcomes, len(rows) if isinstance(rows, Sized) else None)
+
+
+class _Names(NamedTuple):
+    """The column for each key of the outputs, and those for the parts that have no keys."""
+
+    all: tuple[Any, ...]
+    keys: dict[Any, Any]
+    item: str | None
+    output: str | None
+    status: str
+    error: str
+
+
+class FlatTable(Table):
+    """Its columns cost a pass, which is made when they or the rows are first needed."""
+
+    def __init__(self, outcomes: Callable[[], Iterable[Outcome]], length: int | None) -> None:
+        super().__init__(self._flat_rows, length=length)
+        self._outcomes = outcomes
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return self._names.all
+
+    @cached_property
+    def _names(self) -> _Names:
+        items: dict[Any, Any] = {}
+        outputs: dict[Any, Any] = {}
+        has_bare_item = has_bare_output = False
+        for item, output, _, _ in self._outcomes():
+            if isinstance(item, dict | Mapping):
+                items.update(item)
+            else:
+                has_bare_item = True
+            if isinstance(output, dict | Mapping):
+                outputs.update(output)
+            elif output is not None:
+                has_bare_output = True
+        taken = {*map(as_text, items)}
+
+        def free(name: Any, prefix: str, is_own: bool = True) -> Any:
+            # A name that moves aside must not take that of a later key.
+            while as_text(name) in taken or (not is_own and name in outputs):
+                name, is_own = f"{prefix}{as_text(name)}", False
+            taken.add(as_text(name))
+            return name
+
+        item = free("item", "loopkit_") if has_bare_item or not items else None
+        keys = {key: free(key, "output_") for key in outputs}
+        output = free("output", "output_") if has_bare_output or not outputs else None
+        status, error = free("status", "loopkit_"), free("error", "loopkit_")
+        every = (*items, *filter(None, [item]), *keys.values(), *filter(None, [output]))
+        return _Names((*every, status, error), keys, item, output, status, error)
+
+    def _flat_rows(self) -> Iterator[dict[Any, Any]]:
+        names = self._names
+        empty, renames = dict.fromkeys(names.all), [*names.keys] != [*names.keys.values()]
+        for item, output, status, error in self._outcomes():
+            row = empty.copy()
+            if isinstance(item, dict | Mapping):
+                row.update(item)
+            else:
+                row[names.item] = item
+            if isinstance(output, dict | Mapping):
+                row.update({names.keys[k]: it for k, it in output.items()} if renames else output)
+            elif output is not None:
+                row[names.output] = output
+            row[names.status], row[names.error] = status, error
+            yield row
