@@ -119,9 +119,12 @@ class EventBus:
         self.wants: dict[type[Event], list[Listener]] = {}
         self._has_failed: set[int] = set()
         for wanted, listener in listeners:
-            for kind in EVENT_TYPES:
-                if issubclass(kind, wanted):
-                    self.wants.setdefault(kind, []).append(listener)
+            self.add(wanted, listener)
+
+    def add(self, wanted: type[Event], listener: Callable[[Any], object]) -> None:
+        for kind in EVENT_TYPES:
+            if issubclass(kind, wanted):
+                self.wants.setdefault(kind, []).append(listener)
 
     def emit(self, event: Event) -> list[str]:
         """Returns a warning for each listener that raises for the first time."""

@@ -14,11 +14,14 @@ from time import time
 from typing import NoReturn
 
 import attrs
+import click
 
 from loopkit._cli import text
 from loopkit._cli.console import Console
+from loopkit._cli.options import state_option
 from loopkit._language.errors import PipelineError
 from loopkit._language.project import STARTING_FOLDER, shown_path
+from loopkit._runtime.export import STDOUT
 from loopkit._runtime.handle import RunHandle
 from loopkit._runtime.request import Request
 from loopkit._runtime.runtime import Runtime
@@ -30,6 +33,31 @@ from loopkit._store.secrets import envs_of
 from loopkit._store.state import default_state
 
 _MOST_OPEN_FILES = 65_536
+
+
+def run_options(command: Callable[..., None]) -> Callable[..., None]:
+    options = [
+        click.option(
+            "--limit",
+            type=click.IntRange(0),
+            metavar="N",
+            help="Start at most N more items of each loop, and then suspend.",
+        ),
+        click.option("--refresh", is_flag=True, help="Make cached calls anew, and store them."),
+        click.option("--dry-run", is_flag=True, help="Run only what reads, and list the rest."),
+        click.option(
+            "--max-parallel", type=click.IntRange(1), metavar="N", help="Most actions at once."
+        ),
+        click.option("--json", "as_json", is_flag=True, help="Print only the result on stdout."),
+        click.option("-q", "--quiet", is_flag=True, help="Show only warnings and errors."),
+        click.option(
+            "-v", "--verbose", is_flag=True, help="Also show debug lines, and each child."
+        ),
+        state_option,
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
 
 
 def execute(
@@ -55,6 +83,10 @@ def execute(
     gc.set_threshold(50_000)
     with redirect_stdout(sys.stderr if as_json else sys.stdout):
         request = make_request(runtime)
+    if as_json and request.export == STDOUT:
+        raise click.UsageError("--json and -o - would both write to stdout. Give -o a file.")
+    is_stdout_taken = as_json or request.export == STDOUT
+    with redirect_stdout(sys.stderr if is_stdout_taken else sys.stdout):
         verbosity = "children" if verbose else "normal"
         options = attrs.evolve(
             request.options,
@@ -64,7 +96,7 @@ def execute(
             limit=limit,
             refreshed=time() if refresh else 0,
         )
-        options = attrs.evolve(options, print=text.say) if as_json else options
+        options = attrs.evolve(options, print=text.say) if is_stdout_taken else options
         request = attrs.evolve(request, options=options, enters_project=True)
         try:
             result, handle, signals = asyncio.run(_run(runtime, request))
@@ -76,17 +108,25 @@ def execute(
     ignored = 0 if options.is_dry else handle.ignored
     if handle.had_work:
         console.sum_up(result, ignored, handle.savings, options.is_dry)
-    elif not quiet:
+    elif result.status == "success" and not quiet:
         text.say(f"The run {result.id} has succeeded already, so nothing was done.")
-    can_go_on = not options.is_dry and (handle.folder / FILE_NAME).exists()
-    if (result.status != "success" or ignored) and can_go_on:
+    if handle.unexported:
+        command = ["loopkit", "show", result.id, "--step", handle.unexported, *where]
+        text.say(
+            f"The run is whole. To write its table elsewhere: {shlex.join(command)} -o out.csv"
+        )
+    can_go_on = result.started and not options.is_dry and (handle.folder / FILE_NAME).exists()
+    if result.status != "success" and can_go_on and handle.needs_repeat:
+        text.say(f"To go on from here, repeat the whole command with: --run-id {result.id}")
+    elif (result.status != "success" or ignored) and can_go_on and not handle.needs_repeat:
         _say_how_to_resume(result, request, ignored, stored_secrets(handle.folder), where)
     if as_json:
         try:
             print(text.result_json(result), flush=True)
         except BrokenPipeError:
             text.discard(sys.stdout)
-    sys.exit(128 + signals[0] if result.status == "cancelled" else int(result.status == "failure"))
+    has_failed = result.status == "failure" or handle.unexported is not None
+    sys.exit(128 + signals[0] if result.status == "cancelled" else int(has_failed))
 
 
 def stored_secrets(folder: Path) -> dict[str, str]:

@@ -1,11 +1,12 @@
 """The commands that list runs, their logs and their records."""
 
+import json
 import os
 import shutil
 import sys
 import time
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from datetime import datetime
 from pathlib import Path
 
@@ -14,7 +15,8 @@ import click
 
 from loopkit._cli import text
 from loopkit._cli.options import run_argument, state_option
-from loopkit._language.errors import PipelineError
+from loopkit._language.errors import PipelineError, suggest
+from loopkit._language.loader import SUFFIXES
 from loopkit._language.project import shown_path
 from loopkit._store import queries
 from loopkit._store.history import StoredRun, list_runs, open_run
@@ -22,32 +24,65 @@ from loopkit._store.rows import LogRow
 from loopkit._store.state import default_state, is_held
 
 _SECONDS_BETWEEN_LOOKS = 0.1
+_STATUSES = ("running", "success", "failure", "suspended", "cancelled", "interrupted")
 _HALF_WRITTEN = ".loopkit-*.tmp"
 
 
 @click.command()
+@click.option("--pipeline", metavar="NAME", help="Only the runs of this pipeline.")
+@click.option("--status", type=click.Choice(_STATUSES), metavar="S", help="Only these, as failure.")
+@click.option("-n", "most", type=click.IntRange(0), metavar="N", help="Only the newest N.")
 @click.option("--json", "as_json", is_flag=True, help="Print the runs as a JSON array.")
 @state_option
-def runs(as_json: bool, state_dir: Path | None) -> None:
+def runs(
+    pipeline: str | None,
+    status: str | None,
+    most: int | None,
+    as_json: bool,
+    state_dir: Path | None,
+) -> None:
     """List the runs, newest first.
 
     \b
     Example:
-      loopkit runs | head
+      loopkit runs --pipeline nightly --status failure -n 5
     """
     state = state_dir or default_state()
-    found = list_runs(state, text.warn)
+    every = list_runs(state, text.warn)
+    if pipeline and pipeline.endswith(SUFFIXES):
+        pipeline = Path(pipeline).stem
+    found = [it for it in every if pipeline in (None, it.pipeline) and status in (None, it.status)]
+    shown = [(run, *_counts_and_command(state / "runs" / run.id)) for run in found[:most]]
     if as_json:
-        print(text.json_line([attrs.asdict(run) for run in found]))
-    elif not found:
+        print(text.json_line([attrs.asdict(run) | {"counts": counts} for run, counts, _ in shown]))
+    elif not every:
         text.say(f"There are no runs in {shown_path(state)}. Start one with: loopkit run FILE")
+    elif not found:
+        names = {run.pipeline for run in every}
+        hint = suggest(pipeline, names) if pipeline and pipeline not in names else ""
+        text.say(f"No run matches.{hint}")
     else:
-        rows = [("RUN", "PIPELINE", "STATUS", "STARTED", "TOOK")]
-        for run in found:
-            status = text.painted(run.status, run.status, sys.stdout)
+        rows = [("RUN", "PIPELINE", "STATUS", "STARTED", "TOOK", "ITEMS", "")]
+        for run, counts, command in shown:
+            painted = text.painted(run.status, run.status, sys.stdout)
             times = text.local_time(run.started), text.time_taken(run)
-            rows.append((run.id, text.one_line(run.pipeline), status, *times))
+            items = text.outcomes(counts).partition(": ")[2] or "none" if counts else ""
+            rows.append((run.id, text.one_line(run.pipeline), painted, *times, items, command))
         print(*text.aligned(rows), sep="\n")
+
+
+def _counts_and_command(folder: Path) -> tuple[dict[str, int] | None, str]:
+    with (
+        suppress(PipelineError, ValueError),
+        closing(StoredRun(folder)) as run,
+        run.database.explaining_damage(),
+    ):
+        stored = json.loads(run.head.request) or {}
+        command = (
+            run.codec.unpack(stored["source"])["description"] if stored.get("printing") else ""
+        )
+        return run.total_counts(), text.one_line(command, 60)
+    return None, ""
 
 
 @click.command()

@@ -19,6 +19,7 @@ REFUSED = 2
 
 # The module of each command, which has it under the same name. `--help` keeps this order.
 _MODULES = {
+    "each": "each",
     "run": "running",
     "resume": "running",
     "check": "running",
@@ -78,7 +79,8 @@ def loopkit() -> None:
     """Run a pipeline once per row, day, tenant or number, and resume after any crash.
 
     \b
-    Example:
+    Examples:
+      find . -name '*.log' | loopkit each -j 8 gzip {}
       loopkit init demo && cd demo && loopkit run main.yaml
     """
 

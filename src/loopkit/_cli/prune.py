@@ -15,6 +15,7 @@ from loopkit._cli import text
 from loopkit._cli.options import state_option
 from loopkit._language.errors import PipelineError
 from loopkit._language.policy import to_age
+from loopkit._store import queries
 from loopkit._store.cache import CACHE_FILE, Cache
 from loopkit._store.history import StoredRun, list_runs
 from loopkit._store.state import RunLock, default_state, new_run_id
@@ -41,13 +42,13 @@ def _age(_: click.Context, __: click.Parameter, value: str | None) -> float | No
 )
 @click.option("--cache", is_flag=True, help="Delete cached results.")
 @click.option(
-    "--older-than", "age", callback=_age, metavar="AGE", help="With --cache: only those, as in 30d."
+    "--older-than", "age", callback=_age, metavar="AGE", help="Only what is older, as in 30d."
 )
 @state_option
 def prune(
     keep: int | None, any_status: bool, cache: bool, age: float | None, state_dir: Path | None
 ) -> None:
-    """Delete all but the newest finished runs of each pipeline, or cached results.
+    """Delete old runs, or cached results.
 
     A run's records go with it. A run with failures left to retry stays, and one that is running
     is never deleted.
@@ -55,27 +56,29 @@ def prune(
     \b
     Examples:
       loopkit prune --keep 10
+      loopkit prune --older-than 30d --keep 1
       loopkit prune --cache --older-than 30d
     """
-    if keep is None and (any_status or not cache):
-        raise click.UsageError("Give --keep N to delete runs, or --cache for cached results.")
-    if age is not None and not cache:
-        raise click.UsageError("--older-than is for cached results. Add --cache.")
-    state = state_dir or default_state()
-    if keep is not None:
-        _prune_runs(state, keep, any_status)
+    of_runs = keep is not None or (age is not None and not cache)
+    if not of_runs and (any_status or not cache):
+        raise click.UsageError(
+            "Give --keep N or --older-than AGE to delete runs, or --cache for cached results."
+        )
+    state, before = state_dir or default_state(), math.inf if age is None else time.time() - age
+    if of_runs:
+        _prune_runs(state, keep or 0, before, any_status)
     if cache:
         with closing(Cache(state / CACHE_FILE)) as store:
-            gone, left = store.prune(math.inf if age is None else time.time() - age, text.warn)
+            gone, left = store.prune(before, text.warn)
         text.say(f"Deleted {text.counted(gone, 'cached result')}, and kept {left:,}.")
 
 
-def _prune_runs(state: Path, keep: int, any_status: bool) -> None:
+def _prune_runs(state: Path, keep: int, before: float, any_status: bool) -> None:
     found, kept, removed = list_runs(state, text.warn), Counter[object](), 0
     for info in (info for info in found if info.status != "running"):
         with _held(state / "runs" / info.id) as run:
             if run and (any_status or (run.head.status == "success" and not run.head.ignored)):
-                if kept[pipeline := _pipeline_of(run)] < keep:
+                if kept[pipeline := _pipeline_of(run)] < keep or _last_active(run) >= before:
                     kept[pipeline] += 1
                 else:
                     # One move takes it out of the history, so a crash cannot leave half of it.
@@ -99,8 +102,15 @@ def _held(folder: Path) -> Iterator[StoredRun | None]:
         yield run
 
 
+def _last_active(run: StoredRun) -> float:
+    with suppress(PipelineError), run.database.explaining_damage():
+        return run.head.ended or max(run.head.started, queries.last_work(run.database))
+    return run.head.started
+
+
 def _pipeline_of(run: StoredRun) -> object:
-    """A pipeline is known by its file, or else by its function or its whole mapping."""
+    """A pipeline is known by its file, or else by its command, function or whole mapping."""
     request = json.loads(run.head.request) or {}
-    source = request.get("inner") or request.get("source") or request.get("body")
+    source = None if request.get("printing") else request.get("inner") or request.get("source")
+    source = source or request.get("body")
     return run.head.pipeline, request.get("root"), source

@@ -6,12 +6,17 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice
+from pathlib import Path
 from typing import Any
 
 from loopkit._builtin.tables.csv_writer import write_csv
 from loopkit._cli import text
-from loopkit._language.errors import PipelineError, suggest
+from loopkit._cli.options import installed
+from loopkit._language.errors import ActionError, PipelineError, suggest
 from loopkit._language.values import as_text
+from loopkit._runtime.each import table_of
+from loopkit._runtime.export import check_target, export
+from loopkit._runtime.request import stored_definitions
 from loopkit._store.codec import RESULT_COLUMNS
 from loopkit._store.history import StoredRun
 from loopkit._store.rows import StepRow
@@ -24,6 +29,21 @@ def print_rows(run: StoredRun, path: str, name: str, status: str | None, as_json
         _print_json(rows)
     else:
         _print_csv(rows, RESULT_COLUMNS, "For the text as it is, use --format jsonl.")
+
+
+def write_table(run: StoredRun, path: str, name: str, status: str | None, target: Path) -> None:
+    _loops(run, path, name)
+    formats = installed(text.warn).formats
+    root, source, _ = stored_definitions(
+        json.loads(run.head.request), run.codec, run.folder.parents[1]
+    )
+    table = table_of(source)
+    check_target(target, formats, [root / table[0]] if table else [])
+    try:
+        export(run, lambda: _loops(run, path, name)[1], target, formats, text.warn, status)
+    except ActionError as error:
+        text.say(str(error))
+        sys.exit(1)
 
 
 def print_items(run: StoredRun, path: str, name: str, status: str | None, as_json: bool) -> None:

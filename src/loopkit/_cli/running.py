@@ -1,7 +1,6 @@
 """The commands that check, run and resume pipelines."""
 
 import json
-from collections.abc import Callable
 from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
@@ -12,11 +11,14 @@ import click
 from loopkit._cli import text
 from loopkit._cli.asking import Values, set_option, with_values
 from loopkit._cli.console import Console
-from loopkit._cli.each import each_options, take_options, wrapper
-from loopkit._cli.execution import execute, stored_secrets
-from loopkit._cli.options import run_argument, state_option
+from loopkit._cli.execution import execute, run_options, stored_secrets
+from loopkit._cli.loop_options import CHOICE, EXPORT, KEYS, refuse_given, take, with_options
+from loopkit._cli.options import run_argument
+from loopkit._cli.table_input import READER, TABLE, TableInput
 from loopkit._kernel.run import Options
 from loopkit._language.errors import PipelineError
+from loopkit._language.loader import WRAPPED
+from loopkit._language.secret_cells import SecretCells, cells_at
 from loopkit._runtime.request import Request
 from loopkit._runtime.runtime import Runtime
 from loopkit._store.history import StoredRun, find_run
@@ -24,38 +26,19 @@ from loopkit._store.redo import Redo
 from loopkit._store.state import default_state, run_folder
 
 
-def _common_options(command: Callable[..., None]) -> Callable[..., None]:
-    options = [
-        click.option(
-            "--limit",
-            type=click.IntRange(0),
-            metavar="N",
-            help="Start at most N more items of each loop, and then suspend.",
-        ),
-        click.option("--refresh", is_flag=True, help="Make cached calls anew, and store them."),
-        click.option("--dry-run", is_flag=True, help="Run only what reads, and list the rest."),
-        click.option(
-            "--max-parallel", type=click.IntRange(1), metavar="N", help="Most actions at once."
-        ),
-        click.option("--json", "as_json", is_flag=True, help="Print only the result on stdout."),
-        click.option("-q", "--quiet", is_flag=True, help="Show only warnings and errors."),
-        click.option(
-            "-v", "--verbose", is_flag=True, help="Also show debug lines, and each child."
-        ),
-        state_option,
-    ]
-    for option in reversed(options):
-        command = option(command)
-    return command
-
-
 @click.command()
 @click.argument("file", type=click.Path())
 @set_option("Give a variable a value. NAME alone takes a secret from the environment or a prompt.")
 @click.option("--var-set", metavar="NAME", help="Take variables from a set in loopkit.toml.")
 @click.option("--run-id", metavar="ID", help="Name the run. If it exists, it is resumed.")
-@each_options
-@_common_options
+@click.option(
+    "--each",
+    type=TABLE,
+    metavar="TABLE",
+    help="Run for each row of a table, or of - for stdin. The options down to --sheet need it.",
+)
+@with_options(EXPORT, KEYS, CHOICE, READER)
+@run_options
 def run(
     file: str,
     values: Values,
@@ -70,9 +53,13 @@ def run(
     \b
     Examples:
       loopkit run backfill.yaml --set days=30
-      loopkit run export.yaml --each tenants.csv -j 8 --retries 2
+      loopkit run export.yaml --each tenants.csv -j 8 --retries 2 -o results.csv
     """
-    for_each = take_options(options, each)
+    keys, reader = take(options, KEYS) | take(options, CHOICE), take(options, READER)
+    export = take(options, EXPORT)
+    if each is None:
+        refuse_given(keys | reader, "needs --each TABLE")
+        refuse_given(export, "needs --each TABLE. For a loop in FILE, use show --step NAME -o")
 
     def request(runtime: Runtime) -> Request:
         root, source = runtime._projects.locate(file)
@@ -84,11 +71,27 @@ def run(
         settings = Options(reopens=each is not None)
         request = Request(root, source, var_set=var_set, run_id=run_id, options=settings)
         if each:
-            steps = wrapper(each, for_each, root, runtime)
-            request = attrs.evolve(request, source=steps, inner=source)
+            formats = runtime._projects.registry(root).catalog.formats
+            table = TableInput(each, reader, formats, export.get("export"))
+            if "key" in keys:
+                keys["key"] = table.column(keys["key"], "--key")
+            steps = table.pipeline(root, keys, pipeline=WRAPPED)
+            request = attrs.evolve(request, source=steps, inner=source, piped=table.piped, **export)
+            if table.piped:
+                table.piped.is_kept = not _takes_secret_cells(request, table, runtime)
         return with_values(request, values, find_envs)
 
     execute(request, state_dir or _state_of(Path(file), run_id), **options)
+
+
+def _takes_secret_cells(request: Request, table: TableInput, runtime: Runtime) -> bool:
+    assert request.root and request.inner and request.source
+    loader = runtime._projects.loader(request.root)
+    loader.set_wrapped(inner := loader.load(request.inner))
+    wrapper = loader.load(request.source)
+    paths = SecretCells(loader).in_rows(next(iter(wrapper.body)), wrapper)
+    paths |= {(name,) for name, variable in inner.variables.items() if variable.secret}
+    return any(cell for _, cell in cells_at(paths, dict.fromkeys(table.columns, "cell")))
 
 
 def _state_of(file: Path, run_id: str | None) -> Path:
@@ -116,7 +119,8 @@ def _state_of(file: Path, run_id: str | None) -> Path:
     "--item", "keys", multiple=True, metavar="KEY", help="With --redo: only for this item."
 )
 @set_option("Give a secret again (NAME alone asks for it), or with --update any variable.")
-@_common_options
+@with_options(EXPORT, KEYS)
+@run_options
 def resume(
     run_id: str | None,
     retry_failed: bool,
@@ -125,6 +129,7 @@ def resume(
     failed: bool,
     keys: tuple[str, ...],
     values: Values,
+    export: Path | None,
     state_dir: Path | None,
     **common: Any,
 ) -> None:
@@ -136,6 +141,7 @@ def resume(
     \b
     Examples:
       loopkit resume 3fa9 --retry-failed
+      loopkit resume -j 4 -o results.xlsx
       loopkit resume --update --dry-run
       loopkit resume --redo ask --failed
     """
@@ -146,12 +152,14 @@ def resume(
     if not redo and (failed or keys):
         raise click.UsageError("--failed and --item choose the items for --redo STEP. Add that.")
     again = Redo(redo[0], failed, keys) if redo else None
-    state = state_dir or default_state()
+    state, loop_keys = state_dir or default_state(), take(common, KEYS)
 
     def request(runtime: Runtime) -> Request:
         folder, _ = find_run(state.absolute(), run_id, runtime._warn)
         options = Options(retries_failed=retry_failed, updates=update, redo=again)
-        request = Request(None, None, run_id=folder.name, options=options)
+        request = Request(
+            None, None, run_id=folder.name, keys=loop_keys, export=export, options=options
+        )
         return with_values(request, values, lambda: stored_secrets(folder))
 
     execute(request, state, **common)

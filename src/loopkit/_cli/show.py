@@ -8,8 +8,9 @@ from typing import Any, NamedTuple
 import click
 
 from loopkit._cli import text
+from loopkit._cli.loop_options import EXPORT, with_options
 from loopkit._cli.options import run_argument, state_option
-from loopkit._cli.results import print_items, print_rows
+from loopkit._cli.results import print_items, print_rows, write_table
 from loopkit._language.table import Table
 from loopkit._language.values import as_text
 from loopkit._store import queries
@@ -35,6 +36,7 @@ _ROWS_BY_DEPTH = (20, 5, 3, 3)
     "--format", "form", type=click.Choice(["csv", "jsonl"]), help="With --step.  [default: csv]"
 )
 @click.option("--items", is_flag=True, help="With --step: only the items, as a table for --each.")
+@with_options(EXPORT)
 @state_option
 def show(
     run_id: str | None,
@@ -43,6 +45,7 @@ def show(
     status: str | None,
     form: str | None,
     items: bool,
+    export: Path | None,
     state_dir: Path | None,
 ) -> None:
     """Show a run as a tree, or the rows of one of its loops.
@@ -52,14 +55,21 @@ def show(
     \b
     Examples:
       loopkit show 3fa9
+      loopkit show --step each -o results.xlsx
       loopkit show --step each --status failure --items > failed.csv
     """
-    if step is None and (status or form or items):
-        raise click.UsageError("--status, --format and --items are for a loop. Add --step NAME.")
+    if step is None and (status or form or items or export):
+        raise click.UsageError(
+            "--status, --format, --items and -o are for a loop. Add --step NAME."
+        )
+    if export and (form or items):
+        raise click.UsageError("-o has items and outputs, in the format that its suffix names.")
     if step is not None and as_json:
         raise click.UsageError("--json is for a whole run. With --step, write --format jsonl.")
     with open_run(state_dir or default_state(), run_id, text.warn) as (run, path):
-        if step is not None:
+        if step is not None and export:
+            write_table(run, path, step, status, export)
+        elif step is not None:
             (print_items if items else print_rows)(run, path, step, status, form == "jsonl")
         elif as_json:
             print(text.result_json(run.result(path)))

@@ -35,7 +35,7 @@ ANY_STEP = "*"
 
 IDEMPOTENCY_KEY = "idempotency_key"
 
-_VOLATILE_FILTERS = {"exists", "files", "random"}
+_VOLATILE_FILTERS = {"exists", "random"}
 _VOLATILE_SCRIPT = re.compile(r"\b(Date|random)\b")
 _NOT_DATA = ("status", "error", "counts")
 _LENGTH = "data | length"

@@ -3,7 +3,6 @@
 import itertools
 import json
 import math
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import suppress
@@ -181,7 +180,6 @@ def standard_filters(project: Path) -> dict[str, Callable[..., Any]]:
         **TEXT_FILTERS,
         "stem": lambda path: PurePath(as_text(path)).stem,
         "exists": lambda path: as_text(path) != "" and (project / as_text(path)).exists(),
-        "files": lambda paths: (it for it in paths if os.path.isfile(project / as_text(it))),  # noqa: PTH113
         "identifier": lambda value: Marked(value, is_identifier=True),
         "trusted": lambda value: Marked(value, is_identifier=False),
     }

@@ -1,6 +1,6 @@
 """A loop's results as one table: each item's columns, its output's keys, `status` and `error`."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -23,13 +23,14 @@ def flat(results: Iterable[Any]) -> Table:
             except (KeyError, TypeError):
                 raise InputError("flat takes the results of a loop: steps.NAME.data.") from None
 
-    return FlatTable(outcomes, len(rows) if isinstance(rows, Sized) else None)
+    return FlatTable(outcomes)
 
 
-class _Names(NamedTuple):
-    """The column for each key of the outputs, and those for the parts that have no keys."""
+class _Layout(NamedTuple):
+    """The column for each key of the outputs, those for the parts without keys, and the length."""
 
     all: tuple[Any, ...]
+    rows: int
     keys: dict[Any, Any]
     item: str | None
     output: str | None
@@ -38,22 +39,27 @@ class _Names(NamedTuple):
 
 
 class FlatTable(Table):
-    """Its columns cost a pass, which is made when they or the rows are first needed."""
+    """Its columns cost a pass, which is made when it is first used."""
 
-    def __init__(self, outcomes: Callable[[], Iterable[Outcome]], length: int | None) -> None:
-        super().__init__(self._flat_rows, length=length)
+    def __init__(self, outcomes: Callable[[], Iterable[Outcome]]) -> None:
+        super().__init__(self._flat_rows)
         self._outcomes = outcomes
 
     @property
     def columns(self) -> tuple[str, ...]:
-        return self._names.all
+        return self._layout.all
+
+    def __len__(self) -> int:
+        return self._layout.rows
 
     @cached_property
-    def _names(self) -> _Names:
+    def _layout(self) -> _Layout:
         items: dict[Any, Any] = {}
         outputs: dict[Any, Any] = {}
         has_bare_item = has_bare_output = False
+        rows = 0
         for item, output, _, _ in self._outcomes():
+            rows += 1
             if isinstance(item, dict | Mapping):
                 items.update(item)
             else:
@@ -76,10 +82,10 @@ class FlatTable(Table):
         output = free("output", "output_") if has_bare_output or not outputs else None
         status, error = free("status", "loopkit_"), free("error", "loopkit_")
         every = (*items, *filter(None, [item]), *keys.values(), *filter(None, [output]))
-        return _Names((*every, status, error), keys, item, output, status, error)
+        return _Layout((*every, status, error), rows, keys, item, output, status, error)
 
     def _flat_rows(self) -> Iterator[dict[Any, Any]]:
-        names = self._names
+        names = self._layout
         empty, renames = dict.fromkeys(names.all), [*names.keys] != [*names.keys.values()]
         for item, output, status, error in self._outcomes():
             row = empty.copy()
@@ -91,5 +97,5 @@ class FlatTable(Table):
                 row.update({names.keys[k]: it for k, it in output.items()} if renames else output)
             elif output is not None:
                 row[names.output] = output
-            row[names.status], row[names.error] = status, error
+            row[names.status], row[names.error] = status, error and error.replace("\n", " ")
             yield row

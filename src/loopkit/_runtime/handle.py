@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -9,18 +10,19 @@ from typing import NamedTuple
 from loopkit._concurrency.tasks import wait_shielded
 from loopkit._concurrency.threads import reusing_threads, to_thread
 from loopkit._events import Event, Listener
-from loopkit._kernel.run import Run
 from loopkit._language.errors import PipelineError
-from loopkit._runtime import finish, inputs, start
+from loopkit._runtime import ends, finish, inputs, start
 from loopkit._runtime.identity import refuse_another_job
+from loopkit._runtime.overlap import NotStarted, take_locks
 from loopkit._runtime.projects import Projects
 from loopkit._runtime.request import Request
 from loopkit._store.cache import Cache
 from loopkit._store.database import Database
 from loopkit._store.history import RunResult
 from loopkit._store.inputs import name_of_input
+from loopkit._store.pipeline_lock import PipelineLocks
 from loopkit._store.run_folder import RunFolder
-from loopkit._store.state import new_run_id, run_folder
+from loopkit._store.state import is_held, new_run_id, run_folder
 
 
 class Savings(NamedTuple):
@@ -52,65 +54,93 @@ class RunHandle:
         self.had_work, self.ignored = False, 0
         self.database: Database | None = None
         self.savings = Savings(0, 0, {})
+        #: Whether a resume lacks something that only the same command can give again.
+        self.needs_repeat = False
+        #: The loop whose table could not be written, if there is one.
+        self.unexported: str | None = None
         self._request, self._projects, self._listeners = request, projects, listeners
         self._cache = cache
-        self._run: Run | None = None
+        self._top: start.TopLevel | None = None
         self._is_cancelled = False
         self.task = asyncio.create_task(self._live(state))
         self.task.add_done_callback(lambda _: self.started.set())
 
     def cancel(self) -> None:
         self._is_cancelled = True
-        if self._run:
-            self._run.stop("cancelled")
+        if self._top:
+            self._top.run.stop("cancelled")
+            if self._top.request.piped:
+                self._top.request.piped.stop()
 
     async def result(self) -> RunResult:
         """Raises `PipelineError` if the run is refused. Cancelling this wait cancels the run."""
         return await wait_shielded(self.task, self.cancel)
 
     def redact(self, text: str) -> str:
-        return self._run.secrets.redact_text(text) if self._run else text
+        return self._top.run.secrets.redact_text(text) if self._top else text
 
     async def _live(self, state: Path) -> RunResult:
-        request, options = self._request, self._request.options
-        folder = RunFolder(self.folder if options.is_kept else None)
+        locks, result = PipelineLocks(self.id, state), None
         with reusing_threads():
             try:
-                if request.run_id is not None:
-                    check = partial(refuse_another_job, request, state)
-                    await to_thread(folder.open_existing, request.source is None, check)
-                head = folder.head
-                retries = head and head.ignored and options.retries_failed
-                reopens = options.reopens or options.updates or options.redo or retries
-                if head and head.status == "success" and not reopens:
-                    self.ignored = head.ignored
-                    return await self._stored_result(folder)
-                if options.is_dry:
-                    await to_thread(folder.work_on_a_copy)
-                return await self._run_steps(folder)
+                # The run that holds this one's folder may hold its pipeline's lock too.
+                if self._request.source is not None and is_held(self.folder):
+                    with suppress(PipelineError):
+                        await self._check(RunFolder(None))
+                    await self._wait_for_locks(locks)
+                while result is None:
+                    result = await self._open_and_run(state, locks)
+                return result
+            except NotStarted as ending:
+                return ending.result
             finally:
-                await to_thread(folder.close)
+                locks.release()
+
+    async def _wait_for_locks(self, locks: PipelineLocks) -> bool:
+        return bool(self._top and await take_locks(self._top, locks, lambda: self._is_cancelled))
+
+    async def _open_and_run(self, state: Path, locks: PipelineLocks) -> RunResult | None:
+        """Returns None if it had to wait for a lock, since anything may have changed meanwhile."""
+        request, options = self._request, self._request.options
+        folder = RunFolder(self.folder if options.is_kept else None)
+        try:
+            if request.run_id is not None:
+                check = partial(refuse_another_job, request, state)
+                await to_thread(folder.open_existing, request.source is None, check)
+            head = folder.head
+            retries = head and head.ignored and options.retries_failed
+            reopens = options.reopens or options.updates or options.redo or retries
+            if head and head.status == "success" and not reopens:
+                self.ignored = head.ignored
+                return await self._stored_result(folder)
+            if options.is_dry:
+                await to_thread(folder.work_on_a_copy)
+            top = await self._check(folder)
+            return None if await self._wait_for_locks(locks) else await self._run_steps(top, folder)
+        finally:
+            await to_thread(folder.close)
 
     async def _check(self, folder: RunFolder) -> start.TopLevel:
-        top = await start.check(
+        top = self._top = await start.check(
             self._request, folder, self.folder, self._projects, self._cache, self._listeners
         )
-        self._run = top.run
         if self._is_cancelled:
             self.cancel()
         return top
 
-    async def _run_steps(self, folder: RunFolder) -> RunResult:
-        top = await self._check(folder)
+    async def _run_steps(self, top: start.TopLevel, folder: RunFolder) -> RunResult:
+        await ends.check_export(top)
         await start.begin(top, folder)
         if (results := self._request.options.results) and top.entry.view.is_kept:
             results.commit = top.run.journal.flush
         self.started.set()
-        result, journal = await finish.run_to_end(top), top.run.journal
+        async with ends.connected(top):
+            result, journal = await finish.run_to_end(top), top.run.journal
         self.had_work = result.status != "success" or not finish.is_idle_repeat(top)
-        self.ignored = journal.head.ignored
+        self.ignored, self.needs_repeat = journal.head.ignored, ends.needs_repeat(top)
         self.savings = Savings(top.run.hits, top.run.files_found, top.run.would_run)
         self.database = journal.database if journal.codec.has_tables else None
+        self.unexported = await ends.export(top)
         return result
 
     async def _stored_result(self, folder: RunFolder) -> RunResult:
@@ -121,7 +151,7 @@ class RunHandle:
             with folder.database.explaining_damage():
                 changes = await to_thread(top.run.inputs.changes)
         except PipelineError:
-            if self._request.vars or self._request.var_set:
+            if self._request.vars or self._request.var_set or self._request.export:
                 raise
         else:
             edited = [start.shown_name(it) for it in top.pipelines if top.entry.has_changed(it)]
@@ -132,5 +162,7 @@ class RunHandle:
                     "For a new result, resume it with --update, or start a run with another id."
                 )
                 top.entry.log("warning", f"{cause} {remedy}")
+            await ends.check_export(top)
+            self.unexported = await ends.export(top)
         result, self.database = await to_thread(folder.stored_result)
         return result

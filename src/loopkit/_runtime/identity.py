@@ -33,6 +33,8 @@ def refuse_another_job(request: Request, state: Path, run: StoredRun) -> None:
     if was and now and _is_another_table(was, root, now, request.root, run):
         sheet = f", sheet {was[1]}" if was[1] else ""
         _refuse(run, f"{head.pipeline} for each row of {shown_path(root / was[0])}{sheet}")
+    if request.printing and request.body != stored.get("body"):
+        _refuse(run, "another command")
     if request.function and _is_another_function(request, stored, run):
         _refuse(run, f"another function, {stored['body']}")
 

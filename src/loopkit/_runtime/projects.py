@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+import attrs
+
 from loopkit._language.errors import InputError, PipelineError
 from loopkit._language.loader import SUFFIXES, PipelineLoader
 from loopkit._language.project import SETTINGS_FILE, find_root, load_project
@@ -34,7 +36,9 @@ class Projects:
 
     def registry(self, root: Path) -> Registry:
         if root not in self._registries:
-            registry = load_plugins(load_project(root), Importer(root), self._plugins)
+            home = find_root(root)  # `loopkit each` has the folder in which the user stands.
+            project = attrs.evolve(load_project(home), root=root)
+            registry = load_plugins(project, Importer(home), self._plugins)
             self._registries[root] = registry
             for message in registry.warnings:
                 self._warn(message)

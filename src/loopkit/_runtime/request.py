@@ -10,9 +10,12 @@ import attrs
 
 from loopkit._kernel.run import Options
 from loopkit._language.errors import InputError, PipelineError
+from loopkit._runtime.piped import Piped
+from loopkit._runtime.printing import Printing
 from loopkit._store.code import outline_fingerprint
-from loopkit._store.codec import Codec
+from loopkit._store.codec import SECRET_MARK, Codec
 from loopkit._store.journal import Journal
+from loopkit._store.output_file import is_stream
 from loopkit._store.records import stored_path
 
 Definition = Path | Mapping[str, Any]
@@ -29,7 +32,7 @@ class Request:
     name: str = "pipeline"
     #: The function of a `map`.
     function: Callable[..., Any] | None = None
-    #: Tells the function or the mapping of a `map` from others.
+    #: Tells the function or the mapping of a `map`, or the command of `each`, from others.
     body: str | None = None
     vars: Mapping[str, Any] = attrs.field(factory=dict)
     #: The variables that are secrets, whether or not they are declared so.
@@ -38,8 +41,13 @@ class Request:
     run_id: str | None = None
     #: Whether the process moves to the project's folder.
     enters_project: bool = False
-    #: Whether plugins hear nothing of the run.
-    is_unheard: bool = False
+    #: These take the place of the keys of its one loop, also on later resumes.
+    keys: Mapping[str, Any] = attrs.field(factory=dict)
+    #: The file for that loop's table.
+    export: Path | None = None
+    piped: Piped | None = None
+    #: Only a run of `loopkit each` has this.
+    printing: Printing | None = None
     options: Options = attrs.field(factory=Options)
 
 
@@ -55,7 +63,7 @@ class StartingValues:
 def pack_request(request: Request, values: StartingValues, starts: int, journal: Journal) -> str:
     """Paths are relative where they can be, so that a project can move with its state folder."""
     codec, state = journal.codec, journal.folder.parent.parent
-    root = request.root
+    root, export = request.root, request.export
     assert root is not None
 
     def packed(source: Definition | None) -> str | None:
@@ -81,6 +89,10 @@ def pack_request(request: Request, values: StartingValues, starts: int, journal:
         "updated": request.options.updated,
         "is_updating": request.options.updates and request.options.is_resumed,
         "refreshed": request.options.refreshed,
+        "keys": request.keys,
+        "export": export and not is_stream(export) and stored_path(export, root),
+        "piped": request.piped and ("kept" if request.piped.is_kept else "not kept"),
+        "printing": request.printing,
     }
     return json.dumps(stored)
 
@@ -110,10 +122,37 @@ def completed(request: Request, journal: Journal, state: Path) -> Request:
         request = attrs.evolve(request, var_set=stored.get("var_set"))
     if request.source is not None:
         return attrs.evolve(request, options=options)
+    if cause := why_only_repeated(stored):
+        raise PipelineError(
+            f"the run {codec.run_id} cannot be resumed by itself, as {cause}. To go on, repeat "
+            f"its whole command with --run-id {codec.run_id}."
+        )
     if stored["source"] is None or not codec.can_unpack(stored["source"]):
         raise PipelineError(
             f"the run {codec.run_id} was started from Python, with what a journal cannot hold. "
             f"To resume it, make the same call with run_id='{codec.run_id}'."
         )
     root, source, inner = stored_definitions(stored, codec, state)
-    return attrs.evolve(request, root=root, source=source, inner=inner, options=options)
+    printing = stored.get("printing")
+    return attrs.evolve(
+        request,
+        root=root,
+        source=source,
+        inner=inner,
+        body=stored.get("body"),
+        name=journal.head.pipeline if printing else request.name,
+        keys={**stored.get("keys", {}), **request.keys},
+        export=request.export or (root / stored["export"] if stored.get("export") else None),
+        piped=Piped() if stored.get("piped") else None,
+        printing=Printing(*printing) if printing else None,
+        options=options,
+    )
+
+
+def why_only_repeated(stored: Mapping[str, Any]) -> str | None:
+    """Say what a stored run of the command line lacks, that only its command can give again."""
+    if stored.get("piped") == "not kept":
+        return "the rows from its pipe hold secrets, and were not kept"
+    if stored.get("printing") and SECRET_MARK in stored["source"]:
+        return "its command holds a password, which was not kept"
+    return None

@@ -115,7 +115,7 @@ class Runtime:
 
     def _start(self, request: Request, on_event: OnEvent = None) -> RunHandle:
         """Every run starts here, also one of the command line."""
-        listeners = [] if request.is_unheard else self._listeners + listeners_in(on_event)
+        listeners = self._listeners + listeners_in(on_event)
         self._cache = self._cache or Cache(self._state / CACHE_FILE)
         handle = RunHandle(request, self._state, self._projects, self._cache, listeners)
 

@@ -24,6 +24,7 @@ from loopkit._remote.client import connect
 from loopkit._runtime import inputs
 from loopkit._runtime.projects import Projects
 from loopkit._runtime.request import Request, StartingValues, completed, pack_request
+from loopkit._runtime.steering import set_keys
 from loopkit._store.cache import Cache
 from loopkit._store.entry import Visibility
 from loopkit._store.inputs import InputKind
@@ -128,14 +129,18 @@ async def _load(
     if request.inner is not None:
         loader.set_wrapped(inner := await to_thread(loader.load, request.inner, request.name))
     pipeline = await to_thread(loader.load, request.source, request.name)
-    hooks = [(Event, hook) for hook in registry.listeners if not request.is_unheard]
+    if request.keys:
+        set_keys(pipeline, request.keys)
+    hooks = [(Event, hook) for hook in registry.listeners]
     journal.project, journal.events = request.root, EventBus([*listeners, *hooks])
     # A secret that is given by name also reaches the child that takes it from the environment.
     envs = {env: name for name, env in envs_of(folder.secrets).items() if name in request.vars}
     overlay = {env: str(request.vars[name]) for env, name in envs.items() if env}
     environ = ChainMap(overlay, request.options.environ)  # type: ignore[arg-type]
     place = stored_path(request.root, journal.folder.parent.parent.resolve().parent)
-    options = attrs.evolve(request.options, environ=environ, connect=connect, place=place)
+    options = attrs.evolve(
+        request.options, environ=environ, connect=connect, place=place, input=request.piped
+    )
     files = journal.folder / (f"files-{options.updated}" if options.updated else "files")
     if options.is_dry:
         import tempfile
@@ -194,6 +199,9 @@ async def begin(top: TopLevel, folder: RunFolder) -> None:
             await to_thread(folder.keep_only_files, run.files)
 
     def on_load(pipeline: Pipeline) -> None:
+        if pipeline.lock:
+            cause = f"the lock of {pipeline.name} is not held, as only a value names that child."
+            entry.log("warning", f"{cause} Give {top.target.name} a lock, or name it as it is.")
         for notice in _admit(top, pipeline):
             entry.log("warning", notice)
 
@@ -207,7 +215,7 @@ def _admit(top: TopLevel, pipeline: Pipeline) -> list[str]:
     key = "" if pipeline is top.scope.owner.pipeline else entry.key_of(pipeline)
     top.outlines.update(key, pipeline)
     run.inputs.note_plan(pipeline, top.scope.owner.locked)
-    if top.request.function:  # Its pipeline is loopkit's own.
+    if top.request.function or top.request.printing:  # Its pipeline is loopkit's own.
         return []
     entry.note_version(pipeline)
     changed = f"{shown_name(pipeline)} has changed. Steps that still match keep their work."

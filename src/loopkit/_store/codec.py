@@ -77,6 +77,12 @@ class Codec:
     def unpack(self, text: str) -> Any:
         return None if text == NULL else self._from_json(text)
 
+    def unpack_all(self, texts: Iterable[str]) -> list[Any]:
+        """Unpack many values at once, which takes a fraction of the time."""
+        text = f"[{','.join(texts)}]"
+        values: list[Any] = self._from_json(text) if f'"{_TAG}"' in text else json.loads(text)
+        return values
+
     def unpack_partly(self, text: str, cause: str | None = None) -> Any:
         """Unpack a value, with an `Unavailable` for each part whose secret is missing."""
         try:

@@ -123,6 +123,15 @@ class Database:
             connection.execute("BEGIN IMMEDIATE")
             yield connection
 
+    @contextmanager
+    def snapshot(self) -> Iterator[None]:
+        """Have all reads see the same rows, whatever another process writes meanwhile."""
+        self.query("BEGIN")
+        try:
+            yield
+        finally:
+            self.query("ROLLBACK")
+
     def query(self, sql: str, *values: Any) -> list[Any]:
         if self.before_read:
             self.before_read()

@@ -13,6 +13,7 @@ from typing import Any
 import attrs
 
 from loopkit._language.errors import PipelineError
+from loopkit._language.flat import Outcome
 from loopkit._language.project import shown_path
 from loopkit._store import queries, records
 from loopkit._store.codec import SECRET_MARK, Codec, from_timestamp
@@ -174,6 +175,21 @@ class StoredRun:
         for row in queries.in_order(self.database, step.path):
             if status in (None, shown := self.status(row.status)):
                 yield self.codec.result(row) | {"status": shown}
+
+    def outcomes(self, step: StepRow, status: str | None = None) -> Iterator[Outcome]:
+        """Return what `flat` needs of the same rows."""
+        unfinished = self.status("running")
+        for page in queries.outcomes(self.database, step.path):
+            items, outputs = (self.codec.unpack_all([row[n] for row in page]) for n in (0, 1))
+            for item, output, row in zip(items, outputs, page, strict=True):
+                shown = unfinished if row[2] == "running" else row[2]
+                if status is None or status == shown:
+                    yield item, output, shown, row[3] or None
+
+    def total_counts(self) -> dict[str, int] | None:
+        """Add up the counts of the loops that are within no other."""
+        loops = [counts for step in self.steps("") if (counts := self.counts(step))]
+        return {name: sum(it[name] or 0 for it in loops) for name in COUNTS} if loops else None
 
     def sample(self, step: StepRow, most: int) -> list[IterationRow]:
         """Return a few of a loop's rows, in order. It chooses failed ones, then unfinished ones."""

@@ -2,7 +2,8 @@
 
 import heapq
 from collections.abc import Iterator
-from typing import NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple
 
 from loopkit._store.database import Database
 from loopkit._store.rows import (
@@ -171,6 +172,23 @@ def in_order(database: Database, loop: str) -> Iterator[IterationRow]:
         _moved(database, loop),
         key=lambda row: row.position,
     )
+
+
+def outcomes(database: Database, loop: str) -> Iterator[list[Any]]:
+    """Return pages of what `in_order` does, with only the item, output, status and error."""
+    sql = "SELECT 1 FROM iterations INDEXED BY moved WHERE loop = ? AND position != number LIMIT 1"
+    if database.query(sql, loop):
+        rows = ((it.item, it.output, it.status, it.error) for it in in_order(database, loop))
+        yield from iter(lambda: [*islice(rows, _PAGE)], [])
+        return
+    sql = (
+        "SELECT item, output, status, error, number FROM iterations WHERE loop = ? AND number > ? "
+        f"ORDER BY number LIMIT {_PAGE}"
+    )
+    after = 0
+    while page := database.query(sql, loop, after):
+        after = page[-1][-1]
+        yield page
 
 
 def count_present(database: Database, loop: str) -> int:

@@ -12,6 +12,8 @@ from loopkit._language.errors import PipelineError
 from loopkit._language.project import SETTINGS_FILE, find_root
 from loopkit._language.values import brief, kind_of
 
+STATE_FOLDER = ".loopkit"
+
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
 _LOCK_TRIES = 10
 
@@ -24,7 +26,7 @@ def default_state(pipeline: Path | None = None) -> Path:
     root = find_root(pipeline.parent) if pipeline else None
     if root is None or not (root / SETTINGS_FILE).is_file():
         root = find_root(Path.cwd())
-    return Path(os.environ.get("LOOPKIT_STATE_DIR") or root / ".loopkit")
+    return Path(os.environ.get("LOOPKIT_STATE_DIR") or root / STATE_FOLDER)
 
 
 def make_run_folder(folder: Path) -> None:

@@ -2,7 +2,7 @@
 
 import errno
 import os
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from subprocess import DEVNULL, PIPE
@@ -52,6 +52,7 @@ async def shell_run(
     stdin: Any = None,
     ok_codes: list[int] | None = None,
     print_: bool = False,
+    reads: Any = None,
 ) -> dict[str, Any]:
     """Run a command, and return its exit code and output.
 
@@ -60,6 +61,7 @@ async def shell_run(
     variables. `cwd` is the folder to run in, by default the project. `stdin` is the command's
     input, by default none. An exit code that is not in `ok_codes`, by default `[0]`, fails the
     attempt. With `print`, what the command has written is printed, whole, when it ends.
+    Under `cache`, the content counts of each file that a value in `reads` names.
 
     The data has `exit_code`, and `stdout` and `stderr` without their last newline. A stream that
     is not UTF-8 is in `stdout_bytes` or `stderr_bytes` instead.
@@ -72,6 +74,9 @@ async def shell_run(
         values = map(as_argument, [*prepared.carried.values(), *env.values(), stdin])
         refuse_code_in_arithmetic(found.evaluated, found.filled | env.keys(), values)
     folder = ctx.project if cwd is None else ctx.path(cwd)
+    if ctx.is_cached:
+        for file in _files_among(reads, folder):
+            ctx.path(Template((file,)))
     added = _environment(env, folder)
     data = None if stdin is None else _as_input(stdin)
     supervisor = await ctx.resource(Supervisor)
@@ -111,6 +116,14 @@ async def shell_run(
     # A list's shell has only the options that it names.
     script = found if isinstance(command, Template) else None
     return _result(process, stdout, stderr, ok_codes or [0], script)
+
+
+def _files_among(value: Any, folder: Path) -> Iterator[str]:
+    if isinstance(value, list | dict):
+        for entry in value.values() if isinstance(value, dict) else value:
+            yield from _files_among(entry, folder)
+    elif os.path.isfile(file := folder / as_argument(value)):  # noqa: PTH113
+        yield str(file)
 
 
 def _result(
