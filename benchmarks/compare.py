@@ -15,6 +15,10 @@ RUN = f"{LOOPKIT}/loopkit run"
 EMBEDDED = f"{LOOPKIT}/python embedded.py"
 PROGRAM = f"{PEERS}/python programs.py"
 SCRIPTS = """sh -c 'seq {n} | xargs -P8 -n1 %s -c "cd .; /bin/true \\$0" && echo {n}'"""
+ROWS = (
+    """sh -c '(echo id,name,amount; seq -f "%%.0f,a name,12.5" {n}) > rows.csv"""
+    f""" && "$0" run answer.yaml --each rows.csv -j 64 %s' {LOOPKIT}/loopkit"""
+)
 CACHES = {it: f"{PEERS}/python caches.py {it} {{n}}" for it in ("diskcache", "joblib")}
 PYPYR = {
     "pypyr": f"{PEERS}/pypyr pypyr_shared n={{n}}",
@@ -81,6 +85,18 @@ WORKLOADS = [
             "GNU parallel": "sh -c 'seq {n} | parallel -j8 --joblog log /bin/true"
                             " && sed 1d log | wc -l'",
         },
+    ),
+    Workload(
+        "each", "{n:,} runs of /bin/echo through each, 8 wide", 3000,
+        f"sh -c 'seq {{n}} | \"$0\" each -j 8 /bin/echo | wc -l' {LOOPKIT}/loopkit",
+        {
+            "xargs": "sh -c 'seq {n} | xargs -P8 -n1 /bin/echo | wc -l'",
+            "GNU parallel": "sh -c 'seq {n} | parallel -j8 --joblog log /bin/echo | wc -l'",
+        },
+    ),
+    Workload(
+        "table", "{n:,} rows through --each, 64 wide, with -o", 100_000,
+        ROWS % "-o out.csv && sed 1d out.csv | wc -l", {"without -o": ROWS % "&& echo {n}"},
     ),
     # The two peers differ only in their shell, so they show what bash costs by itself.
     Workload(

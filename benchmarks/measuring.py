@@ -36,7 +36,7 @@ class Sample(NamedTuple):
 
 def install():
     """Give each side an environment of its own, as a user would have it."""
-    own = [CHECKOUT, CHECKOUT / "plugins/loopkit-http"]
+    own = [f"{CHECKOUT}[parquet]", CHECKOUT / "plugins/loopkit-http"]
     _pip("loopkit", "-c", CHECKOUT / "pins.txt", *own)
     _pip("peers", "-r", HERE / "peers/requirements.txt")
 

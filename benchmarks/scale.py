@@ -32,6 +32,8 @@ def scale(shrink):
         with workspace() as folder:
             smaller = _each_then_resume(n, folder, smaller)
     with workspace() as folder:
+        _export(large, folder)
+    with workspace() as folder:
         hold = measure(f"{EMBEDDED} longest_hold {large}", folder, large).seconds
     print(f"\nThe host's event loop waited at most {hold * 1000:.0f} ms, over {large:,} children.")
 
@@ -58,6 +60,20 @@ def _each_then_resume(n, folder, smaller):
     resumed = measure(f"{LOOPKIT}/loopkit resume", folder, says=f"{n:,} succeeded ({n - 1:,} done")
     _row("`resume` of that run", resumed, first, "the run")
     return first
+
+
+def _export(n, folder):
+    with (folder / "rows.csv").open("w") as rows:
+        rows.write("id,text\n")
+        rows.writelines(f"{number},{f'word {number:09} ' * 100}\n" for number in range(n))
+    each = f"{RUN} answer.yaml --each rows.csv -j 64 -o out.csv"
+    _row(
+        f"`--each` over {n:,} rows of 1.5 kB, with `-o out.csv`",
+        measure(each, folder, says=f"Wrote {n:,} rows"),
+    )
+    for suffix in ("jsonl.gz", "xlsx", "parquet"):
+        show = f"{LOOPKIT}/loopkit show --step each -o out.{suffix}"
+        _row(f"`show -o out.{suffix}` on that run", measure(show, folder))
 
 
 def _row(title, sample, other=None, other_title=""):

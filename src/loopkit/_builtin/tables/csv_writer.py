@@ -66,7 +66,20 @@ def write_csv(
     if not columns:
         return 0
     names = list(map(format_cell, columns))
-    texts = (list(map(format_cell, map(row.get, columns))) for row in rows)
+    # Most cells need no look, and a call for each would take a third of the time.
+    texts = (
+        [
+            it
+            if type(it) is str and it[:1].isalnum()
+            else ""
+            if it is None
+            else str(it)
+            if type(it) is int
+            else format_cell(it)
+            for it in map(row.get, columns)
+        ]
+        for row in rows
+    )
     first = list(islice(texts, header.HEAD_ROWS))
     as_read = [list(map(unescaped, cells)) for cells in first] if escaped else first
     if header.is_found(names, as_read):

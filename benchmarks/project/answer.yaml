@@ -1,0 +1,2 @@
+vars: {id: 0}
+output: {twice: "{{ id * 2 }}", label: even}
