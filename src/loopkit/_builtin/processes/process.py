@@ -12,6 +12,7 @@ from typing import IO
 
 _CHUNK = 65536
 _CHUNKS_IN_LARGEST_PIPE = 16
+_SECONDS_UNWATCHED = 0.003
 
 
 class Process:
@@ -41,7 +42,10 @@ class Process:
         self._outputs = {pipe: collected for pipe, collected in pipes if pipe}
         for pipe in self._outputs:
             os.set_blocking(pipe.fileno(), False)
-            self._loop.add_reader(pipe.fileno(), self._receive, pipe)
+        # Watching the pipes is a sixth of the cost of a quick command, whose output fits in them.
+        self._watching: asyncio.TimerHandle | None = self._loop.call_later(
+            _SECONDS_UNWATCHED, self._watch_outputs
+        )
         self._pidfd: int | None = None
         try:
             self._pidfd = os.pidfd_open(popen.pid)
@@ -126,7 +130,14 @@ class Process:
             self.close_input()
             for pipe in list(self._outputs):
                 self._close_output(pipe)
+            if self._watching:
+                self._watching.cancel()
             self._on_gone(self)
+
+    def _watch_outputs(self) -> None:
+        self._watching = None
+        for pipe in self._outputs:
+            self._loop.add_reader(pipe.fileno(), self._receive, pipe)
 
     def _wait_on_thread(self) -> None:
         self._popen.wait()
@@ -176,7 +187,8 @@ class Process:
         return False
 
     def _close_output(self, pipe: IO[bytes]) -> None:
-        self._loop.remove_reader(pipe.fileno())
+        if self._watching is None:
+            self._loop.remove_reader(pipe.fileno())
         del self._outputs[pipe]
         pipe.close()
 
