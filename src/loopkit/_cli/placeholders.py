@@ -1,5 +1,6 @@
 """Turns the command of `loopkit each`, with its `{}` and the like, into templates."""
 
+import os
 import re
 import shlex
 from collections.abc import Callable, Iterator, Sequence
@@ -82,7 +83,7 @@ class Placeholders:
         for found in _BRACES.finditer(written):
             if found[1] is not None:
                 self._refuse_jinja(found[1].strip())
-            elif value := self._value(found[2], written[: found.start()][-1:]):
+            elif value := self._value(found[2], written[: found.start()]):
                 yield from filter(None, [written[at : found.start()], value])
                 at = found.end()
         yield from filter(None, [written[at:]])
@@ -91,7 +92,12 @@ class Placeholders:
         if name in _PARTS_OF_PATH:
             return _Value(self._whole_item(name) + _PARTS_OF_PATH[name], True)
         # These are the shell's `${name}` and curl's `%{name}`, and braces round code.
-        if before in ("$", "%") or name != name.strip():
+        if before.endswith(("$", "%")) or name != name.strip():
+            is_set = name in os.environ or re.search(rf"\b{re.escape(name)}\b", before)
+            if before.endswith("$") and name in (self._columns or ()) and not is_set:
+                raise click.UsageError(
+                    f"${{{name}}} is the shell's. For the cell, write {{{name}}}."
+                )
             return None
         if name == "#":
             return _Value("iteration.index", False)

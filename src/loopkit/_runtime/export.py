@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,6 @@ def check_target(target: Path, formats: Formats, inputs: Iterable[Path] = ()) ->
         formats.check_writing(name, _format_of(target, formats))
         if is_stream(target):
             return
-        refuse_input_as_target(target, inputs)
         if target.is_dir():
             raise ActionError(f"{name} is a folder. Name a file.")
         if target.exists() and not os.access(target, os.W_OK):
@@ -37,6 +37,7 @@ def check_target(target: Path, formats: Formats, inputs: Iterable[Path] = ()) ->
         raise PipelineError(f"-o: {name} cannot be written: {error.strerror}.") from None
     except Exception as error:
         raise PipelineError(f"-o: {describe(error)}") from None
+    refuse_input_as_target(target, inputs)
 
 
 def refuse_input_as_target(target: Path, inputs: Iterable[Path]) -> None:
@@ -61,6 +62,7 @@ def export(
 ) -> int:
     """Write the rows of some runs of a loop, and return their number. Raises `ActionError`."""
     output, has_bytes = OutputFile(target, shown_path(target)), False
+    warn = cache(warn)  # A second try would repeat them.
 
     def outcomes() -> Iterator[Outcome]:
         nonlocal has_bytes

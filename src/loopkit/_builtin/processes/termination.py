@@ -21,10 +21,12 @@ class Terminator:
 
     async def end(self, processes: Collection[Process]) -> None:
         """Return once their groups are gone. A cancellation is raised only then."""
-        import anyio
+        if not processes:
+            return
+        import anyio  # It takes a tenth of the start-up.
 
         now = self._loop.time()
-        if processes and not self._deadlines:  # Otherwise the timer is set already.
+        if not self._deadlines:  # Otherwise the timer is set already.
             self._loop.call_later(_SECONDS_BETWEEN_LOOKS, self._poll)
         for process in processes:
             process.terminate()
