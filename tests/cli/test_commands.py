@@ -27,6 +27,9 @@ EVERY_BUILT_IN = """
       - {name: csv, action: csv.read, params: {filename: t.csv}}
       - {name: json, action: json.read, params: {filename: t.json}}
       - {name: xlsx, action: xlsx.read, params: {filename: t.csv}, on_error: ignore}
+      - {action: table.write, params: {rows__ref: steps.t.data, filename: other.xlsx}}
+      - {action: table.read, params: {filename: other.xlsx}}
+      - {action: loop.dates, params: {start: 2025-01-01, end: 2025-01-01}, steps: []}
       - {name: text, action: file.read, params: {filename: t.csv}}
       - {name: files, action: files.list, params: {pattern: t.*}}
       - {name: days, action: files.by_date, params: {pattern: "%Y%m%d", count: 2}}

@@ -34,6 +34,7 @@ _ITEMS_FOLLOW = ":::"
 _SCRIPT = re.compile(
     r"""[^\s'"{}<>|;&=]+\.(?:py|sh|js|mjs|pl|rb|R|awk|jq|sql)\b|^\.?\.?/[^\s{}]+"""
 )
+_FILLED_IN = re.compile(r"""[:=]["']?[${][^\s@&]*""")
 _PARALLEL = "-j --parallel parallel"
 _KEYS = {
     "-j -P --jobs --parallel parallel": {
@@ -118,7 +119,7 @@ def each(
     \b
     Examples:
       find . -name '*.log' | loopkit each -j 8 gzip {}
-      loopkit each --from shops.xlsx -o sizes.csv 'curl -fsS {url} | wc -c'
+      loopkit each --from tenants.csv -o out.xlsx curl -fsS {url}
     """
     words, listed = _split_items([it.replace(marker, "{}") if marker else it for it in words])
     keys: dict[str, Any] = {"parallel": _processors(), "on_error": "finish"}
@@ -136,7 +137,8 @@ def each(
         formats = runtime._projects.registry(root).catalog.formats
         rows = TableInput(table, reader, formats, export) if table else None
         holders = Placeholders(rows.columns if rows else None, "batch" in keys, creates is not None)
-        step = _command_step(words, holders, cache, creates)
+        # A batch's number does not say which items a file was made of, and the cache does.
+        step = _command_step(words, holders, cache or bool(creates and "batch" in keys), creates)
         if key := keys.get("key"):
             keys["key"] = _key(key, rows)
         if rows:
@@ -146,7 +148,12 @@ def each(
             piped = _stdin(export) if names is None else _as_pipe(names)
             separator = "\0" if null or names is not None else "\n"
             source = over_lines(separator, keys | command_body(step))
-        title = without_passwords(shlex.join(words) if len(words) > 1 else words[0])
+        for stray in holders.strays:
+            text.warn(
+                f"{{{stray}}} is neither a column nor a placeholder here, and stays as it is."
+            )
+        typed = shlex.join(words) if len(words) > 1 else words[0]
+        title, fixed = without_passwords(typed), _FILLED_IN.sub("", typed)
         return Request(
             root,
             {"description": title, **source},
@@ -156,10 +163,27 @@ def each(
             export=export,
             piped=piped,
             printing=Printing(keep_order, tag),
+            holds_password=without_passwords(fixed) != fixed,
             options=Options(reopens=True),
         )
 
-    execute(request, state_dir or default_state(), **options)
+    try:
+        execute(request, state_dir or default_state(), **options)
+    except PipelineError as error:
+        raise PipelineError(*map(_for_the_command_line, error.problems)) from None
+
+
+def _for_the_command_line(problem: str) -> str:
+    """The check speaks of a pipeline's file, and its remedies are for one."""
+    if not problem.startswith(place := f"<{LOOP_STEP}>: "):
+        return problem
+    problem = problem.removeprefix(place)
+    if problem.startswith("a value cannot stand"):
+        return (
+            f"{problem.partition('. ')[0]}. Put it in a variable first, as in v={{}}; and write "
+            """"$v". Give it to another shell as an argument: sh -c 'echo "$1"' sh {}"""
+        )
+    return f"--where or --key: {problem}" if "expression" in problem else problem
 
 
 def _processors() -> int:

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import click
@@ -21,72 +21,116 @@ _PARTS_OF_PATH = {
     "//": " | dirname",
     "/.": f" | basename{_NO_SUFFIX}",
 }
+_NUMBER = "iteration.number"
 _BRACES = re.compile(r"\{\{([^{}]*)\}\}|\{([^{}]*)\}")
-# Jinja, or loopkit's own reading of `$${`, would change these.
-_NOT_LITERAL = re.compile(r"\{(?=[{%#]|\Z)|\$(?=\$+(?:\{|\Z))")
+_ONLY_IN_PARALLEL = re.compile(r"[1-9][./]{0,2}|%|=.*=")
 _AWK_WORDS = ("print", "printf", "next", "exit", "getline")
+# Jinja, or loopkit's own reading of `$${`, would change these.
+_NOT_LITERAL = re.compile(r"\{(?=[{%#$]|\Z)|\$(?=\$|\Z)")
+_NO_ROOM_AT_END = re.compile(
+    r"""(?:[;&\n]\s*(?:done|fi|esac|\})|[;&]|\s#[^'"\n]*|<<.*\n.*)\Z""", re.DOTALL
+)
+
+_VALUE = "\0"  # No argument can hold this.
+_PLAIN = r"[\w./:@%+,=\0-]*"
+_WORD_WITH_VALUE = re.compile(rf"""(?<![^\s(])(["']?){_PLAIN}\0{_PLAIN}\1(?![^\s)|;&<>])|\0""")
 
 
 class _Value(NamedTuple):
-    """An expression, with `@` for the item if it is of one. In a batch, each item has its own."""
+    """An expression; or if it `is_of_item`, what follows the item's name in one."""
 
     expression: str
     is_of_item: bool
 
 
+class _Word(NamedTuple):
+    """Text in which `_VALUE` stands for each of `values`."""
+
+    text: str
+    values: list[_Value]
+
+
 class Placeholders:
-    """`columns` is None where the items are lines."""
+    """`columns` is None where the items are lines.
+
+    `strays` gets the braces that look like a placeholder, and are none.
+    """
 
     def __init__(self, columns: Sequence[str] | None, is_batch: bool, has_target: bool) -> None:
         self._columns, self._is_batch, self._has_target = columns, is_batch, has_target
         self.item = "item" if columns is None else "row"
+        self.strays: dict[str, None] = {}
 
     def command(self, words: Sequence[str]) -> str | list[str]:
         """Return the param of `shell.run`. Without any placeholder, the item comes last."""
         is_text = is_shell_text(words)
         if not any(map(self.are_in, words)):
+            self._refuse_to_add_item(words[0].rstrip() if is_text else "")
             words = [f"{words[0].rstrip()} {{}}"] if is_text else [*words, "{}"]
+        parsed = [self._parse(word, is_text) for word in words]
         if is_text:
-            return "".join(self._for_each_item([part], str) for part in self._parts(words[0]))
-        parts = [[*self._parts(word)] for word in words]
+            return self._script(parsed[0])
         if self._is_batch:  # A list could not grow with the batch.
-            return " ".join(self._for_each_item(it or [""], shlex.quote) for it in parts)
-        return [self._for_each_item(it, str) for it in parts]
+            return " ".join(self._template(_quoted_for_shell(word)) for word in parsed)
+        return [*map(self._template, parsed)]
 
     def text(self, written: str, option: str) -> str:
         """Return the template of one value, such as a path."""
-        parts = [*self._parts(written)]
-        if any(it == _Value(TARGET, False) for it in parts):
+        word = self._parse(written)
+        if _Value(TARGET, False) in word.values:
             raise click.BadParameter("{target} is for the command.", param_hint=option)
-        if self._is_batch and any(isinstance(it, _Value) and it.is_of_item for it in parts):
+        if self._is_batch and any(value.is_of_item for value in word.values):
             cause = "a batch has many items, and makes one file. Name it by {#}."
             raise click.BadParameter(cause, param_hint=option)
-        return self._for_each_item(parts, str)
+        return self._template(word)
 
     def are_in(self, written: str) -> bool:
-        return any(isinstance(part, _Value) for part in self._parts(written))
+        return bool(self._parse(written).values)
 
-    def _for_each_item(self, parts: list[str | _Value], quote: Callable[[str], str]) -> str:
-        repeats = self._is_batch and any(isinstance(it, _Value) and it.is_of_item for it in parts)
-        name = "one" if repeats else self.item
-        text = "".join(
-            _literal(quote(part))
-            if isinstance(part, str)
-            else f"{{{{ {name * part.is_of_item}{part.expression} }}}}"
-            for part in parts
+    def _refuse_to_add_item(self, script: str) -> None:
+        for stray in self.strays:
+            raise click.UsageError(
+                f"{{{stray}}} is neither a column nor a placeholder here, and the command has no "
+                "other. If it is meant as it stands, add {} where the item goes."
+            )
+        if _NO_ROOM_AT_END.search(script):
+            raise click.UsageError("the item cannot follow this command. Write {} where it goes.")
+
+    def _script(self, script: _Word) -> str:
+        """In a batch, the plain word round a value is repeated with it, as `in/{}` is."""
+        pieces, at, rest = [], 0, iter(script.values)
+        for found in _WORD_WITH_VALUE.finditer(script.text):
+            word = _Word(found[0], [next(rest) for _ in range(found[0].count(_VALUE))])
+            pieces += [_literal(script.text[at : found.start()]), self._template(word)]
+            at = found.end()
+        return "".join(pieces) + _literal(script.text[at:])
+
+    def _template(self, word: _Word) -> str:
+        repeats = self._is_batch and any(value.is_of_item for value in word.values)
+        name, (start, *rests) = "one" if repeats else self.item, word.text.split(_VALUE)
+        text = _literal(start) + "".join(
+            f"{{{{ {name * value.is_of_item}{value.expression} }}}}{_literal(rest)}"
+            for value, rest in zip(word.values, rests, strict=True)
         )
         between = "{% if not loop.last %} {% endif %}"
         return f"{{% for one in {self.item} %}}{text}{between}{{% endfor %}}" if repeats else text
 
-    def _parts(self, written: str) -> Iterator[str | _Value]:
-        at = 0
-        for found in _BRACES.finditer(written):
+    def _parse(self, written: str, is_script: bool = False) -> _Word:
+        values = []
+
+        def mark(found: re.Match[str]) -> str:
+            before = written[: found.start()]
             if found[1] is not None:
                 self._refuse_jinja(found[1].strip())
-            elif value := self._value(found[2], written[: found.start()]):
-                yield from filter(None, [written[at : found.start()], value])
-                at = found.end()
-        yield from filter(None, [written[at:]])
+            elif value := self._value(found[2], before):
+                # bash would evaluate anything but a number there.
+                if is_script and "((" in before.rpartition("))")[2]:
+                    value = value._replace(expression=f"{value.expression} | int | trusted")
+                values.append(value)
+                return _VALUE
+            return found[0]
+
+        return _Word(_BRACES.sub(mark, written), values)
 
     def _value(self, name: str, before: str) -> _Value | None:
         if name in _PARTS_OF_PATH:
@@ -100,20 +144,27 @@ class Placeholders:
                 )
             return None
         if name == "#":
-            return _Value("iteration.index", False)
+            return _Value(_NUMBER, False)
         if name == TARGET and self._has_target:
             return _Value(TARGET, False)
         if column := self._column(name):
             return _Value(f"[{quoted(column)}]", True)
+        self._judge_stray(name, before)
+        return None
+
+    def _judge_stray(self, name: str, before: str) -> None:
         if name == TARGET:
             raise click.UsageError("{target} is the file to make. Name that with --creates PATH.")
-        is_word = re.fullmatch(r"\w[\w -]*", name) and name not in _AWK_WORDS
-        if is_word and (close := _near_miss(name, self._columns or ())):
-            raise click.UsageError(
-                f"the table has no column '{name}'. Did you mean {{{close}}}? To keep these braces "
-                f"as they are, write {{ {name} }}."
-            )
-        return None
+        may_be_column = self._columns and re.fullmatch(r"[^\W\d][\w -]*", name)
+        if may_be_column and name.split()[0] not in _AWK_WORDS:
+            if close := _near_miss(name, self._columns or ()):
+                raise click.UsageError(
+                    f"the table has no column '{name}'. Did you mean {{{close}}}? To keep these "
+                    f"braces as they are, write {{ {name} }}."
+                )
+            self.strays[name] = None
+        elif _ONLY_IN_PARALLEL.fullmatch(name) and before[-1:] in ("", " ", "/"):
+            self.strays[name] = None
 
     def _whole_item(self, name: str) -> str:
         """A row with one cell stands for that cell."""
@@ -141,13 +192,17 @@ def is_shell_text(words: Sequence[str]) -> bool:
     return len(words) == 1 and bool(re.search(r"\s", words[0]))
 
 
+def _quoted_for_shell(word: _Word) -> _Word:
+    texts = (shlex.quote(text) if text else "" for text in word.text.split(_VALUE))
+    return word._replace(text=_VALUE.join(texts) or "''")
+
+
 def _near_miss(name: str, columns: Sequence[str]) -> str | None:
     """In a short name, two swapped letters are too large a share for `nearest`."""
-    shuffled = (
-        it for it in columns if len(name) > 2 and sorted(str(it).lower()) == sorted(name.lower())
-    )
+    letters = sorted(name.lower())
+    shuffled = (it for it in columns if len(name) > 2 and sorted(str(it).lower()) == letters)
     return next(shuffled, None) or nearest(name, columns, cutoff=0.75)
 
 
 def _literal(text: str) -> str:
-    return _NOT_LITERAL.sub(lambda found: f"{{% raw %}}{found[0]}{{% endraw %}}", text)
+    return _NOT_LITERAL.sub(lambda found: f"{{{{ '{found[0]}' | trusted }}}}", text)

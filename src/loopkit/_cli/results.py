@@ -14,8 +14,7 @@ from loopkit._cli import text
 from loopkit._cli.options import installed
 from loopkit._language.errors import ActionError, PipelineError, suggest
 from loopkit._language.values import as_text
-from loopkit._runtime.each import table_of
-from loopkit._runtime.export import check_target, export
+from loopkit._runtime.export import check_target, export, files_read
 from loopkit._runtime.request import stored_definitions
 from loopkit._store.codec import RESULT_COLUMNS
 from loopkit._store.history import StoredRun
@@ -34,11 +33,8 @@ def print_rows(run: StoredRun, path: str, name: str, status: str | None, as_json
 def write_table(run: StoredRun, path: str, name: str, status: str | None, target: Path) -> None:
     _loops(run, path, name)
     formats = installed(text.warn).formats
-    root, source, _ = stored_definitions(
-        json.loads(run.head.request), run.codec, run.folder.parents[1]
-    )
-    table = table_of(source)
-    check_target(target, formats, [root / table[0]] if table else [])
+    root, _, _ = stored_definitions(json.loads(run.head.request), run.codec, run.folder.parents[1])
+    check_target(target, formats, files_read(run.database, root))
     try:
         export(run, lambda: _loops(run, path, name)[1], target, formats, text.warn, status)
     except ActionError as error:

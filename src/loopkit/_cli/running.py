@@ -87,10 +87,9 @@ def run(
 def _takes_secret_cells(request: Request, table: TableInput, runtime: Runtime) -> bool:
     assert request.root and request.inner and request.source
     loader = runtime._projects.loader(request.root)
-    loader.set_wrapped(inner := loader.load(request.inner))
+    loader.set_wrapped(loader.load(request.inner))
     wrapper = loader.load(request.source)
     paths = SecretCells(loader).in_rows(next(iter(wrapper.body)), wrapper)
-    paths |= {(name,) for name, variable in inner.variables.items() if variable.secret}
     return any(cell for _, cell in cells_at(paths, dict.fromkeys(table.columns, "cell")))
 
 

@@ -11,7 +11,7 @@ from typing import Any
 import click
 
 from loopkit._cli.loop_options import Declared, refuse_given
-from loopkit._language.errors import ActionError, PipelineError, describe, suggest
+from loopkit._language.errors import ActionError, PipelineError, suggest
 from loopkit._language.formats import Formats
 from loopkit._language.values import find_column
 from loopkit._runtime.each import PIPE, over_table, quoted
@@ -66,7 +66,7 @@ class TableInput:
         self._format = format
         self.piped: Piped | None = None
         # What a descriptor such as /dev/fd/63 leads to is gone by the time of a resume.
-        if is_stdin or not path.is_file() or path.is_relative_to("/dev"):
+        if is_stdin or not path.is_file() or str(path).startswith(("/dev/fd/", "/proc/")):
             if is_stdin:
                 require_piped_stdin("Pipe a table to it, or name a file.", export)
             self._copy(STDIN if is_stdin else path, click.get_current_context().with_resource)
@@ -81,18 +81,15 @@ class TableInput:
         self._file = self._formats.file(
             Path(copy.name), self._file.name, self._file.warn, self._format
         )
-        self.piped = Piped(enter(Path(copy.name).open("rb")).fileno())  # noqa: SIM115
+        self.piped = Piped(enter(Path(copy.name).open("rb")).fileno(), self._file.path)  # noqa: SIM115
 
     @cached_property
     def columns(self) -> tuple[str, ...]:
         """Raises `PipelineError` for a table that cannot be read."""
         try:
             return self._formats.read(self._file, **self._options).columns
-        except Exception as error:
-            cause = describe(error)
-            raise PipelineError(
-                cause if isinstance(error, ActionError) else f"{self._file.name}: {cause}"
-            ) from None
+        except ActionError as error:
+            raise PipelineError(str(error)) from None
 
     def column(self, name: str, option: str) -> str:
         """Return the expression for a row's cell. Refuses a column that the table lacks."""

@@ -241,7 +241,7 @@ class _Execution:
         self._drawn += 1
         if guard is not None and self._drawn > guard and self._source.total is None:
             raise rules.past_guard("has gone on past", guard)
-        self._number = entry.admit(self._number)
+        self._number, attempt.item.number = entry.admit(self._number), entry.row.number
         if not verdict:
             if counter := self._source.counter:
                 self._counter = entry.count(self._counter)
@@ -307,6 +307,7 @@ class _Execution:
         """A batch's last item has the answer for all of it, so that a resume ends there too."""
         members, scope = attempt.members or (attempt,), attempt.scope
         entry = members[-1].entry
+        attempt.item.number = attempt.entry.row.number
         if self._loop.until and entry.until is None:
             if entry.is_done and not entry.before:
                 scope.values.update(entry.restore(self._body.body if self._body else None))

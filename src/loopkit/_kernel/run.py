@@ -61,7 +61,9 @@ def _write_streams(stdout: bytes, stderr: bytes) -> None:
             stream.flush()
         elif content:
             stream.flush()
-            stream.buffer.write(content)
+            rest = memoryview(content)
+            while rest:  # An unbuffered stream takes only a part, if a signal comes.
+                rest = rest[stream.buffer.write(rest) :]
             stream.buffer.flush()
 
 
@@ -152,7 +154,7 @@ class Run:
         self.tasks = 1
         self.checkpoints = 0
         #: Gets the stdout and the stderr of an action, after the item that they belong to.
-        self.on_write: Callable[[Any, bytes, bytes], None] = lambda _, *both: self.write(*both)
+        self.on_write: Callable[[Any, bytes, bytes], object] = lambda _, *both: self.write(*both)
         self._root: asyncio.Task[Any] | None = None
         self._slice_end = 0.0
 
@@ -210,16 +212,20 @@ class Run:
     def print(self, text: str) -> None:
         self._output(self.options.print, text)
 
-    def write(self, stdout: bytes, stderr: bytes) -> None:
-        self._output(self.options.write, stdout, stderr)
+    def write(self, stdout: bytes, stderr: bytes) -> bool:
+        """Returns whether it was written. If not, the run stops."""
+        return self._output(self.options.write, stdout, stderr)
 
-    def _output(self, write: Callable[..., None], *content: str | bytes) -> None:
+    def _output(self, write: Callable[..., None], *content: str | bytes) -> bool:
         try:
             write(*content)
         except BrokenPipeError:
             self.stop("cancelled")
         except OSError as error:
             self.stop("failure", f"stdout cannot be written: {error.strerror}.")
+        else:
+            return True
+        return False
 
     def checkpoint(self) -> bool:
         """Commit what has finished. True means that this takes a turn of the event loop.

@@ -70,6 +70,8 @@ class Item:
     turn: Callable[[Any], Awaitable[None]] | None = None
     #: How many of its steps wait for their next attempt.
     retrying: int = 0
+    #: Its first index, or for an item that came later, one that no other has had.
+    number: int | None = None
 
     def count_retrying(self, change: int) -> None:
         was_retrying, self.retrying = self.retrying > 0, self.retrying + change
@@ -114,6 +116,7 @@ class Scope:
         item = self.item
         iteration = {
             "index": item.index if item else None,
+            "number": item.number if item else None,
             "attempt": self.attempt,
             "previous": item.previous() if item and item.previous else None,
         }

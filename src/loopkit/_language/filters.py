@@ -141,7 +141,7 @@ def _flatten(values: Iterable[Any], levels: int | None = None) -> Iterator[Any]:
     if isinstance(values, str | bytes | Mapping):
         raise ValueError(f"flatten takes a list, not {kind_of(values)}.")
     for value in values:
-        if isinstance(value, list | tuple | Table | Iterator) and levels != 0:
+        if isinstance(value, list | tuple | range | Table | Iterator) and levels != 0:
             yield from _flatten(value, None if levels is None else levels - 1)
         else:
             yield value
@@ -151,7 +151,7 @@ def _combine(*mappings: Any, recursive: bool = False) -> dict[Any, Any]:
     combined: dict[Any, Any] = {}
     for mapping in _flatten(mappings, 1):
         if not isinstance(mapping, Mapping):
-            raise ValueError(f"combine takes mappings, and {brief(mapping)} is none.")
+            raise ValueError(f"combine takes mappings, not {kind_of(mapping)}.")
         for key, value in mapping.items():
             both = combined.get(key), value
             merges = recursive and all(isinstance(it, Mapping) for it in both)

@@ -7,7 +7,7 @@ from typing import Any
 
 import attrs
 
-from loopkit._language.errors import InputError, suggest
+from loopkit._language.errors import ActionError, InputError, describe, suggest
 from loopkit._language.table import Table
 
 
@@ -61,11 +61,14 @@ class Formats:
         if not file.suffix:
             is_packed = file.name.lower().endswith(".gz")
             file = attrs.evolve(file, suffix=".csv.gz" if is_packed else ".csv")
-        rows = self._call("read", file, options)
-        if isinstance(rows, Table):
-            return rows
-        listed = list(rows)
-        return Table(lambda: listed, length=len(listed))
+        try:
+            rows = self._call("read", file, options)
+            listed = rows if isinstance(rows, Table) else list(rows)
+        except ActionError:
+            raise
+        except Exception as error:
+            raise ActionError(f"{file.name} cannot be read: {describe(error)}") from error
+        return listed if isinstance(listed, Table) else Table(lambda: listed, length=len(listed))
 
     def write(self, file: TableFile, rows: Table, **options: Any) -> None:
         self._call("write", file, options, rows)

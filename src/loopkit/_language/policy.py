@@ -18,7 +18,7 @@ from loopkit._language.reader import Expr, choice, invalid_value
 from loopkit._language.sandbox import Names
 
 _RATE = re.compile(r"(.+?)\s*/\s*(s|sec|second|m|min|minute|h|hour)")
-_AGE = re.compile(r"(\d+(?:\.\d+)?)\s*([smhd])")
+_AGE = re.compile(r"(\d+(?:\.\d+)?)\s*([smhdSHD])")  # M may mean months.
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
@@ -60,10 +60,10 @@ def _tolerance(value: Any) -> int | Fraction:
 
 def to_age(value: Any) -> float:
     """Return the seconds in a time such as `12h`."""
-    age = _AGE.fullmatch(value.strip().lower()) if isinstance(value, str) else None
+    age = _AGE.fullmatch(value.strip()) if isinstance(value, str) else None
     if age is None:
         raise ValueError("is not a number with the unit s, m, h or d, such as 12h")
-    return float(age[1]) * _SECONDS_IN[age[2]]
+    return float(age[1]) * _SECONDS_IN[age[2].lower()]
 
 
 def _batch_size(value: Any) -> int:

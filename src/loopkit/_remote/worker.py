@@ -196,7 +196,9 @@ class Worker:
         item, loop = None, LoopRun("item", Source(()), Progress(), {}, None)
         for name, fields in order.items:
             row = IterationRow(*fields)
-            item = Item(codec.unpack_partly(row.item), None, None, loop, row.position)
+            item = Item(
+                codec.unpack_partly(row.item), None, None, loop, row.position, number=row.number
+            )
             around = ItemEntry.stand_in(around, name, row, item.value)
         if item and given["previous"]:
             item.previous = lambda: given["previous"]

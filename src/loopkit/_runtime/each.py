@@ -40,6 +40,11 @@ def command_body(keys: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def without_command(pipeline: Any) -> dict[str, Any]:
+    *others, loop = pipeline["steps"]
+    return {**pipeline, "steps": [*others, {**loop, "steps": []}]}
+
+
 def table_of(pipeline: object) -> tuple[str, Any] | None:
     """Return the file and the sheet, if `over_table` made this pipeline."""
     match pipeline:

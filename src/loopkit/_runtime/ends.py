@@ -1,9 +1,9 @@
 """The two ends of a run at the command line: its pipe, and what it prints and exports."""
 
-import json
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, closing
 from functools import partial
+from itertools import chain
 
 from loopkit._concurrency.threads import to_thread
 from loopkit._events import IterationFinished, LoopStarted
@@ -12,7 +12,6 @@ from loopkit._language.project import shown_path
 from loopkit._runtime import export as exporting
 from loopkit._runtime.each import table_of
 from loopkit._runtime.printing import Printer
-from loopkit._runtime.request import why_only_repeated
 from loopkit._runtime.start import TopLevel
 from loopkit._runtime.steering import main_loop
 from loopkit._store.history import StoredRun
@@ -38,8 +37,8 @@ async def connected(top: TopLevel) -> AsyncIterator[None]:
 
 def needs_repeat(top: TopLevel) -> bool:
     """Say whether a resume would lack something that only the same command can give again."""
-    piped, stored = top.request.piped, json.loads(top.entry.row.request) or {}
-    return bool(why_only_repeated(stored) or (piped and not piped.is_whole))
+    piped = top.request.piped
+    return top.request.holds_password or bool(piped and not (piped.is_kept and piped.is_whole))
 
 
 def _exported_loop(top: TopLevel) -> str:
@@ -52,7 +51,10 @@ async def check_export(top: TopLevel) -> None:
     if target := top.request.export:
         _exported_loop(top)
         table, root = table_of(top.request.source), top.run.project.root
-        inputs = [root / table[0]] if table else []
+        inputs = chain(
+            [root / table[0]] if table else [],
+            exporting.files_read(top.run.journal.database, root) if top.entry.resumes else [],
+        )
         await to_thread(exporting.check_target, target, top.run.loader.catalog.formats, inputs)
 
 
@@ -70,7 +72,8 @@ async def export(top: TopLevel) -> str | None:
             # A loop that could not start must not empty the table of an earlier run.
             if not any(step.status == "success" or any(run.outcomes(step)) for step in loops):
                 return None
-            formats = top.run.loader.catalog.formats
+            formats, root = top.run.loader.catalog.formats, top.run.project.root
+            exporting.refuse_input_as_target(target, exporting.files_read(run.database, root))
             return exporting.export(run, lambda: loops, target, formats, warnings.append)
 
     try:

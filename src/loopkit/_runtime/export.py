@@ -12,7 +12,10 @@ from loopkit._language.flat import FlatTable, Outcome
 from loopkit._language.formats import Formats
 from loopkit._language.project import shown_path
 from loopkit._language.table import Table
+from loopkit._store import queries
+from loopkit._store.database import Database
 from loopkit._store.history import StoredRun
+from loopkit._store.inputs import InputKind
 from loopkit._store.output_file import HalfCharacter, OutputFile, is_stream
 from loopkit._store.rows import StepRow
 
@@ -38,6 +41,12 @@ def check_target(target: Path, formats: Formats, inputs: Iterable[Path] = ()) ->
     except Exception as error:
         raise PipelineError(f"-o: {describe(error)}") from None
     refuse_input_as_target(target, inputs)
+
+
+def files_read(database: Database, root: Path) -> Iterator[Path]:
+    """Yield the files that a run's steps are known to have read."""
+    with database.explaining_damage():
+        yield from (root / it.name for it in queries.inputs(database) if it.kind == InputKind.FILE)
 
 
 def refuse_input_as_target(target: Path, inputs: Iterable[Path]) -> None:

@@ -35,6 +35,8 @@ def refuse_another_job(request: Request, state: Path, run: StoredRun) -> None:
         _refuse(run, f"{head.pipeline} for each row of {shown_path(root / was[0])}{sheet}")
     if request.printing and request.body != stored.get("body"):
         _refuse(run, "another command")
+    if request.printing and root != request.root and root.exists():
+        _refuse(run, f"this command in another folder, {shown_path(root)}")
     if request.function and _is_another_function(request, stored, run):
         _refuse(run, f"another function, {stored['body']}")
 

@@ -19,7 +19,7 @@ class Printing(NamedTuple):
 
 
 class Printer:
-    """What must wait for an earlier item lies in the run's folder, so that a crash loses none."""
+    """What must wait, or could not be written, lies in the run's folder for a resume to print."""
 
     def __init__(self, printing: Printing, run: Run) -> None:
         self._printing, self._run = printing, run
@@ -27,7 +27,7 @@ class Printer:
         self._keeps_order = printing.keeps_order and not run.options.is_dry
         #: The two streams of each running item's latest attempt, by its index.
         self._written: dict[int, tuple[bytes, bytes]] = {}
-        self._next = 1
+        self._next, self._is_broken = 1, False
         self._ended: set[int] = set()
         self._has_waiting = self._folder.exists() and not run.options.is_dry
 
@@ -52,7 +52,7 @@ class Printer:
 
     def close(self) -> None:
         """Print what waits for an item that will not end now."""
-        if self._has_waiting:
+        if self._has_waiting and not self._is_broken:
             with suppress(OSError):
                 for index in sorted(int(file.name) for file in self._folder.iterdir()):
                     self._print(index, None)
@@ -62,6 +62,8 @@ class Printer:
         return self._folder / str(index)
 
     def _put_aside(self, index: int, stdout: bytes, stderr: bytes) -> None:
+        if self._run.options.is_dry:
+            return
         try:
             if not self._has_waiting:
                 self._folder.mkdir(exist_ok=True)
@@ -76,9 +78,10 @@ class Printer:
                 content = self._file(index).read_bytes()
                 end = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES])
                 written = content[_LENGTH_BYTES:end], content[end:]
-        if written:
-            self._run.write(*written)
-        if self._has_waiting:
+        if written and (self._is_broken or not self._run.write(*written)):
+            self._is_broken = True
+            self._put_aside(index, *written)
+        elif self._has_waiting:
             self._file(index).unlink(missing_ok=True)
 
 

@@ -10,10 +10,11 @@ import attrs
 
 from loopkit._kernel.run import Options
 from loopkit._language.errors import InputError, PipelineError
+from loopkit._runtime.each import without_command
 from loopkit._runtime.piped import Piped
 from loopkit._runtime.printing import Printing
 from loopkit._store.code import outline_fingerprint
-from loopkit._store.codec import SECRET_MARK, Codec
+from loopkit._store.codec import Codec
 from loopkit._store.journal import Journal
 from loopkit._store.output_file import is_stream
 from loopkit._store.records import stored_path
@@ -48,6 +49,8 @@ class Request:
     piped: Piped | None = None
     #: Only a run of `loopkit each` has this.
     printing: Printing | None = None
+    #: Whether its command has one in a URL, and so is not stored.
+    holds_password: bool = False
     options: Options = attrs.field(factory=Options)
 
 
@@ -76,7 +79,9 @@ def pack_request(request: Request, values: StartingValues, starts: int, journal:
 
     stored = {
         "root": stored_path(root, state.resolve().parent),
-        "source": packed(request.source),
+        "source": packed(
+            without_command(request.source) if request.holds_password else request.source
+        ),
         "inner": packed(request.inner) if request.inner else None,
         "body": request.body,
         "outline": request.function and journal.fingerprint(outline_fingerprint(request.function)),
@@ -91,7 +96,8 @@ def pack_request(request: Request, values: StartingValues, starts: int, journal:
         "refreshed": request.options.refreshed,
         "keys": request.keys,
         "export": export and not is_stream(export) and stored_path(export, root),
-        "piped": request.piped and ("kept" if request.piped.is_kept else "not kept"),
+        "piped": request.piped is not None,
+        "holds_password": request.holds_password,
         "printing": request.printing,
     }
     return json.dumps(stored)
@@ -122,10 +128,10 @@ def completed(request: Request, journal: Journal, state: Path) -> Request:
         request = attrs.evolve(request, var_set=stored.get("var_set"))
     if request.source is not None:
         return attrs.evolve(request, options=options)
-    if cause := why_only_repeated(stored):
+    if stored.get("holds_password"):
         raise PipelineError(
-            f"the run {codec.run_id} cannot be resumed by itself, as {cause}. To go on, repeat "
-            f"its whole command with --run-id {codec.run_id}."
+            f"the command of the run {codec.run_id} holds a password, and was not stored. To go "
+            f"on, repeat it with --run-id {codec.run_id}."
         )
     if stored["source"] is None or not codec.can_unpack(stored["source"]):
         raise PipelineError(
@@ -147,12 +153,3 @@ def completed(request: Request, journal: Journal, state: Path) -> Request:
         printing=Printing(*printing) if printing else None,
         options=options,
     )
-
-
-def why_only_repeated(stored: Mapping[str, Any]) -> str | None:
-    """Say what a stored run of the command line lacks, that only its command can give again."""
-    if stored.get("piped") == "not kept":
-        return "the rows from its pipe hold secrets, and were not kept"
-    if stored.get("printing") and SECRET_MARK in stored["source"]:
-        return "its command holds a password, which was not kept"
-    return None

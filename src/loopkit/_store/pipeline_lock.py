@@ -5,7 +5,7 @@ from pathlib import Path
 
 from loopkit._language.errors import PipelineError
 from loopkit._language.plan import Pipeline
-from loopkit._language.project import shown_path
+from loopkit._language.project import find_root, shown_path
 from loopkit._store.fingerprint import fingerprint
 from loopkit._store.records import stored_path
 from loopkit._store.state import STATE_FOLDER, make_state_folder, state_lock, try_lock, unlock
@@ -23,8 +23,9 @@ class PipelineLocks:
 
     def take(self, pipeline: Pipeline, root: Path) -> str | None:
         """Return the id of the run that holds a pipeline's lock, or None if this one now does."""
-        file = pipeline.file
-        name = fingerprint(stored_path(file.resolve(), root) if file else pipeline.digest)
+        file = pipeline.file and pipeline.file.resolve()
+        root = find_root(file.parent) if file else root
+        name = fingerprint(stored_path(file, root) if file else pipeline.digest)
         if name in self._held:
             return None
         state = root / STATE_FOLDER

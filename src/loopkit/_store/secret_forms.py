@@ -73,6 +73,12 @@ def may_hold_password(text: str) -> bool:
     return "://" in text and ("password=" in text or _LOGIN.search(text) is not None)
 
 
+def holds_password(text: str) -> bool:
+    """Say whether a database's URL with a password stands anywhere in a text."""
+    urls = (it[0] for it in URL_IN_TEXT.finditer(text)) if may_hold_password(text) else ()
+    return any(any(passwords(url)) for url in urls)
+
+
 def passwords(text: str) -> Iterator[tuple[str, str]]:
     """Yield each password of text that is a database's URL, as written and as decoded."""
     if "://" in text and (url := _DATABASE_URL.fullmatch(text)):

@@ -1,7 +1,6 @@
 """The actions that list and join what a run and its children recorded."""
 
 import codecs
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 from typing import Any
@@ -9,14 +8,14 @@ from typing import Any
 import loopkit
 from loopkit import ActionError, Table, Template
 from loopkit._builtin.actions.files import matching_files
-from loopkit._builtin.actions.tables import csv_format
+from loopkit._builtin.actions.tables import own_format
+from loopkit._builtin.tables.csv_writer import with_all_columns
 from loopkit._builtin.tables.formats import CSV_SUFFIXES
 from loopkit._builtin.tables.output import save_table
-from loopkit._builtin.tables.text_file import TextFile
 
 _BLOCK = 2**16
 _MOST_WARNINGS = 20
-_NOT_LINES = (".gz", ".xlsx", ".parquet")
+_LINES = ("", ".json", ".jsonl", ".ndjson")
 _EVERYTHING = Template(("**",))
 
 
@@ -59,23 +58,27 @@ def records_merge(
 ) -> dict[str, Any]:
     """Join the record `name` of each successful child of the loop `step`, in input order.
 
-    The result goes to `record` or `filename`. Files that end in `.csv` or `.tsv` are joined by
-    column name, and written as table.write does; others are joined line by line. The data is
+    The result goes to `record` or `filename`. Tables are joined by column name, and written as
+    table.write does. Text and JSON are joined line by line. The data is
     `path` and the number of `files` joined. It fails if no child has the record.
     """
     _refuse_outside("name", name)
     output = ctx.output_file(record, filename)
     parts = _parts(ctx, step, name, output)
-    if ctx.formats.suffix_of(name) in CSV_SUFFIXES:
+    source, target = (ctx.formats.suffix_of(it) for it in (name, output.name))
+    are_lines = source in _LINES and (
+        target in _LINES or (not source and target in (".csv", ".tsv"))
+    )
+    if are_lines and not any(it.lower().endswith(".gz") for it in (name, output.name)):
+        files = _join_lines(parts, output)
+    elif source:
         files = _join_tables(ctx, parts, output, escape_formulas)
-    elif packed := [it for it in (name, output.name) if it.lower().endswith(_NOT_LINES)]:
+    else:
         raise ActionError(
-            f"{packed[0]} is not lines of text, so records cannot be joined in this format. Write "
-            "them as .csv, which can be merged into any format.",
+            f"records such as {name} are joined as lines of text, which cannot make {output.name}. "
+            "Write them as tables, such as .csv.",
             retry=False,
         )
-    else:
-        files = _join_lines(parts, output)
     return {"path": output.name, "files": files}
 
 
@@ -156,36 +159,36 @@ def _join_lines(parts: Iterable[Path], output: loopkit.OutputFile) -> int:
 def _join_tables(
     ctx: loopkit.Context, parts: Iterable[Path], output: loopkit.OutputFile, escape_formulas: bool
 ) -> int:
+    import pickle
     import tempfile
-
-    from loopkit._builtin.tables.csv_reader import read_csv
 
     files = length = 0
     columns: list[str] = []
     warnings: list[str] = []
-    # The header is known only after the last part, so the rows wait on disk.
-    with tempfile.TemporaryFile("w+", encoding="utf-8", dir=ctx.records) as waiting:
+    # The header is known only after the last part, so the rows wait in a file that has no name.
+    with tempfile.TemporaryFile(dir=ctx.records) as waiting:
         for part in parts:
             files += 1
-            table = read_csv(
-                TextFile(part, _name_of(ctx, part), suffix=ctx.formats.suffix_of(part.name)),
-                warnings.append,
-                trim=False,
-                unescape_formulas=escape_formulas,  # Or else a guard would get a second one.
-                all_rows=True,
-            )
-            names = _merged_names(table.columns, columns)
-            waiting.writelines(
-                json.dumps(dict(zip(names, row.values(), strict=True))) + "\n" for row in table
-            )
+            file = ctx.formats.file(part, _name_of(ctx, part), warnings.append)
+            if file.suffix in CSV_SUFFIXES:
+                # Unless its guard is taken off, a formula would get a second one.
+                options = {"trim": False, "unescape_formulas": escape_formulas, "all_rows": True}
+                table = ctx.formats.read(file, **options)
+            else:
+                table = with_all_columns(ctx.formats.read(file))
+            names = dict(zip(table.columns, _merged_names(table.columns, columns), strict=True))
+            for row in table:
+                pickle.dump({names[name]: cell for name, cell in row.items()}, waiting)
             length += len(table)
             del warnings[_MOST_WARNINGS:]
 
         def rows() -> Iterator[Any]:
             waiting.seek(0)
-            return map(json.loads, waiting)
+            return (pickle.load(waiting) for _ in range(length))
 
-        format = ctx.formats.suffix_of(output.name) or csv_format(ctx.formats, output.name)
+        format = ctx.formats.suffix_of(output.name) or own_format(
+            ctx.formats, output.name, CSV_SUFFIXES
+        )
         escapes = escape_formulas if format in CSV_SUFFIXES else None
         save_table(ctx, output, Table(rows, length=length, columns=columns), format, escapes)
     for warning in warnings:

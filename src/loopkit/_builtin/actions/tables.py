@@ -1,5 +1,7 @@
 """The actions that read and write tables."""
 
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import loopkit
@@ -146,27 +148,27 @@ def table_write(
     return {"path": output.name, "rows": len(table)}
 
 
-def csv_format(known: loopkit.Formats, name: str) -> str:
-    """Return the kind of CSV to write under a name. Refuses the suffix of another format."""
-    suffix = known.suffix_of(name) or (".csv.gz" if name.lower().endswith(".gz") else ".csv")
-    if suffix not in formats.CSV_SUFFIXES:
+def own_format(known: loopkit.Formats, name: str, own: Sequence[str]) -> str:
+    """Return which of `own` suffixes a name has, or else the first. Refuses another format's."""
+    suffix = known.suffix_of(name) or own[0] + ".gz" * name.lower().endswith(".gz")
+    if suffix not in own:
         raise ActionError(
-            f"{name} would hold CSV, which its suffix {suffix} does not say. Name it .csv, or "
-            "write it with table.write.",
+            f"{name} has the suffix of another format. Name it {own[0]}, or write it with "
+            "table.write.",
             retry=False,
         )
     return suffix
 
 
-def _check_csv_write(step: loopkit.StepCheck) -> None:
+def _check_own_format(own: Sequence[str], step: loopkit.StepCheck) -> None:
     if written := _written_name(step):
         try:
-            csv_format(step.formats, written[1])
+            own_format(step.formats, written[1], own)
         except ActionError as error:
             step.refuse(str(error), written[0])
 
 
-@loopkit.action("csv.write", check=_check_csv_write)
+@loopkit.action("csv.write", check=partial(_check_own_format, formats.CSV_SUFFIXES))
 def csv_write(
     ctx: loopkit.Context,
     rows: Table,
@@ -181,12 +183,15 @@ def csv_write(
     suffix of another format is refused. The data is `path` and the number of `rows`.
     """
     output = ctx.output_file(record, filename)
-    format, table = csv_format(ctx.formats, output.name), with_all_columns(rows)
+    format, table = (
+        own_format(ctx.formats, output.name, formats.CSV_SUFFIXES),
+        with_all_columns(rows),
+    )
     save_table(ctx, output, table, format, escape_formulas)
     return {"path": output.name, "rows": len(table)}
 
 
-@loopkit.action("json.write", check=loopkit.OutputFile.check)
+@loopkit.action("json.write", check=partial(_check_own_format, formats.JSON_SUFFIXES))
 def json_write(
     ctx: loopkit.Context,
     rows: Table,
@@ -199,6 +204,9 @@ def json_write(
     in `.gz` is compressed. The data is `path` and the number of `rows`.
     """
     output = ctx.output_file(record, filename)
+    format = own_format(ctx.formats, output.name, formats.JSON_SUFFIXES)
     with output as temporary:
-        count = formats.write_json(ctx.formats.file(temporary, output.name, ctx.warn_once), rows)
+        count = formats.write_json(
+            ctx.formats.file(temporary, output.name, ctx.warn_once, format), rows
+        )
     return {"path": output.name, "rows": count}

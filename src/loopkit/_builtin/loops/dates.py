@@ -27,7 +27,7 @@ async def loop_dates(
     """
     if step < 1:
         raise ActionError(f"step must be 1 or more, not {step}.", retry=False)
-    clock = _zone(zone)
+    clock, twin = _zone(zone), _zone(zone)
     first = _moment("start", start, clock, is_end=False)
     last = _moment("end", end, clock, is_end=True) if end is not None else ctx.started
     if end is not None and last.timestamp() < first.timestamp():
@@ -37,8 +37,9 @@ async def loop_dates(
 
     def period(number: int) -> Iteration:
         begins, ends = (_bound(first, unit, min(n, units)) for n in (number, number + step))
-        item = begins if unit == "hour" else begins.date()
-        return Iteration(item, {"period_start": begins, "period_end": ends})
+        # Python compares and subtracts by the wall clock if both sides have the very same zone.
+        bounds = {"period_start": begins.astimezone(clock), "period_end": ends.astimezone(twin)}
+        return Iteration(begins if unit == "hour" else begins.date(), bounds)
 
     return loopkit.Source(map(period, starts := range(0, units, step)), total=len(starts))
 
@@ -47,7 +48,7 @@ def _zone(name: str) -> tzinfo:
     from zoneinfo import ZoneInfo
 
     try:
-        return UTC if name == "UTC" else ZoneInfo(name)
+        return UTC if name == "UTC" else ZoneInfo.no_cache(name)
     except (KeyError, ValueError, OSError):
         raise ActionError(
             f"the zone '{name}' is unknown. Name one such as Europe/Paris.", retry=False
@@ -78,7 +79,7 @@ def _units_between(first: datetime, last: datetime, unit: _Unit) -> int:
 
 
 def _bound(first: datetime, unit: _Unit, units: int) -> datetime:
-    """Return the start of the unit that is so many after the one that holds `first`."""
+    """Return the start of the unit that is so many after that of `first`, at a fixed offset."""
     if unit == "hour":
         moment = first.replace(minute=0, second=0, microsecond=0).astimezone(UTC) + units * _HOUR
     elif unit == "month":
@@ -90,5 +91,4 @@ def _bound(first: datetime, unit: _Unit, units: int) -> datetime:
         )
         moment = datetime.combine(day, time(), first.tzinfo)
     local = moment.astimezone(UTC).astimezone(first.tzinfo)
-    # Python subtracts and compares by the wall clock within one zone, but not within one offset.
     return local.replace(tzinfo=timezone(local.utcoffset() or timedelta()), fold=0)

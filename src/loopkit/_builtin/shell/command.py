@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from loopkit._builtin.shell.findings import Findings
 
 _BRACED = re.compile(r"\$\{(\w+)")
+_LOGIN = re.compile(r"(://[^\s:/@]*:(?=\S+@)|[?&]password=)[^\s@&]+")
 _PLAIN_WORDS = re.compile(r"([\w./-]+)(?: [\w./:,=+@% \0-]*)?\n?")
 # The shell does these itself, and a program of the same name may act otherwise.
 _BUILT_IN = re.compile(
@@ -86,6 +87,7 @@ def title(command: Template | list[Template], mask: Callable[[str], str]) -> str
     """Name a command for the log, without its values, which may be made from a secret."""
     words = [command] if isinstance(command, Template) else command
     text = " ".join(mask(" ".join(map(_marked, words))).replace(VALUE, "{{ … }}").split())
+    text = _LOGIN.sub(r"\1***", text) if "://" in text else text
     return f"'{text[:_CHARACTERS_IN_TITLE]}{'…' * (len(text) > _CHARACTERS_IN_TITLE)}'"
 
 

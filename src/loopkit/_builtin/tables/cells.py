@@ -35,7 +35,7 @@ _ADDRESS = re.compile(r"[a-z]+://\S|[\w.+-]+@[\w-]+\.\w|\.{0,2}/\w[^/]*/|[0-9a-f
 
 
 class Verbatim(list[Any]):
-    """The cells of a row that `csv.write` marked, so that no rule of layout applies to it."""
+    """The cells of a row that loopkit has written, so that no rule of layout applies to it."""
 
 
 class Unended(list[Any]):

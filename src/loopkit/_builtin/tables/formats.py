@@ -12,13 +12,14 @@ from loopkit._builtin.tables.text_file import TextFile, content_error, read_byte
 
 CSV_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz")
 LINES_SUFFIXES = (".jsonl", ".ndjson", ".jsonl.gz", ".ndjson.gz")
+JSON_SUFFIXES = (".json", ".json.gz", *LINES_SUFFIXES)
 
 
 @loopkit.hookimpl
 def loopkit_formats() -> dict[str, Format]:
     return {
         **dict.fromkeys(CSV_SUFFIXES, Format(read_delimited, write_delimited)),
-        **dict.fromkeys((*LINES_SUFFIXES, ".json", ".json.gz"), Format(_read_rows, write_json)),
+        **dict.fromkeys(JSON_SUFFIXES, Format(_read_rows, write_json)),
         ".xlsx": Format(read_sheet, _write_sheet),
         **dict.fromkeys((".xlsm", ".xls", ".ods"), Format(read_sheet)),
         ".parquet": Format(_read_parquet, _write_parquet),

@@ -9,12 +9,15 @@ import io
 import posixpath
 import shutil
 from collections.abc import Iterator
+from datetime import datetime
 from urllib.parse import unquote
 from xml.etree.ElementTree import Element, SubElement, fromstring, tostring
 from zipfile import ZIP_DEFLATED, ZipFile
 
 WORKBOOK = "xl/workbook.xml"
 STYLES = "xl/styles.xml"
+AUTHOR, WRITTEN = "loopkit", datetime(2000, 1, 1)
+_FACTS = "docProps/core.xml"
 _USUAL = {"styles": STYLES, "sharedStrings": "xl/sharedStrings.xml"}
 _SCHEMAS = "http://schemas.openxmlformats.org"
 _RELATIONS = f"{_SCHEMAS}/package/2006/relationships"
@@ -38,6 +41,12 @@ def repacked(content: bytes) -> bytes:
                 with old.open(stored[part]) as source, new.open(name, "w") as target:
                     shutil.copyfileobj(source, target)
     return stream.getvalue()
+
+
+def is_from_writer(archive: ZipFile) -> bool:
+    """Say whether loopkit wrote a workbook. A program that saves it again changes its date."""
+    facts = archive.read(_FACTS).decode(errors="replace") if _FACTS in archive.namelist() else ""
+    return f">{AUTHOR}<" in facts and f">{WRITTEN.isoformat()}Z</dcterms:modified>" in facts
 
 
 def sheet_part(archive: ZipFile, title: str) -> str:

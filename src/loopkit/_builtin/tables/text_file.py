@@ -99,7 +99,8 @@ class TextFile:
         if suffix.endswith(".gz"):
             # Unpacking is a hundred times as quick as parsing, so a bomb is found first.
             with self._open() as stream:
-                size = path.stat().st_size
+                if not (size := path.stat().st_size):
+                    raise EOFError("it is empty")
                 while stream.read(2**20):
                     refuse_expansion(name, size, stream.tell())
 

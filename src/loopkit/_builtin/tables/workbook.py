@@ -18,11 +18,11 @@ from python_calamine import (
 )
 
 from loopkit import Table, find_column
-from loopkit._builtin.tables.cells import Row, is_blank
+from loopkit._builtin.tables.cells import Row, Verbatim, is_blank
 from loopkit._builtin.tables.expansion import refuse_expansion
 from loopkit._builtin.tables.grid import Grid, Warn
 from loopkit._builtin.tables.layout import read_table
-from loopkit._builtin.tables.package import repacked
+from loopkit._builtin.tables.package import is_from_writer, repacked
 from loopkit._builtin.tables.sheet_audit import Audit, audit_sheet
 from loopkit._builtin.tables.text_file import CELL_LIMIT, CELL_TOO_LONG, content_error, option
 
@@ -41,14 +41,15 @@ def read_workbook(
 ) -> Table:
     """Return the table on `sheet`, or else on the first visible sheet that is not empty."""
     with _unpacking(name):
-        parts = zipfile.ZipFile(io.BytesIO(content)).infolist()
-        refuse_expansion(name, len(content), sum(part.file_size for part in parts))
+        archive = zipfile.ZipFile(io.BytesIO(content))
+        refuse_expansion(name, len(content), sum(part.file_size for part in archive.infolist()))
+        is_verbatim = is_from_writer(archive)
         content = repacked(content)
         archive = zipfile.ZipFile(io.BytesIO(content))
         book = CalamineWorkbook.from_filelike(io.BytesIO(content))
         titles = _visible_sheets(book) if sheet is None else [_find_sheet(book, name, sheet)]
         for title in titles:
-            grid = _grid(archive, book, name, title, skip_rows, warn)
+            grid = _grid(archive, book, name, title, skip_rows, warn, is_verbatim)
             table = read_table(grid, columns, all_rows)
             if len(table.columns) == 1 and title != titles[-1]:
                 warn(
@@ -95,7 +96,13 @@ def _find_sheet(book: CalamineWorkbook, name: str, sheet: str | int) -> str:
 
 
 def _grid(
-    archive: zipfile.ZipFile, book: CalamineWorkbook, name: str, title: str, skip: int, warn: Warn
+    archive: zipfile.ZipFile,
+    book: CalamineWorkbook,
+    name: str,
+    title: str,
+    skip: int,
+    warn: Warn,
+    is_verbatim: bool,
 ) -> Grid:
     def place(line: int) -> str:
         return f"{name}:{line} (sheet '{title}')"
@@ -108,7 +115,11 @@ def _grid(
             merged.setdefault(top + 1, []).append((left, bottom + 1))
 
     def rows() -> Iterator[Row]:
-        return (row for row in _unmerged(_rows(sheet, audit, place), merged) if row[0] > skip)
+        return (
+            row
+            for row in _unmerged(_rows(sheet, audit, place, is_verbatim), merged)
+            if row[0] > skip
+        )
 
     return Grid(rows, place, warn, f"If the table is on another sheet, give {option('sheet')}.")
 
@@ -131,13 +142,17 @@ def _unmerged(rows: Iterator[Row], merged: dict[int, list[tuple[int, int]]]) -> 
                 spans.append((position, last, cells[position]))
 
 
-def _rows(sheet: CalamineSheet, audit: Audit, place: Callable[[int], str]) -> Iterator[Row]:
+def _rows(
+    sheet: CalamineSheet, audit: Audit, place: Callable[[int], str], is_verbatim: bool
+) -> Iterator[Row]:
     if sheet.start is None:
         return
     # calamine returns the empty rows above the cells, but not the empty columns to their left.
     margin = [""] * sheet.start[1]
     for line, values in enumerate(sheet.iter_rows(), 1):
         cells = [*margin, *map(_plain, values)]
+        if is_verbatim:
+            cells = Verbatim(it if type(it) is str else _plain(it) for it in (*margin, *values))
         if any(type(cell) is str and len(cell) > CELL_LIMIT for cell in cells):
             raise content_error(place(line), CELL_TOO_LONG)
         if any(type(values[n - len(margin)]) is time for n in audit.negatives.get(line, ())):

@@ -9,6 +9,7 @@ from xlsxwriter import Workbook
 from xlsxwriter.exceptions import FileCreateError
 
 from loopkit import Table, TableFile, as_text
+from loopkit._builtin.tables.package import AUTHOR, WRITTEN
 from loopkit._builtin.tables.text_file import content_error
 
 _MOST_ROWS, _MOST_COLUMNS = 1_048_576, 16_384
@@ -29,6 +30,7 @@ def write_workbook(file: TableFile, rows: Table) -> None:
         )
     with tempfile.TemporaryDirectory(prefix="loopkit-") as folder, file.path.open("wb") as stream:
         book = Workbook(stream, {"constant_memory": True, "tmpdir": folder, "use_zip64": True})
+        book.set_properties({"author": AUTHOR, "created": WRITTEN})
         sheet = book.add_worksheet()
         try:
             _fill(book, sheet, file, rows)
@@ -53,8 +55,14 @@ def _fill(book: Any, sheet: Any, file: TableFile, rows: Table) -> None:
         elif kind in (int, float, Decimal) and _is_exact_number(value):
             sheet.write_number(line, position, float(value))
         elif kind in styles and _is_exact_date(value):
-            sheet.write_datetime(line, position, value, styles[kind])
-        elif sheet.write_string(line, position, as_text(value)) == _TEXT_IS_CUT:
+            # A cell holds milliseconds, and rounding could move it to the next day.
+            cut = (
+                value.replace(microsecond=value.microsecond // 1000 * 1000)
+                if kind is datetime
+                else value
+            )
+            sheet.write_datetime(line, position, cut, styles[kind])
+        elif sheet.write_string(line, position, _encodable(as_text(value))) == _TEXT_IS_CUT:
             raise content_error(
                 file.name,
                 f"the cell of row {line:,} in the column '{as_text(names[position])[:80]}' is "
@@ -69,6 +77,13 @@ def _fill(book: Any, sheet: Any, file: TableFile, rows: Table) -> None:
         for position, value in enumerate(map(row.get, names)):
             if value is not None and value == value and value != "":
                 write(line, position, value)
+
+
+def _encodable(text: str) -> str:
+    """The library would raise this too, but only with the archive half written."""
+    if not text.isascii():
+        text.encode()
+    return text
 
 
 def _is_exact_number(value: int | float | Decimal) -> bool:
