@@ -93,7 +93,7 @@ def test_all_but_a_placeholder_stays_as_it_was_typed(pieces):
 
 
 def test_lines_are_read_as_people_save_them(each):
-    assert each("-k", "echo", "[{}]", items=b"\xef\xbb\xbfa\r\n\r\n \n b\r\nc").stdout == (
+    assert each("-k", "echo", "[{}]", items=b"\xef\xbb\xbfa\r\n\r\n \n b\rc").stdout == (
         b"[a]\n[ b]\n[c]\n"
     )
 

@@ -2,8 +2,10 @@
 
 import os
 import signal
+import sqlite3
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -58,6 +60,15 @@ def test_a_writer_that_the_same_ctrl_c_ends_has_not_finished(project):
         assert shell.stdout.readline() == b"a\n"
         os.killpg(shell.pid, signal.SIGINT)
         assert b"repeat the whole command" in shell.stderr.read()
+    assert "cut short" in project.cli("resume").stderr
+
+
+def test_a_repeat_that_died_before_its_loop_is_not_complete(project):
+    feed(project, "each", "--run-id", "job", "echo", text="a\n")
+    folder = project.state / "runs/job"
+    (folder / "input").rename(folder / "input.part")
+    with closing(sqlite3.connect(folder / "journal.db")) as journal, journal:
+        journal.execute("UPDATE run SET status = 'running'")
     assert "cut short" in project.cli("resume").stderr
 
 

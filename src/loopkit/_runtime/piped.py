@@ -239,4 +239,4 @@ class Piped:
     def _items(self, lines: list[bytes]) -> list[str]:
         if self._separator == b"\0":
             return [os.fsdecode(line) for line in lines if line]
-        return [os.fsdecode(line.removesuffix(b"\r")) for line in lines if line.strip()]
+        return [os.fsdecode(it) for line in lines for it in line.split(b"\r") if it.strip()]

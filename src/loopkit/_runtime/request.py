@@ -140,6 +140,9 @@ def completed(request: Request, journal: Journal, state: Path) -> Request:
         )
     root, source, inner = stored_definitions(stored, codec, state)
     printing = stored.get("printing")
+    # A repeat may have died with new input, before its finished loop was opened again.
+    if stored.get("piped") and journal.head.status != "success":
+        options = attrs.evolve(options, reopens=True)
     return attrs.evolve(
         request,
         root=root,
