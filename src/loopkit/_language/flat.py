@@ -8,6 +8,8 @@ from loopkit._language.errors import InputError
 from loopkit._language.table import Table
 from loopkit._language.values import as_text
 
+_MAPPING = (dict, Mapping)  # The first spares most rows the slow test for the second.
+
 Outcome = tuple[Any, Any, str, str | None]
 """An item, its output, its status and its error."""
 
@@ -44,6 +46,8 @@ class FlatTable(Table):
     def __init__(self, outcomes: Callable[[], Iterable[Outcome]]) -> None:
         super().__init__(self._flat_rows)
         self._outcomes = outcomes
+        #: Those of the outputs that are neither mappings nor null, once that pass is made.
+        self.output_types: set[type] = set()
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -56,18 +60,18 @@ class FlatTable(Table):
     def _layout(self) -> _Layout:
         items: dict[Any, Any] = {}
         outputs: dict[Any, Any] = {}
-        has_bare_item = has_bare_output = False
+        has_bare_item = False
         rows = 0
         for item, output, _, _ in self._outcomes():
             rows += 1
-            if isinstance(item, dict | Mapping):
+            if isinstance(item, _MAPPING):
                 items.update(item)
             else:
                 has_bare_item = True
-            if isinstance(output, dict | Mapping):
+            if isinstance(output, _MAPPING):
                 outputs.update(output)
             elif output is not None:
-                has_bare_output = True
+                self.output_types.add(type(output))
         taken = {*map(as_text, items)}
 
         def free(name: Any, prefix: str, is_own: bool = True) -> Any:
@@ -79,7 +83,7 @@ class FlatTable(Table):
 
         item = free("item", "loopkit_") if has_bare_item or not items else None
         keys = {key: free(key, "output_") for key in outputs}
-        output = free("output", "output_") if has_bare_output or not outputs else None
+        output = free("output", "output_") if self.output_types or not outputs else None
         status, error = free("status", "loopkit_"), free("error", "loopkit_")
         every = (*items, *filter(None, [item]), *keys.values(), *filter(None, [output]))
         return _Layout((*every, status, error), rows, keys, item, output, status, error)
@@ -89,11 +93,11 @@ class FlatTable(Table):
         empty, renames = dict.fromkeys(names.all), [*names.keys] != [*names.keys.values()]
         for item, output, status, error in self._outcomes():
             row = empty.copy()
-            if isinstance(item, dict | Mapping):
+            if isinstance(item, _MAPPING):
                 row.update(item)
             else:
                 row[names.item] = item
-            if isinstance(output, dict | Mapping):
+            if isinstance(output, _MAPPING):
                 row.update({names.keys[k]: it for k, it in output.items()} if renames else output)
             elif output is not None:
                 row[names.output] = output

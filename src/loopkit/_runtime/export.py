@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -70,14 +71,11 @@ def export(
     status: str | None = None,
 ) -> int:
     """Write the rows of some runs of a loop, and return their number. Raises `ActionError`."""
-    output, has_bytes = OutputFile(target, shown_path(target)), False
+    output, is_escaped = OutputFile(target, shown_path(target)), False
     warn = cache(warn)  # A second try would repeat them.
 
     def outcomes() -> Iterator[Outcome]:
-        nonlocal has_bytes
-        for outcome in (it for loop in loops() for it in run.outcomes(loop, status)):
-            has_bytes = has_bytes or type(outcome[1]) is bytes
-            yield outcome
+        return chain.from_iterable(run.outcomes(loop, status) for loop in loops())
 
     def write(rows: Table) -> None:
         with output as temporary:
@@ -92,13 +90,13 @@ def export(
             try:
                 write(table)
             except HalfCharacter:
-                has_bytes = True
+                is_escaped = True
                 write(Table(lambda: map(_escaped, table), length=len(table), columns=table.columns))
         except ActionError:
             raise
         except Exception as error:  # A plugin's format may raise anything.
             raise ActionError(f"{output.name} cannot be written: {describe(error)}") from None
-        if has_bytes:
+        if is_escaped or bytes in table.output_types:
             warn(
                 f"{output.name}: some values are not UTF-8. In text, such a byte is spelt as \\xff."
             )

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from datetime import datetime
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -178,13 +179,15 @@ class StoredRun:
 
     def outcomes(self, step: StepRow, status: str | None = None) -> Iterator[Outcome]:
         """Return what `flat` needs of the same rows."""
-        unfinished = self.status("running")
-        for page in queries.outcomes(self.database, step.path):
-            items, outputs = (self.codec.unpack_all([row[n] for row in page]) for n in (0, 1))
-            for item, output, row in zip(items, outputs, page, strict=True):
-                shown = unfinished if row[2] == "running" else row[2]
-                if status is None or status == shown:
-                    yield item, output, shown, row[3] or None
+        unpack, shown = self.codec.unpack_all, {"running": self.status("running")}
+
+        def of_page(page: list[Any]) -> Iterator[Outcome]:
+            items, outputs, statuses, errors, *_ = zip(*page, strict=True)
+            ends = map(shown.get, statuses, statuses), [it or None for it in errors]
+            return zip(unpack(items), unpack(outputs), *ends, strict=True)
+
+        rows = chain.from_iterable(map(of_page, queries.outcomes(self.database, step.path)))
+        return rows if status is None else (row for row in rows if row[2] == status)
 
     def total_counts(self) -> dict[str, int] | None:
         """Add up the counts of the loops that are within no other."""
