@@ -157,6 +157,7 @@ def test_a_table_gives_cells_and_leaves_other_braces(each, project):
 def test_the_options_of_xargs_work(each):
     done = each("-P", 2, "-r", "-n", 1, "-k", "-I", "%", "echo", "<%>", items=b"a\nb\n")
     assert done.stdout == b"<a>\n<b>\n"
+    assert each("-I", "%", "echo", "%", ":::", "5%").stdout == b"5%\n"
 
 
 @pytest.mark.parametrize(

@@ -121,7 +121,8 @@ def each(
       find . -name '*.log' | loopkit each -j 8 gzip {}
       loopkit each --from tenants.csv -o out.xlsx curl -fsS {url}
     """
-    words, listed = _split_items([it.replace(marker, "{}") if marker else it for it in words])
+    words, listed = _split_items([*words])
+    words = [it.replace(marker, "{}") for it in words] if marker else words
     keys: dict[str, Any] = {"parallel": _processors(), "on_error": "finish"}
     keys |= take(options, _KEYS) | take(options, CHOICE)
     reader = take(options, READER)

@@ -183,8 +183,8 @@ class StoredRun:
 
         def of_page(page: list[Any]) -> Iterator[Outcome]:
             items, outputs, statuses, errors, *_ = zip(*page, strict=True)
-            ends = map(shown.get, statuses, statuses), [it or None for it in errors]
-            return zip(unpack(items), unpack(outputs), *ends, strict=True)
+            states, causes = [shown.get(it, it) for it in statuses], [it or None for it in errors]
+            return zip(unpack(items), unpack(outputs), states, causes, strict=True)
 
         rows = chain.from_iterable(map(of_page, queries.outcomes(self.database, step.path)))
         return rows if status is None else (row for row in rows if row[2] == status)

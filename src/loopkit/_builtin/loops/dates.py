@@ -1,6 +1,6 @@
 """The loop over hours, days, weeks or months."""
 
-from datetime import UTC, date, datetime, time, timedelta, timezone, tzinfo
+from datetime import UTC, datetime, time, timedelta, timezone, tzinfo
 from typing import Any, Literal
 
 import loopkit
@@ -63,11 +63,8 @@ def _moment(param: str, value: Any, clock: tzinfo, is_end: bool) -> datetime:
         raise ActionError(f"{param}: '{value}' {error}.", retry=False) from None
     if is_end and moment.time() == time() and ":" not in str(value):
         moment = datetime.combine(moment, time.max)
-    return (
-        (moment if moment.tzinfo else moment.replace(tzinfo=clock, fold=is_end))
-        .astimezone(UTC)
-        .astimezone(clock)
-    )
+    moment = moment if moment.tzinfo else moment.replace(tzinfo=clock, fold=is_end)
+    return moment.astimezone(UTC).astimezone(clock)
 
 
 def _units_between(first: datetime, last: datetime, unit: _Unit) -> int:
@@ -86,9 +83,7 @@ def _bound(first: datetime, unit: _Unit, units: int) -> datetime:
         years, month = divmod(first.month - 1 + units, 12)
         moment = datetime(first.year + years, month + 1, 1, tzinfo=first.tzinfo)
     else:
-        day: date = first.date() + timedelta(
-            7 * units - first.weekday() if unit == "week" else units
-        )
-        moment = datetime.combine(day, time(), first.tzinfo)
+        days = 7 * units - first.weekday() if unit == "week" else units
+        moment = datetime.combine(first.date() + timedelta(days), time(), first.tzinfo)
     local = moment.astimezone(UTC).astimezone(first.tzinfo)
     return local.replace(tzinfo=timezone(local.utcoffset() or timedelta()), fold=0)
