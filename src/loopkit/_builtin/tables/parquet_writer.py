@@ -39,7 +39,12 @@ def write_parquet(file: TableFile, rows: Table) -> None:
     schema = pyarrow.schema(
         [(as_text(name), pyarrow.string() if it is None else it) for name, it in types.items()]
     )
-    with file.path.open("wb") as stream, ParquetWriter(stream, schema) as writer:
+    # The least and the greatest cell of each row group stay in memory, and text can be long.
+    measured = [as_text(name) for name, it in types.items() if it not in (None, _TYPES[bytes])]
+    with (
+        file.path.open("wb") as stream,
+        ParquetWriter(stream, schema, write_statistics=measured) as writer,
+    ):
         for batch in _batches(rows):
             arrays = [_array([row.get(name) for row in batch], it) for name, it in types.items()]
             writer.write_batch(pyarrow.record_batch(arrays, schema=schema))
