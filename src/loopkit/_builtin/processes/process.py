@@ -42,7 +42,7 @@ class Process:
         self._outputs = {pipe: collected for pipe, collected in pipes if pipe}
         for pipe in self._outputs:
             os.set_blocking(pipe.fileno(), False)
-        # Watching the pipes is a sixth of the cost of a quick command, whose output fits in them.
+        # A quick command's output fits in its pipes, so it is spared the cost of watching them.
         self._watching: asyncio.TimerHandle | None = self._loop.call_later(
             _SECONDS_UNWATCHED, self._watch_outputs
         )
