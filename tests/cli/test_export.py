@@ -13,7 +13,7 @@ READERS = {
     "tsv": pandas.read_table,
     "jsonl": lambda name: pandas.read_json(name, lines=True),
     "json": pandas.read_json,
-    "xlsx": pandas.read_excel,
+    "xlsx": lambda name: pandas.read_excel(name, engine="openpyxl"),
     "parquet": pandas.read_parquet,
 }
 

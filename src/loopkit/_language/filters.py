@@ -150,6 +150,8 @@ def _flatten(values: Iterable[Any], levels: int | None = None) -> Iterator[Any]:
 def _combine(*mappings: Any, recursive: bool = False) -> dict[Any, Any]:
     combined: dict[Any, Any] = {}
     for mapping in _flatten(mappings, 1):
+        if isinstance(mapping, Undefined):
+            fail_undefined(mapping)
         if not isinstance(mapping, Mapping):
             raise ValueError(f"combine takes mappings, not {kind_of(mapping)}.")
         for key, value in mapping.items():
