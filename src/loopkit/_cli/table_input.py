@@ -76,7 +76,6 @@ class TableInput:
         copy = enter(tempfile.NamedTemporaryFile(prefix="loopkit-"))  # noqa: SIM115
         shutil.copyfileobj(sys.stdin.buffer if source == STDIN else enter(source.open("rb")), copy)
         copy.flush()
-        copy.seek(0)
         self._format = self._file.suffix or None
         self._file = self._formats.file(
             Path(copy.name), self._file.name, self._file.warn, self._format

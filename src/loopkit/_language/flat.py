@@ -74,10 +74,11 @@ class FlatTable(Table):
                 self.output_types.add(type(output))
         taken = {*map(as_text, items)}
 
-        def free(name: Any, prefix: str, is_own: bool = True) -> Any:
+        def free(own: Any, prefix: str) -> Any:
+            name = own
             # A name that moves aside must not take that of a later key.
-            while as_text(name) in taken or (not is_own and name in outputs):
-                name, is_own = f"{prefix}{as_text(name)}", False
+            while as_text(name) in taken or (name is not own and name in outputs):
+                name = f"{prefix}{as_text(name)}"
             taken.add(as_text(name))
             return name
 

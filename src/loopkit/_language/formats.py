@@ -63,12 +63,14 @@ class Formats:
             file = attrs.evolve(file, suffix=".csv.gz" if is_packed else ".csv")
         try:
             rows = self._call("read", file, options)
-            listed = rows if isinstance(rows, Table) else list(rows)
+            if isinstance(rows, Table):
+                return rows
+            listed = list(rows)
         except ActionError:
             raise
         except Exception as error:
             raise ActionError(f"{file.name} cannot be read: {describe(error)}") from error
-        return listed if isinstance(listed, Table) else Table(lambda: listed, length=len(listed))
+        return Table(lambda: listed, length=len(listed))
 
     def write(self, file: TableFile, rows: Table, **options: Any) -> None:
         self._call("write", file, options, rows)
