@@ -110,9 +110,7 @@ def test_each_of_its_ports_admits_only_the_run(project, caller):
         for connection in listening(process)
     ]
     # The scheduler, and each worker with its nanny. None has a port for HTTP.
-    # On Python 3.15 a worker's TLS connection may drop as it joins, which ends that worker.
-    fewest = 3 if sys.version_info >= (3, 15) else 1 + 2 * CPU_COUNT
-    assert fewest <= len(ports) <= 1 + 2 * CPU_COUNT
+    assert len(ports) == 1 + 2 * CPU_COUNT
     without_key = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     with_other_key = Security.temporary().get_connection_args("client")["ssl_context"]
     for context in (without_key, with_other_key):

@@ -15,10 +15,11 @@ import cloudpickle  # type: ignore[import-untyped]
 import dask
 from dask.task_spec import Task
 from dask.utils import parse_timedelta
-from distributed import Client, KilledWorker, Security, get_worker
+from distributed import Client, KilledWorker, get_worker
 
 from loopkit import ActionError, RunFailed
 from loopkit_dask import _cluster, _isolation
+from loopkit_dask._tls import Security
 
 cloudpickle.register_pickle_by_value(_cluster)
 cloudpickle.register_pickle_by_value(_isolation)

@@ -6,7 +6,9 @@ from typing import Any
 
 import dask
 from dask.system import CPU_COUNT
-from distributed import Nanny, Scheduler, Security, SpecCluster, Worker
+from distributed import Nanny, Scheduler, SpecCluster, Worker
+
+from loopkit_dask._tls import Security
 
 _SETTINGS = {
     # A daemon could not use multiprocessing, which a project's functions may do.
