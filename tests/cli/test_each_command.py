@@ -275,3 +275,16 @@ def test_the_first_lines_of_the_readme_work(project):
     subprocess.run(["bash", "-ec", script], env=env, check=True, capture_output=True)
     assert (project.path / "logs/a b.log.gz").exists()
     assert [*pandas.read_csv("sizes.csv")["output"]] == [5, 3]
+
+
+@pytest.mark.parametrize("command", [["echo", "{name}"], ["echo {name} | cat"]])
+def test_a_cell_that_the_locale_cannot_spell_names_the_locale(project, each, monkeypatch, command):
+    project.write("names.csv", "name,age\nZoë,7\n")
+    monkeypatch.setenv("PYTHONUTF8", "0")
+    monkeypatch.setenv("LC_ALL", "C")
+    refused = each("--from", "names.csv", *command)
+    assert refused.returncode == 1
+    assert r"holds '\xeb', which the locale's encoding lacks" in refused.stderr
+    assert "LC_ALL=C.UTF-8" in refused.stderr
+    monkeypatch.setenv("LC_ALL", "C.UTF-8")
+    assert each("--from", "names.csv", *command).stdout == "Zoë\n".encode()

@@ -182,7 +182,12 @@ def _environment(env: Mapping[str, Any], folder: Path) -> dict[str, str]:
 
 
 def _start_error(error: OSError | ValueError, program: str, folder: Path) -> ActionError:
-    if not isinstance(error, OSError):
+    if isinstance(error, UnicodeEncodeError) and error.encoding != "utf-8":
+        message = (
+            f"the command holds {error.object[error.start]!a}, which the locale's encoding lacks. "
+            "Run loopkit with LC_ALL=C.UTF-8."
+        )
+    elif not isinstance(error, OSError):
         message = (
             "a value, an argument or 'env' holds a character that no program can be given, such "
             "as NUL. Pass such data as 'stdin'."
