@@ -120,19 +120,24 @@ async def test_a_folder_hits_only_while_its_files_are_unchanged(project):
         assert (files(project), result.steps["s"].data["stdout"]) == ({"f": f"{word}\n"}, "out")
 
 
-async def test_what_a_thread_writes_after_its_timeout_is_not_taken_for_the_file(project):
+async def test_what_a_timed_out_thread_writes_is_not_taken_for_the_file(project, monkeypatch):
     go_on, has_written = threading.Event(), threading.Event()
+    loop = asyncio.get_running_loop()
+    now = loop.time
 
     @loopkit.action("late")
     def late(ctx, is_late: bool):
         if is_late:
+            # The time is up only now: a call that had not begun would never be made.
+            loop.call_soon_threadsafe(monkeypatch.setattr, loop, "time", lambda: now() + 3600)
             go_on.wait(60)
         (ctx.project / "out/a").write_text("half" if is_late else "whole")
         has_written.set()
 
     project.plugins.append(late)
     text = "steps: [{action: late, creates: out/a, %s}]"
-    await project.run(text % "params: {is_late: true}, timeout: 0.01")
+    result = await project.run(text % "params: {is_late: true}, timeout: 3600")
+    assert "timed out" in result.error
     go_on.set()
     assert has_written.wait(60)
     await project.run(text % "params: {is_late: false}")
