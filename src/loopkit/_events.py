@@ -62,6 +62,7 @@ class Progress:
     kept: int = 0
     retrying: int = 0
     finished: bool = False
+    failures_in_a_row: int = 0
 
 
 @dataclass(frozen=True)

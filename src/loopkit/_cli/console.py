@@ -9,7 +9,7 @@ from typing import Any
 from loopkit._cli import text
 from loopkit._cli.causes import Causes
 from loopkit._cli.loops import Loops, Reading
-from loopkit._cli.progress import Bars, Lines
+from loopkit._cli.progress import Bars, Lines, display
 from loopkit._events import Event, Logged, LoopStarted
 from loopkit._runtime.handle import Savings
 from loopkit._store.history import RunResult
@@ -17,7 +17,7 @@ from loopkit._store.history import RunResult
 _FAILURES_SHOWN = 20
 _CAUSES_SUMMED_UP = 8
 _NOTES_SHOWN, _NOTES_OF_ONE_CAUSE = 30, 10
-_ENDINGS = {
+ENDINGS = {
     "success": "succeeded",
     "failure": "failed",
     "cancelled": "was cancelled",
@@ -32,6 +32,8 @@ class Console:
         self.listeners: dict[type[Event], Callable[[Any], None]] = {Logged: self._log}
         if not is_quiet:
             self.listeners[LoopStarted] = self._follow
+        #: Returns a line for each limit that the run is waiting for.
+        self.holds: Callable[[], list[str]] = list
         self._is_quiet, self._is_verbose = is_quiet, is_verbose
         self._started = monotonic()
         self._loops = Loops()
@@ -61,8 +63,7 @@ class Console:
             return
         self._loops.add(event, monotonic())
         if self._display is None:
-            is_live = text.is_terminal(sys.stderr)
-            self._display = Bars(self._loops, self._failures) if is_live else Lines(self._loops)
+            self._display = display(self._loops, self._failures, self.holds)
 
     def stop_display(self) -> None:
         if self._display:
@@ -84,7 +85,7 @@ class Console:
 
     def _heading(self, result: RunResult, is_dry: bool) -> str:
         name, took = text.one_line(result.pipeline), text.duration(monotonic() - self._started)
-        ending = text.painted(_ENDINGS[result.status], result.status, sys.stderr)
+        ending = text.painted(ENDINGS[result.status], result.status, sys.stderr)
         if is_dry:
             return f"The dry run of {name} {ending}. Only actions that read have run."
         word = "in" if result.status == "success" else "after"

@@ -18,7 +18,7 @@ from loopkit._cli.execution import execute, run_options
 from loopkit._cli.loop_options import CHOICE, EXPORT, KEYS, refuse_given, take, with_options
 from loopkit._cli.placeholders import Placeholders, is_shell_text
 from loopkit._cli.table_input import READER, TABLE, TableInput, require_piped_stdin
-from loopkit._kernel.run import Options
+from loopkit._kernel.options import Options
 from loopkit._language.errors import ActionError, PipelineError, without_passwords
 from loopkit._language.naming import digest_of
 from loopkit._language.template import Template
@@ -184,7 +184,7 @@ def _for_the_command_line(problem: str) -> str:
             f"{problem.partition('. ')[0]}. Put it in a variable first, as in v={{}}; and write "
             """"$v". Give it to another shell as an argument: sh -c 'echo "$1"' sh {}"""
         )
-    return f"--where or --key: {problem}" if "expression" in problem else problem
+    return f"--where, --key or --suspend-when: {problem}" if "expression" in problem else problem
 
 
 def _processors() -> int:

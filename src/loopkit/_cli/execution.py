@@ -18,8 +18,11 @@ import click
 
 from loopkit._cli import text
 from loopkit._cli.console import Console
+from loopkit._cli.exits import FAILED, drain_on_signals, exit_code
 from loopkit._cli.options import state_option
+from loopkit._kernel.options import DEFAULT_GRACE
 from loopkit._language.errors import PipelineError
+from loopkit._language.policy import to_age, to_seconds
 from loopkit._language.project import STARTING_FOLDER, shown_path
 from loopkit._runtime.export import STDOUT
 from loopkit._runtime.handle import RunHandle
@@ -35,6 +38,15 @@ from loopkit._store.state import default_state
 _MOST_OPEN_FILES = 65_536
 
 
+def _seconds(_: click.Context, __: click.Parameter, value: str | None) -> float | None:
+    if value is None:
+        return None
+    for convert in (to_age, to_seconds):
+        with suppress(ValueError):
+            return convert(value)
+    raise click.BadParameter(f"{value!r} is not a time, such as 30 or 5m.")
+
+
 def run_options(command: Callable[..., None]) -> Callable[..., None]:
     options = [
         click.option(
@@ -47,6 +59,12 @@ def run_options(command: Callable[..., None]) -> Callable[..., None]:
         click.option("--dry-run", is_flag=True, help="Run only what reads, and list the rest."),
         click.option(
             "--max-parallel", type=click.IntRange(1), metavar="N", help="Most actions at once."
+        ),
+        click.option(
+            "--grace",
+            callback=_seconds,
+            metavar="TIME",
+            help=f"For the actions in flight after a signal.  [default: {DEFAULT_GRACE} s]",
         ),
         click.option("--json", "as_json", is_flag=True, help="Print only the result on stdout."),
         click.option("-q", "--quiet", is_flag=True, help="Show only warnings and errors."),
@@ -67,6 +85,7 @@ def execute(
     refresh: bool,
     dry_run: bool,
     max_parallel: int | None,
+    grace: float | None,
     as_json: bool,
     quiet: bool,
     verbose: bool,
@@ -94,15 +113,16 @@ def execute(
             verbosity=verbosity,
             is_dry=dry_run,
             limit=limit,
+            grace=DEFAULT_GRACE if grace is None else grace,
             refreshed=time() if refresh else 0,
         )
         options = attrs.evolve(options, print=text.say) if is_stdout_taken else options
         request = attrs.evolve(request, options=options, enters_project=True)
         try:
-            result, handle, signals = asyncio.run(_run(runtime, request))
+            result, handle = asyncio.run(_run(runtime, request, console, grace))
         finally:
             console.stop_display()
-    if result.status == "cancelled" and not signals:  # Its stdout was closed.
+    if result.status == "cancelled" and not handle.signal:  # Its stdout was closed.
         text.discard(sys.stdout)
         sys.exit(128 + signal.SIGPIPE)
     ignored = 0 if options.is_dry else handle.ignored
@@ -125,8 +145,8 @@ def execute(
             print(text.result_json(result), flush=True)
         except BrokenPipeError:
             text.discard(sys.stdout)
-    has_failed = result.status == "failure" or handle.unexported is not None
-    sys.exit(128 + signals[0] if result.status == "cancelled" else int(has_failed))
+    is_unwritten = handle.unexported is not None and result.status != "cancelled"
+    sys.exit(FAILED if is_unwritten else exit_code(result, handle.signal))
 
 
 def stored_secrets(folder: Path) -> dict[str, str]:
@@ -150,37 +170,19 @@ def _say_how_to_resume(
     text.say(f"{lead}{aside}: {shlex.join(command)}")
 
 
-async def _run(runtime: Runtime, request: Request) -> tuple[RunResult, RunHandle, list[int]]:
-    """Also returns the signals that came."""
+async def _run(
+    runtime: Runtime, request: Request, console: Console, grace: float | None
+) -> tuple[RunResult, RunHandle]:
     try:
         async with runtime:
             handle = runtime._start(request)
-            signals = _cancel_on_signals(handle)
+            console.holds = handle.holds
+            drain_on_signals(handle, grace)
             with redacting_streams(handle.redact):
-                return await handle.result(), handle, signals
+                return await handle.result(), handle
     finally:
         for number in (signal.SIGINT, signal.SIGTERM):
             signal.signal(number, signal.SIG_DFL)
-
-
-def _cancel_on_signals(handle: RunHandle) -> list[int]:
-    """Return the list that gets each signal."""
-    loop, signals = asyncio.get_running_loop(), list[int]()
-
-    # Not the event loop's handlers, which could not end an action that never gives way.
-    def on_signal(number: int, _: object) -> None:
-        if signals and number == signal.SIGINT:
-            os._exit(128 + number)
-        signals.append(number)
-        loop.call_soon_threadsafe(handle.cancel)
-
-    # Python runs a handler only when the main thread is awake, and a signal may land on another.
-    # Once the loop has had a handler of its own, every signal wakes it.
-    loop.add_signal_handler(signal.SIGTERM, object)
-    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
-        if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:
-            signal.signal(number, on_signal)
-    return signals
 
 
 def _allow_many_open_files() -> None:

@@ -1,6 +1,7 @@
 """Draws one frame of the progress bars."""
 
 import os
+from collections.abc import Iterable
 from typing import TextIO
 
 from rich.console import Console
@@ -22,7 +23,9 @@ _CAUSES_SHOWN = 3
 _USUAL_SIZE = os.terminal_size((80, 24))
 
 
-def draw(readings: list[Reading], failures: Causes, terminal: TextIO) -> str:
+def draw(
+    readings: list[Reading], failures: Causes, terminal: TextIO, holds: Iterable[str] = ()
+) -> str:
     """Return lines that fit the terminal, and take up no more than half of its height."""
     size = os.get_terminal_size(terminal.fileno())
     # A line that reaches the last column wraps on some terminals.
@@ -30,6 +33,7 @@ def draw(readings: list[Reading], failures: Causes, terminal: TextIO) -> str:
     colours = text.has_colour(terminal)
     console = Console(file=terminal, width=width, color_system="standard" if colours else None)
     lines = _loop_lines(readings, width, console.options.ascii_only)
+    lines += [Text(text.one_line(it), "yellow") for it in holds]
     for cause in failures.commonest(_CAUSES_SHOWN):
         lines.append(Text.assemble((f"{cause.count:,} x ", "red"), text.one_line(cause.message)))
     if len(lines) > (most := max(height // 2, 2)):

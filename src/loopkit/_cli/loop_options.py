@@ -59,6 +59,10 @@ KEYS: Declared = {
 }
 CHOICE: Declared = {
     "--where where": {"metavar": "CONDITION", "help": "Run only these items, as in 'size > 3'."},
+    "--suspend-when suspend_when": {
+        "metavar": "CONDITION",
+        "help": "As in 'iteration.failures_in_a_row >= 20'.",
+    },
     "--key key": {"metavar": "COLUMN", "help": "What a resume knows a row by."},
 }
 EXPORT: Declared = {

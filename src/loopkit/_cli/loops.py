@@ -35,7 +35,7 @@ class Reading(NamedTuple):
 class _TopLoop:
     def __init__(self, event: LoopStarted, now: float) -> None:
         self.step, self.progress, self.started = event.step, event.progress, now
-        self._samples = deque([(now, 0)])
+        self._samples = deque([(now, Reading("", self.progress).done - self.progress.kept)])
 
     def read(self, now: float) -> Reading:
         """The rate is a recent one, and leaves out what a resume has only counted."""

@@ -22,6 +22,13 @@ _ERASE_BELOW = "\r\x1b[J"
 _MOST_HELD_CHARACTERS = 2**16
 
 
+Holds = Callable[[], list[str]]
+
+
+def display(loops: Loops, failures: Causes, holds: Holds) -> "Bars | Lines":
+    return Bars(loops, failures, holds) if text.is_terminal(sys.stderr) else Lines(loops, holds)
+
+
 class Ticker:
     """Calls `tick` after `first` seconds, and again after as many as each call gives."""
 
@@ -42,13 +49,13 @@ class Ticker:
 class Lines:
     """Progress for a file or a pipe. The lines come further and further apart."""
 
-    def __init__(self, loops: Loops) -> None:
-        self._loops, self._wait = loops, _FIRST_LINE
+    def __init__(self, loops: Loops, holds: Holds) -> None:
+        self._loops, self._holds, self._wait = loops, holds, _FIRST_LINE
         self._ticker = Ticker(self._wait, self._tick)
 
     def _tick(self) -> float:
         if readings := self._loops.active(monotonic()):
-            text.write_stderr(f"{plain_line(readings)}\n")
+            text.write_stderr(f"{plain_line(readings, self._holds())}\n")
             self._wait = min(self._wait * 2, _MOST_BETWEEN_LINES)
         return self._wait
 
@@ -56,12 +63,12 @@ class Lines:
         self._ticker.stop()
 
 
-def plain_line(readings: list[Reading]) -> str:
+def plain_line(readings: list[Reading], holds: Iterable[str] = ()) -> str:
     parts = (
         f"{text.one_line(it.step)}: {', '.join(filter(None, figures(it).values()))}"
         for it in readings[:8]
     )
-    return "; ".join(parts)
+    return "; ".join([*parts, *map(text.one_line, holds)])
 
 
 class Bars:
@@ -72,8 +79,8 @@ class Bars:
     rests above the bars, so that neither a new width nor another program's text gets lines erased.
     """
 
-    def __init__(self, loops: Loops, failures: Causes) -> None:
-        self._loops, self._failures = loops, failures
+    def __init__(self, loops: Loops, failures: Causes, holds: Holds) -> None:
+        self._loops, self._failures, self._holds = loops, failures, holds
         self._streams: tuple[TextIO, TextIO] = sys.stdout, sys.stderr
         self._terminal = sys.stderr
         self._held: list[tuple[TextIO, str]] = []
@@ -97,7 +104,7 @@ class Bars:
         if (readings := self._loops.active(monotonic())) and self._is_in_foreground():
             from loopkit._cli.frame import draw
 
-            frame = draw(readings, self._failures, self._terminal)
+            frame = draw(readings, self._failures, self._terminal, self._holds())
         with self._lock:
             self._show(frame)
         return _BETWEEN_BARS

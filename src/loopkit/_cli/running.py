@@ -15,7 +15,8 @@ from loopkit._cli.execution import execute, run_options, stored_secrets
 from loopkit._cli.loop_options import CHOICE, EXPORT, KEYS, refuse_given, take, with_options
 from loopkit._cli.options import run_argument
 from loopkit._cli.table_input import READER, TABLE, TableInput
-from loopkit._kernel.run import Options
+from loopkit._kernel.options import Options
+from loopkit._language.backends import caveats
 from loopkit._language.errors import PipelineError
 from loopkit._language.loader import WRAPPED
 from loopkit._language.secret_cells import SecretCells, cells_at
@@ -117,7 +118,7 @@ def _state_of(file: Path, run_id: str | None) -> Path:
 @click.option(
     "--item", "keys", multiple=True, metavar="KEY", help="With --redo: only for this item."
 )
-@set_option("Give a secret again (NAME alone asks for it), or with --update any variable.")
+@set_option("Give a secret again (NAME alone asks for it), or a variable such as a budget.")
 @with_options(EXPORT, KEYS)
 @run_options
 def resume(
@@ -179,7 +180,10 @@ def check(files: tuple[str, ...]) -> None:
         try:
             root, file = projects.locate(name)
             problems.update(dict.fromkeys(projects.registry(root).stray_settings))
-            projects.loader(root).load(file)
+            (loader := projects.loader(root)).load(file)
+            has_cap = loader.catalog.project.max_parallel is not None
+            for caveat in caveats(loader.remote_steps(loader.pipelines), has_cap):
+                text.warn(caveat)
         except PipelineError as error:
             problems.update(dict.fromkeys(error.problems))
     if problems:

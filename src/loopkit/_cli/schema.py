@@ -23,7 +23,7 @@ from loopkit._language.coerce import TYPES
 from loopkit._language.conditions import COMPARATORS
 from loopkit._language.converters import members
 from loopkit._language.params import CHILD_PARAMS
-from loopkit._language.planner import DEFAULT_ACTION, PIPELINE_KEYS, STEP_KEYS
+from loopkit._language.planner import DEFAULT_ACTION, PIPELINE_KEYS, RUN_ON, STEP_KEYS
 from loopkit._language.reader import REF
 from loopkit._language.reuse import CACHE_KEYS
 from loopkit._language.signature import REQUIRED, Param, Signature
@@ -80,7 +80,7 @@ _KEYS: dict[str, tuple[Schema, str]] = {
     "action": (_ref("action"), f"What the step does. The default is {DEFAULT_ACTION}."),
     "params": ({"type": "object"}, "The params of the action."),
     "condition": (_CONDITION, "False skips the step. It is checked once, before any item."),
-    "run_on": ({"enum": ["success", "failure", "always"]}, "After which outcome the step runs."),
+    "run_on": ({"enum": [*RUN_ON]}, "After which outcome the step runs."),
     "fail_when": (_CONDITION, "True fails the attempt. Its value is named output."),
     "reread": (_BOOLEAN, "Keep the data out of the journal, and read it again on a resume."),
     "rerun": (_BOOLEAN, "Run again on a resume, as a login must."),
@@ -94,7 +94,9 @@ _KEYS: dict[str, tuple[Schema, str]] = {
     "retries": (_INTEGER, "Further attempts after the first."),
     "retry_delay": (_NUMBER, "Seconds before the first retry. The wait then doubles."),
     "timeout": (_NUMBER, "Seconds for one attempt."),
-    "rate": (_any_of(_matching("/"), _EXPRESSION), "Attempts in a time: 5/s, 100/m or 1000/h."),
+    "rate": (_any_of(_matching("/"), _EXPRESSION), "Attempts in a time: 5/s, 100/m or 1000/d."),
+    "limit": (_TEXT, "The limit in loopkit.toml that each call draws on."),
+    "cost": (_NUMBER, "What a call takes of its limit's cost, such as tokens."),
     "on_error": (_words("stop", "finish", "ignore"), "What a failure does."),
     "tolerate": (_any_of(_INTEGER, _matching("%")), "Failures that do not count: 3, or 2%."),
     "parallel": (_any_of(_INTEGER, {"const": "auto"}), "Items at once."),
@@ -107,6 +109,7 @@ _KEYS: dict[str, tuple[Schema, str]] = {
     "backend": (_TEXT, "Where the child pipelines run."),
     "where": (_CONDITION, "False skips the item."),
     "stop_when": (_CONDITION, "True ends the loop, before an item."),
+    "suspend_when": (_CONDITION, "True suspends the run, before an item."),
     "until": (_CONDITION, "True ends the loop, after an item. Its value is named output."),
     "as": (_TEXT, "The item's variable."),
     "key": ({}, "An expression that names the item, in the log and for a resume."),

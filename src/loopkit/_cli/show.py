@@ -18,7 +18,7 @@ from loopkit._store.history import StoredRun, open_run
 from loopkit._store.rows import IterationRow, StepRow
 from loopkit._store.state import default_state
 
-_STATUSES = ("success", "failure", "skipped", "running", "cancelled", "interrupted")
+_STATUSES = ("success", "failure", "skipped", "running", "suspended", "cancelled", "interrupted")
 _ROWS_BY_DEPTH = (20, 5, 3, 3)
 
 

@@ -15,46 +15,65 @@ class Workers:
 
     def __init__(self, work: Callable[[], Coroutine[Any, Any, None]], count: TaskCount) -> None:
         self.idle: set[asyncio.Task[Any]] = set()
-        self.is_taken = False
+        #: The one whose turn it is.
+        self.drawer: asyncio.Task[Any] | None = None
+        #: How many more may join. If it is negative, that many are to `retire`.
+        self.room = 0
         self._count = count
         self._work = work
         self._group: asyncio.TaskGroup | None = None
-        self._room = 0
+        self._size = 0
         self._queue: deque[asyncio.Future[None]] = deque()
 
-    async def run(self, most: int) -> None:
-        if most <= 1:
+    async def run(self, most: int, may_resize: bool) -> None:
+        if most <= 1 and not may_resize:
             await self._work()
             return
-        self._room = most
+        self.room = most
+        self._count.tasks -= 1  # This one only waits.
         try:
             async with asyncio.TaskGroup() as self._group:
                 self._spawn()
         finally:
-            self._count.tasks -= most - self._room
+            self._count.tasks -= self._size - 1
+
+    def resize(self, most: int) -> None:
+        """Call this only while some worker is at work."""
+        self.room = most - self._size
+        if self.room > 0:
+            self._spawn()
+
+    def retire(self) -> None:
+        self.room, self._size = self.room + 1, self._size - 1
+        self._count.tasks -= 1
 
     def _spawn(self) -> None:
         assert self._group is not None
         self._group.create_task(self._work())
-        self._room -= 1
+        self.room, self._size = self.room - 1, self._size + 1
         self._count.tasks += 1
 
     async def wait_for_turn(self) -> None:
         # Not an asyncio.Lock, which is fair: once workers queue for that, it serves one a turn.
-        while self.is_taken:
+        while self.drawer:
             self._queue.append(turn := asyncio.get_running_loop().create_future())
             await turn
 
     def end_turn(self, has_item: bool) -> None:
         """Let the next worker draw. If none is waiting, two more join, so the pool doubles."""
-        self.is_taken = False
+        self.drawer = None
         while self._queue:
             if not (turn := self._queue.popleft()).done():
                 turn.set_result(None)
                 return
-        if has_item and self._room:
-            for _ in range(min(2, self._room)):
+        if has_item and self.room:
+            for _ in range(min(2, self.room)):
                 self._spawn()
+
+    def pass_turn(self) -> None:
+        """Call this as a worker ends, since the next in the queue must also learn of the end."""
+        if self.drawer is None:
+            self.end_turn(False)
 
     def cancel_idle(self) -> None:
         for task in self.idle - {asyncio.current_task()}:

@@ -9,10 +9,18 @@ from typing import Any, NamedTuple
 import attrs
 
 from loopkit._concurrency.tasks import next_turn
+from loopkit._kernel.limiter import Claim
 from loopkit._kernel.limits import Deadline
 from loopkit._kernel.run import Run
 from loopkit._kernel.scope import Scope
-from loopkit._language.errors import ActionError, InputError, RunStopped, describe, traceback_of
+from loopkit._language.errors import (
+    ActionError,
+    InputError,
+    RunStopped,
+    Suspended,
+    describe,
+    traceback_of,
+)
 from loopkit._language.expressions import Evaluate, Text
 from loopkit._language.plain import plain
 from loopkit._language.plan import Step
@@ -48,9 +56,26 @@ class Work:
         A task's own count cannot tell: before Python 3.13, a `TaskGroup` that fails raises it.
         """
         deadline = self.deadline
-        while deadline and not deadline.has_expired:
+        while deadline:
+            if deadline.has_expired or deadline.is_clean_up:
+                return deadline.has_expired
             deadline = deadline.outer
-        return deadline is not None or self.run.ending is not None
+        return self.run.ending is not None
+
+    @property
+    def is_clean_up(self) -> bool:
+        """Whether it is part of a `finally` step."""
+        deadline = self.deadline
+        while deadline and not deadline.is_clean_up:
+            deadline = deadline.outer
+        return deadline is not None
+
+    def stop_if_halted(self, is_item: bool = False) -> None:
+        """Raises `Suspended` if the run may start no step here, or with `is_item`, no item."""
+        if (halt := self.run.halt) is None or self.is_clean_up:
+            return
+        if is_item or not (halt.lets_items_end and self.scope.item):
+            raise halt.interruption()
 
     async def checkpoint(self) -> None:
         """Commit what has finished, and stop here if the work is cancelled."""
@@ -69,7 +94,7 @@ class Work:
 
     def failure(self, error: BaseException) -> BaseException:
         """Return what to raise for an exception from a plugin's code."""
-        if isinstance(error, KeyboardInterrupt | GeneratorExit | RunStopped):
+        if isinstance(error, KeyboardInterrupt | GeneratorExit | RunStopped | Suspended):
             return error
         # An action may turn a cancellation into an error, or meet one that is not its own.
         if self.is_cancelled():
@@ -125,6 +150,8 @@ class Attempt(Work):
     #: What the action has used through its context.
     needs: Needs = attrs.field(default=_NO_NEEDS, init=False)
     invocation: Invocation | None = attrs.field(default=None, init=False)
+    #: What its loop has been granted for an item's first call.
+    claim: Claim | None = attrs.field(default=None, init=False)
 
     @property
     def paths(self) -> list[Path]:

@@ -1,6 +1,6 @@
 """Binds each step, once, to its chain of handlers. No other file knows every part.
 
-    step = record( retry( cache( creates( rate_limit( timeout( verdict( work )))))))
+    step = record( retry( cache( creates( limit( timeout( verdict( work )))))))
     work = action | body | child
     loop = record( for each item: that same chain )
 
@@ -19,9 +19,13 @@ from loopkit._kernel.children import run_child
 from loopkit._kernel.creates import creates
 from loopkit._kernel.loop import run_loop
 from loopkit._kernel.opening import realign
+from loopkit._kernel.retry import retry
 from loopkit._kernel.run import Run
 from loopkit._kernel.steps import BoundBody, BoundStep
 from loopkit._language.plan import Body, Call, Pipeline, Step
+
+# `adjust` may give a running loop a rate, which its retries must keep too.
+_LIMITED = ("rate", "limit", "backend", "retries")
 
 
 def bind_pipeline(pipeline: Pipeline, run: Run) -> Callable[[Work], Awaitable[Any]]:
@@ -39,6 +43,7 @@ def _bind_body(body: Body, run: Run, has_frame: bool) -> BoundBody:
 def _bind_step(step: Step, run: Run) -> BoundStep:
     work, loop, body = step.work, step.loop, None
     handler: Handler
+    run.has_retried_parts |= not step.is_action and "retries" in step.policy
     if isinstance(work, Body):
         body = _bind_body(work, run, has_frame=loop is not None)
         handler = body.run
@@ -58,15 +63,16 @@ def _bind_step(step: Step, run: Run) -> BoundStep:
 def _chain(handler: Handler, step: Step, run: Run, defaults: frozenset[str]) -> Handler:
     """Wrap a handler in the layers that a step needs, the innermost first."""
     keys = defaults | step.policy.keys()
+    may_be_refused = isinstance(step.work, Call) and not step.work.action.is_free
     wanted: dict[Callable[[Handler, Attempt], Awaitable[Any]], bool] = {
         layers.track_files: isinstance(step.work, Call) and step.work.action.reread,
         layers.verdict: step.fail_when is not None or "batch" in keys,
         dry_run.allow_unknown: run.options.is_dry,
         layers.timeout: "timeout" in keys,
-        layers.rate_limit: "rate" in keys,
+        layers.limit: not (step.is_action or keys.isdisjoint(_LIMITED)),
         creates: step.creates is not None,
         cache: step.cache is not None,
-        layers.retry: "retries" in keys,
+        retry: "retries" in keys or (run.has_retried_parts and may_be_refused),
     }
     for layer in filter(wanted.get, wanted):
         handler = partial(layer, handler)

@@ -6,7 +6,7 @@ from time import time
 from typing import Any
 
 from loopkit._concurrency.threads import to_thread
-from loopkit._kernel import calls
+from loopkit._kernel import calls, gate
 from loopkit._kernel.attempt import Attempt, Handler, Invocation
 from loopkit._kernel.layers import judge
 from loopkit._language.errors import ActionError, InputError
@@ -43,7 +43,8 @@ async def cache(inner: Handler, attempt: Attempt) -> Any:
         return await inner(attempt)
     while key in store.in_flight:
         store.in_flight[key] = ended = store.in_flight[key] or asyncio.Event()
-        await ended.wait()
+        with gate.off_the_clock(attempt):  # That call may be waiting for a limit.
+            await ended.wait()
     store.in_flight[key] = None
     try:
         if (value := await _find(attempt, call, key)) is MISSING:

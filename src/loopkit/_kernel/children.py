@@ -9,7 +9,7 @@ from loopkit._kernel import variables
 from loopkit._kernel.attempt import Attempt, Work
 from loopkit._kernel.run import Run
 from loopkit._kernel.scope import Item, PipelineRun, Scope
-from loopkit._language.errors import ActionError, RunStopped
+from loopkit._language.errors import ActionError, RunStopped, Suspended
 from loopkit._language.plan import Child, Pipeline
 from loopkit._language.values import SCALARS
 from loopkit._store.pipeline_entry import PipelineEntry
@@ -51,7 +51,7 @@ async def run_child(child: Child, bind: BindPipeline, attempt: Attempt) -> Any:
         output = await (_announced(work, entry) if is_heard else work)
         if item is None:
             entry.end(None, await attempt.pack(None if attempt.step.reread else output))
-    except (ActionError, RunStopped, asyncio.CancelledError) as error:
+    except (ActionError, RunStopped, Suspended, asyncio.CancelledError) as error:
         if item is None:
             entry.end(error)
         raise
@@ -96,7 +96,9 @@ def _enter(child: Child, pipeline: Pipeline, item: Item | None, own: Work) -> No
     if is_unused and item and item.columns and run.is_first(columns):
         _warn_of_unused_columns(item, values, pipeline, own)
     owner = PipelineRun(pipeline, run, entry, caller, caller.depth + 1, locked, {}, {})
-    own.scope = Scope(owner, values, {}, scope.item, scope.attempt, None, scope.entry)
+    own.scope = Scope(
+        owner, values, {}, scope.item, scope.attempt, None, scope.entry, scope.is_retried
+    )
     variables.declare(own)
     entry.keep_what_it_saw()
 

@@ -36,7 +36,7 @@ def evaluate_policy(base: Policy, keys: Mapping[str, Expr], attempt: Attempt) ->
     for key, expr in keys.items():
         with suppress(Unknowable):
             base = base.overlaid({key: expr}, attempt.scope)
-    return attrs.evolve(base, retries=0, rate=None, pause=0, backend=None)
+    return attrs.evolve(base, retries=0, rate=None, limit=None, pause=0, backend=None)
 
 
 def evaluate_arguments(call: Call, scope: Scope, attempt: Attempt) -> dict[str, Any]:

@@ -8,7 +8,7 @@ class StepFailure(ActionError):
     """`step` is the one that it began in. With `is_final`, its `on_error` does not apply."""
 
     def __init__(self, error: ActionError, step: Step, is_final: bool = False) -> None:
-        super().__init__(str(error), error.retry, error.retry_after)
+        super().__init__(str(error), error.retry, error.retry_after, error.throttled)
         self.step, self.place, self.is_final = step, step.place, is_final
 
     @classmethod

@@ -97,7 +97,9 @@ class Items:
             entry.hide(value, columns)
         work, values, paths = step.work, outer.scope.values.copy(), self._secret_paths
         steps = outer.scope.steps.copy() if type(work) is Body else outer.scope.steps
-        scope = Scope(owner, values, steps, item, 1, outer.scope.error, entry)
+        scope = Scope(
+            owner, values, steps, item, 1, outer.scope.error, entry, outer.scope.is_retried
+        )
         attempt = ItemAttempt(
             run, scope, outer.deadline, outer.depth, step, outer.policy, entry, item, verdict
         )

@@ -1,100 +1,44 @@
 """The layers of a step's chain. Each takes the handler within it, and the attempt."""
 
 import asyncio
-import random
 from collections import deque
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 
-from loopkit._concurrency.threads import Abandoned, to_thread
+from loopkit._concurrency.threads import to_thread
+from loopkit._kernel import gate
 from loopkit._kernel.attempt import Attempt, Handler
 from loopkit._kernel.limits import Deadline
 from loopkit._kernel.scope import Scope
 from loopkit._language.errors import ActionError
-from loopkit._language.sandbox import MISSING, UNKNOWN
+from loopkit._language.sandbox import UNKNOWN
 from loopkit._language.table import Table
 from loopkit._language.values import as_text, brief
 from loopkit._store.step_entry import StepEntry
 
-LONGEST_DELAY = 60
-_SHORTEST_WAIT_FOR_THREADS = 10
 _EVIDENCE_KEPT = 32 * 1024
 
 
-async def retry(inner: Handler, attempt: Attempt) -> Any:
-    """Return the value of the first attempt that succeeds, or raise the last one's failure."""
-    if not attempt.policy.retries:
+async def limit(inner: Handler, attempt: Attempt) -> Any:
+    """For a body or a child. An action passes the gate by itself, as late as it can."""
+    policy, failure = attempt.policy, None
+    if not gate.is_one_call(attempt.step, policy):
+        # A loop paces an item's first attempt itself, so that a stop can still leave the item out.
+        if policy.rate and (attempt.step.loop is None or attempt.entry.attempts > 1):
+            await gate.pace(attempt)
         return await inner(attempt)
-    step, scope, entry = attempt.step, attempt.scope, attempt.entry
-    before, operations = scope.values.copy(), scope.owner.operations
+    claim = await gate.admit(attempt)
+    held = gate.HELD.set((*gate.HELD.get(), *(it for it in claim.taken if it.is_shared)))
     try:
-        while True:
-            trial = attempt.scope = scope.fork(before.copy())
-            trial.attempt = entry.attempts
-            if step.loop:
-                trial.steps = scope.steps.copy()
-            try:
-                with Abandoned() as abandoned:
-                    return await inner(attempt)
-            except ActionError as error:
-                if not await _may_retry(attempt, error, abandoned):
-                    raise
-                await _back_off(attempt, error)
-            if step.group:
-                scope.owner.operations = operations
-            await entry.start_again()
+        return await inner(attempt)
+    except BaseException as error:
+        failure = error
+        raise
     finally:
-        # Only what the last attempt wrote counts, and not what a step of the same level wrote.
-        attempt.scope, scope.steps = scope, trial.steps
-        for name, value in trial.values.items():
-            if before.get(name, MISSING) is not value:
-                scope.values[name] = value
-
-
-async def _may_retry(attempt: Attempt, error: ActionError, abandoned: Abandoned) -> bool:
-    policy = attempt.policy
-    if attempt.entry.attempts > policy.retries or not error.retry or attempt.is_cancelled():
-        return False
-    # The threads of an attempt that timed out could undo the next one's work.
-    seconds = max(policy.timeout or 0, _SHORTEST_WAIT_FOR_THREADS)
-    if not abandoned or not (await asyncio.wait(abandoned, timeout=seconds))[1]:
-        return True
-    error.args = (
-        f"{error} It is not tried again, as its thread was still running {seconds:g} s later. "
-        "Give the function a timeout of its own, or run it in a process, which can be stopped.",
-    )
-    return False
-
-
-async def _back_off(attempt: Attempt, error: ActionError) -> None:
-    step, policy, entry, item = attempt.step, attempt.policy, attempt.entry, attempt.scope.item
-    delay = error.retry_after
-    if delay is None:
-        doubled = policy.retry_delay * 2 ** min(entry.attempts - 1, 30)
-        delay = min(doubled * random.uniform(1, 1.25), max(LONGEST_DELAY, policy.retry_delay))
-    what = f"'{step.name}'"
-    if entry.item:
-        what = ("" if step.loop else f"{what} in ") + entry.item.title_with_label()
-    entry.log(
-        "info",
-        f"{what} failed attempt {entry.attempts} of {policy.retries + 1}, "
-        f"and is tried again in {round(delay, 2 if delay < 10 else 0):,.12g} s: {error}",
-        cause=f"tried again: {error}",
-    )
-    if item is None:
-        return await asyncio.sleep(delay)
-    item.count_retrying(1)
-    try:
-        await asyncio.sleep(delay)
-    finally:
-        item.count_retrying(-1)
-
-
-async def rate_limit(inner: Handler, attempt: Attempt) -> Any:
-    # A loop paces an item's first attempt itself, so that a stop can still leave the item out.
-    if attempt.policy.rate and (attempt.step.loop is None or attempt.entry.attempts > 1):
-        await attempt.run.pacers[attempt.step].wait(attempt.policy.rate)
-    return await inner(attempt)
+        with suppress(ValueError):  # The garbage collector closes a coroutine in another context.
+            gate.HELD.reset(held)
+        gate.leave(attempt, claim, failure)
 
 
 async def timeout(inner: Handler, attempt: Attempt) -> Any:

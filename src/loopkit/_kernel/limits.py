@@ -1,36 +1,25 @@
-"""What holds an attempt back or cuts it short: `rate`, `max_parallel`, `timeout`, `--limit`."""
+"""What cuts work short or puts it off: `timeout`, an item's turn, and `--limit`."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Any
 
-_TIMER_LAG = 0.002
+import attrs
+
+from loopkit._kernel.allowance import Allowance
+from loopkit._language.policy import Rate
+
 _LATE = 0.005
-
-
-class Pacer:
-    """Lets the attempts of one step start evenly spaced, in the order in which they asked."""
-
-    def __init__(self) -> None:
-        self._turn = asyncio.Lock()
-        self._next = 0.0
-
-    async def wait(self, rate: float) -> None:
-        clock = asyncio.get_running_loop().time
-        asked = clock()
-        async with self._turn:
-            # Timers fire late. Making up for that alone keeps a high rate, and allows no burst.
-            start = max(self._next, asked, clock() - _TIMER_LAG)
-            if start > clock():
-                await asyncio.sleep(start - clock())
-            self._next = start + 1 / rate
 
 
 class Deadline:
     """Cancels a task, when its time is up or on demand. `outer` is the deadline around it.
 
-    The time stands still while all of the task's actions wait for slots.
+    The time stands still while all of the task's actions wait for limits.
     """
+
+    #: Whether it stands round a `finally` step, which the end of the run does not reach.
+    is_clean_up = False
 
     def __init__(self, outer: "Deadline | None", task: asyncio.Task[Any] | None = None) -> None:
         self.outer, self.task, self.has_expired = outer, task, False
@@ -66,7 +55,7 @@ class Deadline:
             self.expire()
 
     def count(self, waiting: int, running: int) -> None:
-        """Change the numbers of actions that wait for a slot and that have one, here and around."""
+        """Change the numbers of actions that wait for a limit and that run, here and around."""
         self._waiting += waiting
         self._running += running
         is_paused = self._waiting > 0 and self._running == 0
@@ -80,53 +69,16 @@ class Deadline:
             self.outer.count(waiting, running)
 
 
-class Slots:
-    """The cap on the actions that run at once."""
-
-    def __init__(self, size: int) -> None:
-        import anyio
-
-        self._free = anyio.Semaphore(size, fast_acquire=True)
-
-    async def acquire(self, deadline: Deadline | None) -> None:
-        if deadline is None:
-            return await self._free.acquire()
-        deadline.count(waiting=1, running=0)
-        taken = 0
-        try:
-            await self._free.acquire()
-            taken = 1
-        finally:
-            deadline.count(waiting=-1, running=taken)
-
-    def release(self, deadline: Deadline | None) -> None:
-        self._free.release()
-        if deadline:
-            deadline.count(waiting=0, running=-1)
-
-
+@attrs.define(eq=False, repr=False)
 class Turn:
-    """A loop's `pause` and `rate`, for an item that may need no call. Its first one waits."""
+    """What an item's first call must wait for: its loop's `pause` and `rate`."""
 
-    def __init__(self, wait: Callable[[], Awaitable[None]], outer: Any) -> None:
-        self.is_taken = False
-        self._wait, self._outer, self._lock = wait, outer, asyncio.Lock()
-
-    async def __call__(self, deadline: Deadline | None) -> None:
-        if self.is_taken:
-            return
-        if self._outer:
-            await self._outer(deadline)
-        if deadline:
-            deadline.count(waiting=1, running=0)
-        try:
-            async with self._lock:
-                if not self.is_taken:
-                    await self._wait()
-                    self.is_taken = True
-        finally:
-            if deadline:
-                deadline.count(waiting=-1, running=0)
+    #: That of the item around it.
+    outer: "Turn | None"
+    pause: Callable[[Any], Awaitable[None]] | None
+    rates: dict[Allowance, Rate | None]
+    is_taken: bool = False
+    lock: asyncio.Lock = attrs.Factory(asyncio.Lock)
 
 
 class Quota:

@@ -3,7 +3,7 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, suppress
 from contextvars import copy_context
 from fractions import Fraction
 from functools import partial
@@ -12,7 +12,7 @@ from typing import Any
 from loopkit._concurrency.tasks import in_context
 from loopkit._concurrency.workers import Workers
 from loopkit._events import IterationFinished, Progress
-from loopkit._kernel import sources, update
+from loopkit._kernel import pacing, sources, update
 from loopkit._kernel.attempt import Attempt, Handler
 from loopkit._kernel.batches import Batches, share_output
 from loopkit._kernel.dry_run import evaluate_condition, evaluate_policy
@@ -22,16 +22,19 @@ from loopkit._kernel.limits import Quota, Turn
 from loopkit._kernel.matching import ResumedItems
 from loopkit._kernel.opening import open_items
 from loopkit._kernel.reuse import read_deferred
-from loopkit._kernel.run import CANCELLED_BY_CODE, Run
+from loopkit._kernel.run import CANCELLED_BY_CODE
 from loopkit._kernel.steps import BoundBody
 from loopkit._language import rules
+from loopkit._language.conditions import Condition
 from loopkit._language.errors import ActionError, InputError, Mismatch, Suspended
-from loopkit._language.plan import Body, Call, Loop, Step
-from loopkit._language.policy import PER_ITEM_KEYS
+from loopkit._language.plan import Call, Loop
+from loopkit._language.policy import PER_ITEM_KEYS, Rate
 from loopkit._language.sandbox import Unknowable
 from loopkit._store.batch_items import follow, join
 from loopkit._store.item_index import ItemIndex
 from loopkit._store.loop_entry import LoopEntry
+
+_SECONDS_FOR_A_DRAW = 1
 
 Chain = Callable[[frozenset[str]], Handler]
 
@@ -41,25 +44,19 @@ async def run_loop(loop: Loop, chain: Chain, body: BoundBody | None, attempt: At
     await _Execution(loop, chain, body, attempt).run()
 
 
-def _may_reuse(step: Step, run: Run) -> bool:
-    """Say whether an item of a loop may turn out to need no call."""
-    steps = [step, *(step.work.walk() if isinstance(step.work, Body) else ())]
-    return run.loader.has_reuse and any(it.reuses or it.child for it in steps)
-
-
 class _Execution:
     """One run of one loop step."""
 
     def __init__(self, loop: Loop, chain: Chain, body: BoundBody | None, attempt: Attempt):
         assert isinstance(attempt.entry, LoopEntry)
         self._loop, self._chain, self._body, self._attempt = loop, chain, body, attempt
-        self._step, self._run, self._entry = attempt.step, attempt.run, attempt.entry
-        self._progress, self._context = Progress(), copy_context()
+        self.step, self._run, self._entry = attempt.step, attempt.run, attempt.entry
+        self.progress, self._context = Progress(), copy_context()
         self._workers = Workers(self._work, attempt.run)
         self._results = None if self._entry.frame else attempt.run.options.results
         self._item_keys = {
             key: it
-            for key, it in self._step.policy.items()
+            for key, it in self.step.policy.items()
             if key in PER_ITEM_KEYS and not it.is_literal
         }
         self._is_announced = (
@@ -70,7 +67,8 @@ class _Execution:
         self._batches: Batches | None = None
         limit = attempt.run.options.limit
         self._quota = None if limit is None or self._entry.item else Quota(limit)
-        self._waits_late = self._entry.is_checking or _may_reuse(self._step, self._run)
+        self._waits_late = pacing.may_need_no_call(attempt)
+        self._interruption: Suspended | None = None
         self._fatal_error: ActionError | Unknowable | None = None
         self._first_failure: ActionError | None = None
 
@@ -83,23 +81,25 @@ class _Execution:
         except ActionError as error:
             self._fatal_error = error
         finally:
-            entry.end_loop(self._progress)
+            entry.end_loop(self.progress)
         if isinstance(self._fatal_error, Unknowable):
             raise self._fatal_error
         await sources.reshape(self._loop, attempt, entry)
         if self._fatal_error:
-            raise StepFailure(self._fatal_error, self._step, is_final=True)
+            raise StepFailure(self._fatal_error, self.step, is_final=True)
+        if self._interruption:
+            raise self._interruption
         if self._drawn == 0 and not self._has_items_left:
-            message = f"'{self._step.name}' has nothing to do: its list is empty"
+            message = f"'{self.step.name}' has nothing to do: its list is empty"
             entry.log("info", message, cause=message)
         if self._has_items_left:
-            self._run.is_suspending = True
+            self._run.is_past_limit = True
             if self._policy.on_error == "ignore" or self._is_tolerable():
                 raise Suspended
         self._judge()
 
     async def _run_items(self, exits: AsyncExitStack) -> None:
-        loop, attempt, entry, progress = self._loop, self._attempt, self._entry, self._progress
+        loop, attempt, entry, progress = self._loop, self._attempt, self._entry, self.progress
         self._items = items = await open_items(loop, attempt, entry, progress, exits)
         self._policy, self._source, owner = attempt.policy, items.opened.source, attempt.scope.owner
         self._handler = self._chain(frozenset((*loop.defaults, *self._source.defaults)))
@@ -120,15 +120,23 @@ class _Execution:
                 items.passes_over = partial(self._count_if_done, resumed.index)
         if self._policy.batch:
             self._batches = Batches(attempt, self._draw)
-        await self._workers.run(min(self._policy.parallel, progress.total or self._policy.parallel))
+        policy, is_outer = self._policy, entry.item is None
+        self._is_paced = bool(policy.rate or policy.limit or policy.pause or self._item_keys)
+        if is_outer:
+            self._run.loops.append(self)
+            exits.callback(self._run.loops.remove, self)
+        await self._workers.run(min(policy.parallel, progress.total or policy.parallel), is_outer)
         # A worker that is cancelled ends without a word, and must not pass for a finished one.
         if attempt.is_cancelled():
             raise asyncio.CancelledError
         ended = progress.succeeded + progress.failed + progress.skipped
-        if not self._is_stopped and (ended < self._drawn or not self._is_ended):
+        is_cut_short = self._is_stopped or self._interruption is not None
+        if not is_cut_short and (ended < self._drawn or not self._is_ended):
             self._stop(InputError(f"not every item has ended. The loop was {CANCELLED_BY_CODE}"))
         if resumed:
-            for ignored in await resumed.end(self._is_stopped or self._has_items_left):
+            for ignored in await resumed.end(
+                self._is_stopped or is_cut_short or self._has_items_left
+            ):
                 if not entry.is_checking:  # Else it may yet be stale.
                     self._count_kept(ignored)
             entry.warn_of_lost_items(self._number > resumed.index.last_number)
@@ -137,55 +145,121 @@ class _Execution:
         """Be one worker: draw an item, wait until it may start, run it, and go on to the next."""
         workers, task, pause = self._workers, asyncio.current_task(), 0.0
         assert task is not None
-        batches = self._batches
+        batches, own = self._batches, self._run.allowances[self.step]
         try:
             while not self._is_ended or (batches and batches.held):
                 # An action may have swallowed the cancellation.
                 if task.cancelling() and self._attempt.is_cancelled():
                     raise asyncio.CancelledError
                 workers.idle.add(task)
-                if workers.is_taken:
+                if workers.drawer:
                     await workers.wait_for_turn()
-                workers.is_taken, item = True, None
+                if workers.room < 0:
+                    workers.retire()
+                    break
+                workers.drawer, item, turn = task, None, None
                 try:
                     item = await (batches.next() if batches else self._draw())
                 except (ActionError, Unknowable) as error:
                     self._stop(error)
                 finally:
                     workers.end_turn(item is not None)
-                turn = None
-                if item and self._waits_late:
-                    if pause or self._policy.rate or self._policy.pause or self._item_keys:
-                        turn = item.item.turn = Turn(partial(self._wait, pause), item.item.turn)
-                elif item and (pause or self._policy.rate):
-                    await self._wait(pause)
-                workers.idle.discard(task)
-                if item and not self._is_stopped:
-                    await self._iterate(item)
-                    pause = item.policy.pause if turn is None or turn.is_taken else pause
+                if item is None:
+                    continue
+                try:
+                    if self._is_paced or own.cuts or self._loop.suspend_when or self._run.halt:
+                        turn = await self._prepare(item, pause)
+                    workers.idle.discard(task)
+                    if not self._is_stopped:
+                        await self._iterate(item)
+                        pause = item.policy.pause if turn is None or turn.is_taken else pause
+                finally:
+                    if item.claim:
+                        self._run.limiter.release(item.claim)
+        except Suspended as interruption:
+            self._interrupt(interruption)
         except Exception as error:
             self._run.crash(error)
-        # The worker that is next in the queue must also learn that the loop has ended.
-        workers.end_turn(False)
+        workers.idle.discard(task)
+        workers.pass_turn()
 
-    async def _wait(self, pause: float) -> None:
-        if pause:
-            if "pause" not in self._step.policy and self._run.is_first(self._step):
-                waits = f"'{self._step.name}' waits {pause:g} s between items."
-                self._entry.log("info", f"{waits} For no wait, set pause: 0.")
-            await asyncio.sleep(pause)
-        if self._policy.rate:
-            await self._run.pacers[self._step].wait(self._policy.rate)
+    async def _prepare(self, item: ItemAttempt, pause: float) -> Turn | None:
+        """Wait until an item may start. Returns a turn if its first call is to do the waiting."""
+        turn, run = None, self._run
+        with suppress(ActionError):  # Its attempt will tell what is wrong.
+            self._evaluate_keys(item)
+        try:
+            if self._waits_late:
+                turn = pacing.wait_at_first_call(item, pause)
+            else:
+                await pacing.wait_to_start(item, pause)
+            if self._loop.suspend_when and not (run.options.is_dry or run.halt):
+                await self._ask_suspend_when(self._loop.suspend_when, item)
+            item.stop_if_halted(is_item=True)
+        except Suspended as interruption:
+            self._leave(item, interruption)
+            raise
+        return turn
+
+    def _evaluate_keys(self, item: ItemAttempt) -> None:
+        if self._item_keys and item.policy is self._policy:
+            item.policy = evaluate_policy(self._policy, self._item_keys, item)
+
+    async def _ask_suspend_when(self, condition: Condition, item: ItemAttempt) -> None:
+        try:
+            if await evaluate_condition(condition, item.scope):
+                self._run.suspend(f"suspend_when is true before {item.entry.title}.", True)
+        except ActionError as error:
+            self._stop(InputError(item.entry.redact(str(error))))
+
+    def _leave(self, item: ItemAttempt, interruption: Suspended) -> None:
+        """Leave an item that has been drawn for a resume, which may not get it from the source."""
+        for member in (item.members or (item,)) if self._takes_items else ():
+            member.entry.begin()
+            member.entry.close(interruption)
+            self.progress.started += 1
+
+    def _interrupt(self, interruption: Suspended) -> None:
+        self._is_ended, self._interruption = True, interruption
+        for _ in range(len(held := self._batches.held if self._batches else {})):
+            for item in held.popitem()[1]:
+                self._leave(item, interruption)
+
+    def halt(self) -> None:
+        """Give up on a source that keeps a worker waiting. One that is quick loses no item."""
+        if (halt := self._run.halt) and not self._attempt.is_clean_up:
+            loop = asyncio.get_running_loop()
+            loop.call_later(_SECONDS_FOR_A_DRAW, self._cancel_draw, halt.interruption())
+
+    def _cancel_draw(self, interruption: Suspended) -> None:
+        if self._workers.drawer:
+            self._interrupt(interruption)
+            self._workers.drawer.cancel()
+
+    def adjust(self, parallel: int | None, rate: Rate | None) -> None:
+        policy, run = self._policy, self._run
+        if (pause := self.step.policy.get("pause")) and pause.known == 0:
+            policy.pause = 0
+        if rate:
+            policy.rate, self._is_paced = rate, True
+            run.allowances[self.step].set_rate(rate)
+            run.first_calls[self.step].set_rate(rate)
+            run.limiter.serve()
+        if parallel and not self._is_ended:
+            policy.parallel = parallel
+            self._workers.resize(parallel)
 
     async def _draw(self) -> ItemAttempt | None:
         """Return the next item that must run. The ones before it get their rows."""
         while not self._is_ended:
             if self._results and self._results.is_full:
                 await self._results.wait_for_room()
+            if self._run.halt and self._drawn != self.progress.total:
+                self._attempt.stop_if_halted(is_item=True)
             if self._quota and self._quota.left <= 0 and self._would_take_an_item():
                 self._is_ended = self._has_items_left = True
             elif (attempt := await self._next()) is None:
-                self._is_ended, self._progress.total = True, self._drawn
+                self._is_ended, self.progress.total = True, self._drawn
             elif attempt.entry.is_done:
                 self._drawn += 1
                 await self._pass(attempt)
@@ -207,11 +281,13 @@ class _Execution:
         if self._loop.until:
             await self._ask_until(attempt)
 
+    @property
+    def _takes_items(self) -> bool:
+        """Whether a look at the next item takes it away from its source."""
+        return isinstance(self._loop.source, Call) and not self._loop.source.action.read_only
+
     def _would_take_an_item(self) -> bool:
-        """Say whether a look at the next item would take it away from its source."""
-        source = self._loop.source
-        takes = isinstance(source, Call) and not source.action.read_only
-        return takes and self._drawn != self._progress.total
+        return self._takes_items and self._drawn != self.progress.total
 
     async def _has_room(self, attempt: ItemAttempt, quota: Quota) -> bool:
         if self._batches and self._batches.completes(attempt):
@@ -248,12 +324,12 @@ class _Execution:
                 attempt.scope.values[counter] = entry.row.counter
             return True
         if isinstance(verdict, InputError):
-            self._progress.started += 1
+            self.progress.started += 1
             self._run.has_acted = True
             self._fail(attempt, verdict)
         else:
             entry.skip(verdict)
-            self._progress.skipped += 1
+            self.progress.skipped += 1
             self._report(attempt)
             self._stop_unless_tolerable()
         return False
@@ -266,12 +342,12 @@ class _Execution:
             await join([entry], "")
         for member in members:
             member.entry.begin()
-        self._progress.started += len(members)
+        self.progress.started += len(members)
         if quota:
             quota.begin_check()
         try:
             if self._item_keys:
-                attempt.policy = evaluate_policy(self._policy, self._item_keys, attempt)
+                self._evaluate_keys(attempt)
                 entry.view = entry.view._replace(
                     is_silent=entry.view.is_silent or attempt.policy.silent
                 )
@@ -285,14 +361,15 @@ class _Execution:
             for member in members:
                 follow(member.entry, entry)
                 self._fail(member, error)
-        except (asyncio.CancelledError, Exception) as error:
+        except (asyncio.CancelledError, Suspended, Exception) as error:
             for member in members:
                 member.entry.close(error)
             raise
         else:
+            self.progress.failures_in_a_row = 0
             for member in members:
-                self._progress.succeeded += 1
-                self._progress.kept += member.entry.is_done
+                self.progress.succeeded += 1
+                self.progress.kept += member.entry.is_done
                 self._report(member)
             if self._loop.until:
                 await self._ask_until(attempt)
@@ -332,17 +409,18 @@ class _Execution:
         return is_done
 
     def _count_kept(self, ignored: int) -> None:
-        self._progress.started += 1
-        self._progress.succeeded += 1
-        self._progress.kept += 1
+        self.progress.started += 1
+        self.progress.succeeded += 1
+        self.progress.kept += 1
         self._entry.count_ignored(ignored)
 
     def _fail(self, attempt: ItemAttempt, error: ActionError) -> None:
-        entry, failure = attempt.entry, StepFailure.of(error, self._step)
+        entry, failure = attempt.entry, StepFailure.of(error, self.step)
         entry.fail(error)
-        self._progress.failed += 1
+        self.progress.failed += 1
+        self.progress.failures_in_a_row += 1
         # The items of an inner loop have told their own causes.
-        is_inner = failure.step.loop and failure.step is not self._step and not failure.is_final
+        is_inner = failure.step.loop and failure.step is not self.step and not failure.is_final
         cause = f"items of '{failure.step.name}' failed" if is_inner else str(error)
         entry.log("warning", failure.with_place(f"{entry.title_with_label()} failed"), cause=cause)
         self._first_failure = self._first_failure or InputError(f"{entry.title}: {entry.row.error}")
@@ -363,7 +441,7 @@ class _Execution:
 
     def _is_tolerable(self) -> bool:
         """Say whether the failures so far can still be within `tolerate`."""
-        progress, allowance = self._progress, self._policy.tolerate
+        progress, allowance = self.progress, self._policy.tolerate
         if isinstance(allowance, Fraction):
             if progress.total is None:
                 return True
@@ -384,7 +462,7 @@ class _Execution:
                 self._batches.held.clear()
 
     def _judge(self) -> None:
-        progress, first = self._progress, self._first_failure
+        progress, first = self.progress, self._first_failure
         if self._is_tolerable() or self._policy.on_error == "ignore":
             self._entry.count_ignored(progress.failed)
         if first and not self._is_tolerable():

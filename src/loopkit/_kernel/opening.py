@@ -42,7 +42,9 @@ async def open_items(
     policy = attempt.policy = evaluate_policy(defaults, keys, attempt)
     name, remote = loop.item_name.evaluate(scope), None
     rules.check_running_loop(step, name, source, policy, scope.owner.pipeline)
-    if policy.backend and source.total != 0 and options.connect and not entry.is_reused:
+    if options.connect is None:  # A worker runs the loops of its child itself.
+        policy.backend = None
+    elif policy.backend and source.total != 0 and not entry.is_reused:
         remote = await options.connect(policy.backend, attempt)
     view = entry.view_of_items(policy, is_kept=options.is_kept or entry.frame != "")
     shared = LoopRun(name, source, progress, scope.values, scope.item, remote)

@@ -2,24 +2,24 @@
 
 import asyncio
 import copy
-import os
 import sqlite3
-import sys
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Awaitable, Callable, Mapping
 from datetime import date
 from functools import lru_cache
 from pathlib import Path
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 
-import attrs
-
-from loopkit._concurrency.channel import Channel
 from loopkit._concurrency.resources import Resources
 from loopkit._concurrency.tasks import wait_shielded
-from loopkit._kernel.limits import Pacer, Slots
+from loopkit._events import Progress
+from loopkit._kernel.allowance import Allowance
+from loopkit._kernel.limiter import Limiter
+from loopkit._kernel.limits import Deadline
+from loopkit._kernel.options import Options
 from loopkit._language.errors import (
+    Drained,
     InputError,
     ResumeRefused,
     RunStopped,
@@ -27,8 +27,10 @@ from loopkit._language.errors import (
     describe,
     traceback_of,
 )
+from loopkit._language.limits import Limit
 from loopkit._language.loader import PipelineLoader
 from loopkit._language.plan import Pipeline, Step
+from loopkit._language.policy import Rate
 from loopkit._language.secret_cells import SecretCells
 from loopkit._language.values import LazyMapping
 from loopkit._language.variables import Feed, plan_feed
@@ -40,7 +42,6 @@ from loopkit._store.inputs import Inputs
 from loopkit._store.journal import Journal
 from loopkit._store.pipeline_entry import PipelineEntry
 from loopkit._store.portable import PortableCodec
-from loopkit._store.redo import Redo
 from loopkit._store.stamps import Stamps
 
 _TIME_SLICE = 0.002
@@ -48,55 +49,32 @@ _TIME_SLICE = 0.002
 CANCELLED_BY_CODE = "cut short, as some Python code cancelled a task of loopkit's own."
 
 
-def _print_line(text: str) -> None:
-    # One write, so that lines from several processes do not mix.
-    print(f"{text}\n", end="", flush=True)
+class Halt(NamedTuple):
+    """A run that starts no item and waits for no limit, and then ends with `status`."""
+
+    status: str
+    reason: str
+    #: Whether the items that have begun may start their further actions.
+    lets_items_end: bool
+
+    def interruption(self) -> Suspended:
+        return Suspended() if self.status == "suspended" else Drained()
 
 
-def _write_streams(stdout: bytes, stderr: bytes) -> None:
-    for stream, content in ((sys.stdout, stdout), (sys.stderr, stderr)):
-        # Progress bars and notebooks take only text.
-        if content and (stream.isatty() or not hasattr(stream, "buffer")):
-            stream.write(content.decode(errors="backslashreplace"))
-            stream.flush()
-        elif content:
-            stream.flush()
-            rest = memoryview(content)
-            while rest:  # An unbuffered stream takes only a part, if a signal comes.
-                rest = rest[stream.buffer.write(rest) :]
-            stream.buffer.flush()
+class OuterLoop(Protocol):
+    """A running loop that is within no other."""
+
+    step: Step
+    progress: Progress
+
+    def halt(self) -> None: ...
+
+    def adjust(self, parallel: int | None, rate: Rate | None) -> None: ...
 
 
-@attrs.frozen(eq=False, repr=False)
-class Options:
-    max_parallel: int | None = None
-    verbosity: str = "normal"
-    environ: Mapping[str, str] = os.environ
-    print: Callable[[str], None] = _print_line
-    write: Callable[[bytes, bytes], None] = _write_streams
-    is_dry: bool = False
-    #: False for a `map` that has no journal.
-    is_kept: bool = True
-    is_resumed: bool = False
-    retries_failed: bool = False
-    #: Whether the top-level loop looks for new items, though it has finished.
-    reopens: bool = False
-    updates: bool = False
-    #: The number of the process that began the last update.
-    updated: int = 0
-    redo: Redo | None = None
-    #: The most items that each top-level loop may start.
-    limit: int | None = None
-    #: A result or a file from before this time is not reused.
-    refreshed: float = 0
-    #: The project's folder, from where its state folder is, so that the two can move together.
-    place: str = ""
-    #: Receives the rows of the top-level loop, as they finish.
-    results: Channel | None = None
-    #: What was piped to the command line, which the pipelines behind it know as `run.input`.
-    input: Any = None
-    #: Opens a backend by its name, and returns what runs a child on it. A worker has none.
-    connect: Callable[[str, Any], Awaitable[Any]] | None = None
+class _StepAllowances(dict[Step, Allowance]):
+    def __missing__(self, step: Step) -> Allowance:
+        return self.setdefault(step, Allowance(f"'{step.name}'"))
 
 
 class Run:
@@ -110,19 +88,27 @@ class Run:
         options: Options,
         files: Path,
         cache: Cache,
+        limiter: Limiter,
     ) -> None:
-        self.cache = cache
+        self.cache, self.limiter = cache, limiter
         self.id, self.loader, self.importer = journal.codec.run_id, loader, importer
         self.project, self.files = loader.catalog.project, files
         self.today = date.fromisoformat(journal.head.today)
         most = options.max_parallel or self.project.max_parallel
-        self.slots = Slots(most) if most else None
-        self.pacers: defaultdict[Step, Pacer] = defaultdict(Pacer)
+        self.slots = Allowance("max_parallel", Limit("", most), is_shared=True) if most else None
+        self.allowances = _StepAllowances()
+        #: The named ones that it has drawn on.
+        self.limits: set[Allowance] = set()
+        #: For each loop with a body: the allowance by which its items make their first calls.
+        self.first_calls = _StepAllowances()
+        self.clock = asyncio.get_running_loop().time
         self.resources = Resources()
         self.feed = lru_cache(maxsize=256)(_feed)
         self.secret_cells = SecretCells(loader)
         #: The steps of each pipeline, once they are bound to their handlers.
         self.bound: dict[Pipeline, Any] = {}
+        #: Whether a body or a child of those has `retries`.
+        self.has_retried_parts = False
         #: The values that the project's variables have where nothing changed them.
         self.project_defaults: dict[str, Any] = {}
         self._seen: set[object] = set()
@@ -143,8 +129,14 @@ class Run:
         self.would_run = Counter[tuple[str, str]]()
         #: In a dry run: the hashes of the files that those steps are known to write.
         self.would_write: set[str] = set()
-        #: Whether a loop has left items for a resume.
-        self.is_suspending = False
+        #: Whether `--limit` has left items for a resume.
+        self.is_past_limit = False
+        self.halt: Halt | None = None
+        self.loops: list[OuterLoop] = []
+        #: What tasks wait for that a halt interrupts.
+        self.waits: set[asyncio.Future[None]] = set()
+        #: One for each `finally` step that is under way.
+        self.clean_ups: set[Deadline] = set()
         #: The status and the error of a run that was told to stop, and the exception behind that.
         self.ending: tuple[str, str] | None = None
         self.fatal_error: Exception | None = None
@@ -174,15 +166,48 @@ class Run:
         except asyncio.CancelledError:
             self.stop("failure", f"the run was {CANCELLED_BY_CODE}")
         except Suspended:
-            self.stop("suspended")
+            self.stop(*self.halt[:2] if self.halt else ("suspended", ""))
         except RunStopped as error:
             self.crash(error)
         finally:
             self._root = None
             self._stop_if_deleted()
+            if self.is_draining:
+                self.stop("cancelled")
+
+    @property
+    def is_under_way(self) -> bool:
+        return self._root is not None
+
+    @property
+    def is_draining(self) -> bool:
+        return self.halt is not None and self.halt.status == "cancelled"
+
+    def suspend(self, reason: str, lets_items_end: bool) -> None:
+        """Let what is in flight end, and leave the rest for a resume."""
+        if self.halt is None:
+            self._begin_halt(Halt("suspended", reason, lets_items_end))
+        elif not lets_items_end:
+            self.halt = self.halt._replace(lets_items_end=False)
+
+    def drain(self) -> None:
+        """Let the actions in flight end, and then be cancelled."""
+        self._begin_halt(Halt("cancelled", "", False))
+
+    def _begin_halt(self, halt: Halt) -> None:
+        self.halt = halt
+        for wait in self.waits:
+            if not wait.done():
+                wait.set_exception(halt.interruption())
+        for loop in self.loops:
+            loop.halt()
+
+    def stop_clean_ups(self) -> None:
+        for clean_up in self.clean_ups:
+            clean_up.expire()
 
     def stop(self, status: str, error: str = "") -> None:
-        """End the whole run, whatever `on_error` and `run_on` say."""
+        """End the whole run, whatever `on_error` says. Only `finally` steps still run."""
         if self.ending is None:
             self.ending = status, error
             if self._root and self._root is not asyncio.current_task(self._root.get_loop()):

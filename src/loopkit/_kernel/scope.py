@@ -8,8 +8,9 @@ from typing import Any, Protocol
 import attrs
 
 from loopkit._events import Progress
+from loopkit._kernel.limits import Turn
 from loopkit._language.actions import Source
-from loopkit._language.expressions import IDEMPOTENCY_KEY, Evaluate, Text
+from loopkit._language.expressions import FAILURES_IN_A_ROW, IDEMPOTENCY_KEY, Evaluate, Text
 from loopkit._language.plan import Pipeline
 from loopkit._language.sandbox import MISSING
 from loopkit._language.variables import RESERVED
@@ -66,8 +67,8 @@ class Item:
     index: int
     #: Returns the result row of the item that ran before it, in a loop that runs one at a time.
     previous: Callable[[], dict[str, Any]] | None = None
-    #: Waits as its loop, or one around that, wants before a call, unless that has been done.
-    turn: Callable[[Any], Awaitable[None]] | None = None
+    #: Its own, or else that of an item around it.
+    turn: Turn | None = None
     #: How many of its steps wait for their next attempt.
     retrying: int = 0
     #: Its first index, or for an item that came later, one that no other has had.
@@ -90,12 +91,21 @@ class Scope:
     error: str | None = None
     #: The step or the item that is at work, as the host knows it.
     entry: Any = None
+    #: Whether it is within a step that has `retries`.
+    is_retried: bool = False
     #: Evaluates a text that may come out otherwise after a resume.
     recall: Callable[[Text, Scope, Evaluate], Any] | None = None
 
     def fork(self, values: dict[str, Any]) -> Scope:
         return Scope(
-            self.owner, values, self.steps, self.item, self.attempt, self.error, self.entry
+            self.owner,
+            values,
+            self.steps,
+            self.item,
+            self.attempt,
+            self.error,
+            self.entry,
+            self.is_retried,
         )
 
     def variables(self) -> dict[str, Any]:
@@ -122,6 +132,8 @@ class Scope:
         }
         if IDEMPOTENCY_KEY in self.owner.pipeline.keys:  # It takes a hash to make.
             iteration[IDEMPOTENCY_KEY] = self.entry and self.entry.idempotency_key
+        if FAILURES_IN_A_ROW in self.owner.pipeline.keys:
+            iteration[FAILURES_IN_A_ROW] = item.loop.progress.failures_in_a_row if item else 0
         return iteration
 
     def known_names(self) -> Iterable[str]:

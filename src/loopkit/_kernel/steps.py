@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import asyncio
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import attrs
 
+from loopkit._concurrency.tasks import wait_shielded
 from loopkit._concurrency.threads import to_thread
 from loopkit._kernel import calls, dry_run, update
 from loopkit._kernel.attempt import NO_POLICY, Attempt, Handler, Work
 from loopkit._kernel.errors import StepFailure
+from loopkit._kernel.limits import Deadline
 from loopkit._kernel.reuse import read_deferred, reuse
 from loopkit._kernel.variables import learn_cells
 from loopkit._language.errors import ActionError, Suspended
@@ -22,11 +25,14 @@ from loopkit._language.table import Table
 from loopkit._language.values import SCALARS
 from loopkit._store.loop_entry import LoopEntry
 from loopkit._store.pipeline_entry import PipelineEntry
-from loopkit._store.step_entry import StepEntry
+from loopkit._store.step_entry import StepEntry, new_result
 
 # Each level of nesting takes several frames of the stack, and a new task starts with none.
 _LEVELS_IN_A_TASK = 16
 _NO_ROWS = SCALARS | {dict}  # These spare most results the slow test for a table.
+
+End = StepFailure | Suspended | None
+"""How a step has ended: with a failure that counts, or unfinished, or so that the next may run."""
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -46,42 +52,90 @@ class BoundBody:
                 reopens = options.reopens and not entry.frame
                 await entry.plan_resume(self.body, options.retries_failed, reopens)
         first: StepFailure | None = None
-        failed_rank = 0
-        for stage in self.stages:
-            is_after_failure = first is not None and failed_rank < stage[0].step.rank
-            if len(stage) == 1:
-                failure = await stage[0].run(work, is_after_failure)
-            else:
-                failure = await _run_together(stage, work, is_after_failure)
-            if failure and first is None:
-                first, failed_rank = failure, stage[0].step.rank
-                scope = work.scope.fork(work.scope.values)
-                scope.error = scope.error or entry.redact(str(failure))
-                work = Work(work.run, scope, entry, work.deadline, work.depth)
-            if work.run.is_suspending and first is None and entry.item is None:
-                raise Suspended
+        failed_rank, stages = 0, iter(self.stages)
+        try:
+            for stage in stages:
+                is_after_failure = first is not None and failed_rank < stage[0].step.rank
+                if len(stage) == 1 and not stage[0].cleans_up:
+                    failure = await stage[0].run(work, is_after_failure)
+                else:
+                    failure = await _run_together(stage, work, is_after_failure)
+                if failure is None:
+                    continue
+                # A halt leaves a failure's handlers to the resume, and `--limit` runs them.
+                if isinstance(failure, Suspended) and (first is None or work.run.halt):
+                    raise failure
+                if isinstance(failure, StepFailure) and first is None:
+                    first, failed_rank = failure, stage[0].step.rank
+                    scope = work.scope.fork(work.scope.values)
+                    scope.error = scope.error or entry.redact(str(failure))
+                    work = Work(work.run, scope, entry, work.deadline, work.depth)
+        except (Suspended, asyncio.CancelledError):
+            if not work.run.is_refused:
+                await _clean_up(self.body, stages, work)
+            raise
         if first:
             raise first
         if options.is_resumed:
             await read_deferred(self.body.uses, work)
         return work.as_result(self.body.output(work.scope)) if self.body.output else None
 
-    async def restore(self, work: Work) -> StepFailure | None:
+    async def restore(self, work: Work) -> End:
         """Take finished steps from the journal. Only one that is read again can fail."""
-        failures = [await step.run(work, False) for stage in self.stages for step in stage]
-        return next(filter(None, failures), None)
+        ends = [await step.run(work, False) for stage in self.stages for step in stage]
+        return _first(ends, work)
 
 
-async def _run_together(stage: list[BoundStep], work: Work, after: bool) -> StepFailure | None:
+async def _run_together(stage: list[BoundStep], work: Work, after: bool) -> End:
     # Their writes were made in some order, in which they must be made again.
-    work.entry.replay_writes(it for bound in stage for it in bound.step.with_members())
+    if len(stage) > 1:
+        work.entry.replay_writes(it for bound in stage for it in bound.step.with_members())
     work.run.tasks += len(stage)
     try:
         async with asyncio.TaskGroup() as group:
-            tasks = [group.create_task(step.run(work, after)) for step in stage]
+            tasks = [
+                group.create_task(
+                    _shielded(it, work, after) if it.cleans_up else it.run(work, after)
+                )
+                for it in stage
+            ]
     finally:
         work.run.tasks -= len(stage)
-    return next(filter(None, (task.result() for task in tasks)), None)
+    return _first([task.result() for task in tasks], work)
+
+
+def _first(ends: list[End], work: Work) -> End:
+    kinds = (Suspended, StepFailure) if work.run.halt else (StepFailure, Suspended)
+    return next((end for kind in kinds for end in ends if isinstance(end, kind)), None)
+
+
+async def _shielded(bound: BoundStep, work: Work, after: bool) -> End:
+    """Run a `finally` step, which only its own timeout or a further signal cuts short."""
+    deadline = Deadline(None)
+    own = Work(work.run, work.scope, work.entry, deadline)
+    deadline.is_clean_up, deadline.task = True, asyncio.ensure_future(bound.run(own, after))
+    work.run.clean_ups.add(deadline)
+    try:
+        return await wait_shielded(deadline.task)  # type: ignore[no-any-return]
+    finally:
+        work.run.clean_ups.discard(deadline)
+
+
+async def _clean_up(body: Body, rest: Iterable[list[BoundStep]], work: Work) -> None:
+    """Run the `finally` steps that an interruption has kept from their turn.
+
+    As after a failure, a resume runs them again.
+    """
+    for stage in rest:
+        if clean_ups := [it for it in stage if it.cleans_up]:
+            results, scope = work.scope.steps, work.scope.fork(work.scope.values)
+            scope.steps = {
+                it.name: new_result(it, "skipped") for it in body.with_members()
+            } | results
+            # A timeout may fire, or the run be stopped, while a suspension is being cleaned up.
+            with suppress(asyncio.CancelledError):
+                await _run_together(clean_ups, Work(work.run, scope, work.entry), True)
+            results.update({it.step.name: scope.steps[it.step.name] for it in clean_ups})
 
 
 @attrs.frozen(eq=False, repr=False)
@@ -93,14 +147,19 @@ class BoundStep:
     members: BoundBody | None
     #: Puts a finished loop's items in the order that its source has now. False if it cannot.
     realign: Handler | None
+    cleans_up: bool = attrs.field(init=False)
 
-    async def run(self, parent: Work, is_after_failure: bool) -> StepFailure | None:
-        """Return the step's failure, if it counts."""
+    @cleans_up.default
+    def _cleans_up(self) -> bool:
+        return self.step.run_on == "finally"
+
+    async def run(self, parent: Work, is_after_failure: bool) -> End:
         step, run, scope = self.step, parent.run, parent.scope
         entry = (LoopEntry if step.loop else StepEntry)(parent.entry, step)
         if IDEMPOTENCY_KEY in scope.owner.pipeline.keys:  # The steps of a level share their scope.
             (scope := scope.fork(scope.values)).entry = entry
         attempt = Attempt(run, scope, entry, parent.deadline, parent.depth, step)
+        has_begun = False
         try:
             if entry.plan and entry.is_reused:
                 failure = await self.members.restore(attempt) if self.members else None
@@ -108,7 +167,7 @@ class BoundStep:
                 return failure
             if entry.plan:
                 await entry.prepare_resume()
-            if step.run_on != "always" and is_after_failure != (step.run_on == "failure"):
+            if is_after_failure != (step.run_on == "failure") and not step.runs_always:
                 scope.steps.update(entry.skip(is_final=False))
                 return None
             if run.options.is_resumed:
@@ -124,7 +183,10 @@ class BoundStep:
                 entry.confirm()
                 await reuse(attempt, entry, self.handler, None)
                 return None
+            if run.halt:
+                attempt.stop_if_halted()
             entry.begin(is_after_failure)
+            has_begun = True
             if step.policy and not step.loop:
                 attempt.policy = dry_run.evaluate_policy(NO_POLICY, step.policy, attempt)
             data = await (self._nested(attempt) if step.has_parts else self.handler(attempt))
@@ -141,8 +203,9 @@ class BoundStep:
                 if entry.old and data is not UNKNOWN:
                     await entry.compare_result(data)
         except Suspended as error:
-            scope.steps[step.name] = entry.finish(error)
-            return None
+            if has_begun:
+                scope.steps[step.name] = entry.finish(error)
+            return error
         except (ActionError, Unknowable) as error:
             if isinstance(error, ActionError) and not dry_run.has_unknown_condition(attempt):
                 return _fail(attempt, entry, StepFailure.of(error, step))
@@ -176,7 +239,7 @@ def _fail(attempt: Attempt, entry: StepEntry, error: StepFailure) -> StepFailure
     step = attempt.step
     is_ignored = attempt.policy.on_error == "ignore" and not (error.is_final and error.step is step)
     # Going on would pass over the items that are left.
-    is_ignored &= not (attempt.run.is_suspending and step.has_parts and entry.item is None)
+    is_ignored &= not (attempt.run.is_past_limit and step.has_parts and entry.item is None)
     if entry.view.hidden:  # The steps further out do not know all that is hidden here.
         error.args = (entry.redact(str(error)),)
     if is_ignored:

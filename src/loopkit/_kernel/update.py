@@ -59,7 +59,7 @@ async def _why_stale(attempt: Attempt, old: Finished, was: Stamp) -> str | None:
     assert isinstance(call, Call)
     if old.has_failed and run.options.retries_failed:
         return "it has failed"
-    if step.run_on == "always" and follows_rerun(attempt.entry):
+    if step.runs_always and follows_rerun(attempt.entry):
         return "it cleans up after a step with rerun"
     by_context = was.names(InputKind.STEP)
     takes_whole, read = not was.is_exact or bool(by_context), call.uses.steps.union(by_context)

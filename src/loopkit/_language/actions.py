@@ -96,6 +96,11 @@ class Action:
         return getattr(self.function, "__module__", "").startswith("loopkit.")
 
     @property
+    def is_free(self) -> bool:
+        """Whether it is one of loopkit's own that only read, for which nobody bills."""
+        return self.read_only and self.is_builtin
+
+    @property
     def may_read_variables(self) -> bool:
         """Whether it may read `ctx.vars`. loopkit's own actions take what they need as params."""
         return not self.is_builtin and may_mention(self.function, ".vars")

@@ -57,6 +57,10 @@ class Catalog:
             raise ValueError(f"is not installed. Install its plugin, loopkit-{name}.{hint}")
         return name
 
+    def limit(self, name: Any) -> str | None:
+        """Accept the name of a limit, as a converter does."""
+        return None if name is None else self.project.limit(name).name
+
     def signature(self, action: Action) -> Signature:
         """Raises `ValueError` if the action's annotations cannot be used."""
         if self.actions.get(action.name) is not action:

@@ -2,22 +2,50 @@
 
 import re
 from collections.abc import Iterable
-from typing import NamedTuple
+from contextlib import suppress
+from datetime import UTC, datetime, timedelta
+from typing import Any, NamedTuple
 
+_LONGEST_MEANT_WAIT = 1e9
 _PASSWORD = re.compile(r"""(://[^\s:/@]{0,200}:)[^\s"']{1,500}(?=@)|([?&]password=)[^\s&"']+""")
 
 
 class ActionError(Exception):
     """Fail the current attempt with a message for the user.
 
-    With `retry=False` the step's `retries` are not used. `retry_after` is the wait in seconds
-    before the next attempt, in place of the step's `retry_delay`.
+    With `retry=False` the step's `retries` are not used. `throttled` says that a service has
+    refused the call as one too many, which slows the other calls too. `retry_after` says the same,
+    and how long to wait: in seconds, as a `timedelta`, or as the text of a `Retry-After` header.
     """
 
-    def __init__(self, message: str, retry: bool = True, retry_after: float | None = None) -> None:
+    retry, throttled = True, False
+    retry_after: float | None = None
+
+    def __init__(
+        self,
+        message: str,
+        retry: bool = True,
+        retry_after: float | timedelta | str | None = None,
+        throttled: bool = False,
+    ) -> None:
         super().__init__(message)
         self.retry = retry
-        self.retry_after = retry_after
+        self.retry_after = None if retry_after is None else _seconds_to_wait(retry_after)
+        self.throttled = throttled or self.retry_after is not None
+
+
+def _seconds_to_wait(given: Any) -> float | None:
+    """A moment in the past gives 0. Nonsense gives None, which leaves the wait to `retry_delay`."""
+    from email.utils import parsedate_to_datetime
+
+    with suppress(ValueError, OverflowError):
+        given = parsedate_to_datetime(given) if isinstance(given, str) else given
+    if isinstance(given, datetime):
+        given = max(given.replace(tzinfo=given.tzinfo or UTC) - datetime.now(UTC), timedelta())
+    with suppress(ValueError, TypeError, OverflowError):
+        seconds = given.total_seconds() if isinstance(given, timedelta) else float(given)
+        return seconds if 0 <= seconds < _LONGEST_MEANT_WAIT else None
+    return None
 
 
 class PipelineError(Exception):
@@ -62,8 +90,15 @@ class ResumeRefused(RunStopped):
     """Going on would give a wrong result. The run is left as it was, if nothing has run yet."""
 
 
-class Suspended(RunStopped):
-    """Leaves the work around a loop unfinished, for a resume to go on with."""
+class Suspended(BaseException):
+    """Leaves the work around it unfinished, for a resume to go on with.
+
+    Like a cancellation, it passes an action's `except Exception`.
+    """
+
+
+class Drained(Suspended):
+    """Does the same in a run that is being cancelled."""
 
 
 class Place(NamedTuple):

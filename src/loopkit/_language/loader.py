@@ -2,10 +2,12 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+from loopkit._language.backends import ON_A_BACKEND, remote_steps
 from loopkit._language.catalog import Catalog
 from loopkit._language.document import MAX_BYTES, Node, Problems, read_mapping, read_yaml
 from loopkit._language.errors import InputError, PipelineError, Place, nearest
@@ -61,6 +63,9 @@ class PipelineLoader:
                         waiting.append(self.locate(child, pipeline.folder))
                 except InputError as error:
                     problems.add(place, str(error))
+        for _, step in self.remote_steps({**self.pipelines, **planned}):
+            if "limit" in step.policy:
+                problems.add(step.place, ON_A_BACKEND)
         problems.raise_any()
         for file, found in planned.items():
             self.has_reuse |= bool(found and any(it.reuses for it in found.body.walk()))
@@ -68,6 +73,16 @@ class PipelineLoader:
                 self.pipelines[file] = found
                 self.on_load(found)
         return self.pipelines[source] if isinstance(source, Path) else planned[None]  # type: ignore[return-value]
+
+    def remote_steps(self, known: Mapping[Any, Pipeline | None]) -> Iterator[tuple[Step, Step]]:
+        """`known` has the pipelines to look through, by their files."""
+
+        def find(name: str, caller: Pipeline) -> Pipeline | None:
+            with suppress(InputError):
+                return self._wrapped.get(name) or known.get(self.locate(name, caller.folder))
+            return None
+
+        return remote_steps(filter(None, known.values()), find)
 
     def steps(self) -> Iterator[Step]:
         """Yield the steps of all the files that have been loaded, at any depth."""

@@ -14,7 +14,9 @@ from loopkit._language.reader import Reader
 from loopkit._language.staging import Draft
 
 # Changing these must not make an unnamed step a new one, and so lose its finished items.
-_TUNING_KEYS = {"notes", "level", "overwrite", "cache", *CONVERTERS} - {"record_values"}
+_TUNING_KEYS = {"notes", "level", "overwrite", "cache", "suspend_when", *CONVERTERS} - {
+    "record_values"
+}
 _NOT_MEANING = {
     *_TUNING_KEYS,
     "name",

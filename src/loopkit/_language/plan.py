@@ -120,6 +120,7 @@ class Loop:
     key: Evaluate | None
     where: Condition | None
     stop_when: Condition | None
+    suspend_when: Condition | None = None
     until: Condition | None = None
     adapt: Callable[[Any], Any] | None = None
     operations: int = 0
@@ -132,6 +133,8 @@ class Loop:
     is_live: bool = False
     #: Whether evaluating the source again gives the same items, and costs nothing but time.
     is_repeatable: bool = False
+    #: Whether its own keys or steps read `iteration.previous`.
+    reads_previous: bool = False
 
     @property
     def can_be_reordered(self) -> bool:
@@ -195,6 +198,15 @@ class Step:
         return not self.has_parts and isinstance(self.work, Call) and self.work.action.read_only
 
     @property
+    def is_action(self) -> bool:
+        """Whether it, or each item of its loop, is one call of an action."""
+        return isinstance(self.work, Call) and self.work.child is None
+
+    @property
+    def runs_always(self) -> bool:
+        return self.run_on in ("always", "finally")
+
+    @property
     def reuses(self) -> bool:
         return bool(self.cache or self.creates)
 
@@ -236,6 +248,11 @@ class Pipeline:
     environment: frozenset[str]
     #: Whether a child or an action may read variables that no expression names.
     passes_variables_on: bool
+    #: Whether it reads the `iteration.previous` of a loop that has it as a child.
+    reads_previous: bool
+    #: Those of `names` that keys such as `parallel` use, and those that anything else does.
+    steering_names: frozenset[str]
+    work_names: frozenset[str]
     locked: frozenset[str] = attrs.field(init=False)
     protected: frozenset[str] = attrs.field(init=False)
 

@@ -23,13 +23,14 @@ from loopkit._language.policy import (
     CONVERTERS,
     LOOP_KEYS,
     PLAIN_STEP_KEYS,
+    STEERING_KEYS,
     converter_for,
     to_count,
 )
 from loopkit._language.project import SETTINGS_FILE, shown_path
 from loopkit._language.reader import Expr, Reader, choice, literal
 from loopkit._language.reuse import TARGET, read_reuse
-from loopkit._language.rules import loop_problems, to_items
+from loopkit._language.rules import limit_problems, loop_problems, to_items
 from loopkit._language.splitting import has_expression
 from loopkit._language.staging import Draft
 from loopkit._language.table import Table
@@ -42,6 +43,7 @@ STEP_KEYS = (
     "reread", "rerun", "overwrite", "cache", "creates", "level", "loop", "loop__ref", "in_loop",
     *LOOP_KEYS,
 )  # fmt: skip
+RUN_ON = ("success", "failure", "always", "finally")
 DEFAULT_ACTION = "echo"
 QUERY_ACTION = "sql.query"
 DEFAULT_MAX_OPERATIONS = 99
@@ -111,6 +113,9 @@ class Planner:
             used_steps=frozenset(reader.all_steps if reads_any_step else reader.used_steps),
             environment=environment,
             passes_variables_on=self._passes_variables_on or "vars" in reader.names,
+            reads_previous=reader.reads_of_previous > 0,
+            steering_names=frozenset(reader.steering_names),
+            work_names=frozenset(reader.work_names),
         )
 
     def _stages(self, node: Node | None) -> list[list[Draft]]:
@@ -147,12 +152,10 @@ class Planner:
 
     def _step(self, draft: Draft, tokens: Counter[str]) -> Step:
         reader, keys = self._reader, draft.keys
-        start = len(reader.texts)
+        start, reads_of_previous = len(reader.texts), reader.reads_of_previous
         outer_types, self._types = self._types, dict(self._types)
         name, token = self._namer.identify(draft, tokens)
-        run_on = reader.constant(
-            keys.get("run_on"), choice("success", "failure", "always"), "run_on"
-        )
+        run_on = reader.constant(keys.get("run_on"), choice(*RUN_ON), "run_on")
         used_steps = reader.used_steps
         if run_on == "failure":  # It would never run for a failure that its own read let pass.
             reader.used_steps = set()
@@ -178,12 +181,17 @@ class Planner:
         else:
             digests = _digest_of_keys(keys, "until"), _digest_of_keys(keys, "where")
             loop = attrs.evolve(loop, until=until, until_digest=digests[0], where_digest=digests[1])
+            loop = attrs.evolve(loop, reads_previous=reader.reads_of_previous > reads_of_previous)
+            if "iteration" not in loop.uses.names | own_uses.names:  # Else it may be the outer's.
+                reader.reads_of_previous = reads_of_previous
             if condition:
                 condition = pointing_to_where(condition, loop.item_name.known, keys["condition"])
             for key, message in loop_problems(loop, work, policy, self._variables):
                 self._problems.add(
                     keys[key].key_place if key in keys else draft.node.place, message
                 )
+        for key, message in limit_problems(work, policy, self._catalog.project):
+            self._problems.add(keys[key].key_place, message)
         reader.writes.end_step(is_loop=loop is not None)
         if "overwrite" in keys and not (isinstance(work, Call) and work.child is None):
             cause = "overwrite is for the step that writes the file. Move it there."
@@ -256,12 +264,18 @@ class Planner:
         return work, fail_when, until
 
     def _policy_key(self, key: str, node: Node) -> Expr:
-        convert = self._catalog.backend if key == "backend" else converter_for(key)
-        return self._reader.converted(self._reader.value(node), convert, key, node.place)
+        by_catalog = {"backend": self._catalog.backend, "limit": self._catalog.limit}
+        with self._reader.steering(key in STEERING_KEYS):
+            value = self._reader.value(node)
+        return self._reader.converted(
+            value, by_catalog.get(key, converter_for(key)), key, node.place
+        )
 
     def _condition(self, keys: dict[str, Node], key: str) -> Condition | None:
-        node = keys.get(key)
-        return None if node is None or node.value is None else compile_condition(self._reader, node)
+        if (node := keys.get(key)) is None or node.value is None:
+            return None
+        with self._reader.steering(key in STEERING_KEYS):
+            return compile_condition(self._reader, node)
 
     def _loop_and_work(self, draft: Draft, tokens: Counter[str]) -> tuple[Loop | None, Any]:
         keys, reader, add = draft.keys, self._reader, self._problems.add
@@ -283,7 +297,7 @@ class Planner:
             items = reader.value(keys["loop"], lazy=True)
             uses = reader.uses_since(start)
             source = reader.converted(items, to_items, "loop", keys["loop"].place).evaluate
-            is_paced = "parallel" in keys or "rate" in keys
+            is_paced = not keys.keys().isdisjoint(("parallel", "rate", "limit"))
             loop = self._loop(keys, source, {} if is_paced else {"pause": 1})
             # What Python gives, as to `map`, may be an iterator.
             is_repeatable = not (isinstance(keys["loop"].value, Expr) or uses.filters)
@@ -375,7 +389,9 @@ class Planner:
             defaults = {**defaults, "on_error": "ignore"}
         key = self._reader.value(_as_expression(keys["key"])).evaluate if "key" in keys else None
         where, stop_when = self._condition(keys, "where"), self._condition(keys, "stop_when")
-        loop = Loop(source, item_name, defaults, key, where, stop_when)
+        start, suspend_when = len(self._reader.texts), self._condition(keys, "suspend_when")
+        self._reader.writes.watch(self._reader.uses_since(start).names)
+        loop = Loop(source, item_name, defaults, key, where, stop_when, suspend_when)
         if enter:
             self._enter(loop)
         return loop

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Mapping
 from fractions import Fraction
 from operator import attrgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -17,7 +17,7 @@ from loopkit._language.errors import InputError, suggest
 from loopkit._language.reader import Expr, choice, invalid_value
 from loopkit._language.sandbox import Names
 
-_RATE = re.compile(r"(.+?)\s*/\s*(s|sec|second|m|min|minute|h|hour)")
+_RATE = re.compile(r"(.+?)\s*/\s*(s|sec|second|m|min|minute|h|hour|d|day)")
 _AGE = re.compile(r"(\d+(?:\.\d+)?)\s*([smhdSHD])")  # M may mean months.
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
@@ -28,23 +28,42 @@ def to_count(value: Any) -> int:
     return number
 
 
-def _seconds(value: Any) -> float:
+def to_seconds(value: Any) -> float:
     if not 0 <= (seconds := to_float(value)) < math.inf:
         raise ValueError("is not a number of seconds, 0 or more")
     return seconds
 
 
 def _timeout(value: Any) -> float:
-    if not (seconds := _seconds(value)):
+    if not (seconds := to_seconds(value)):
         raise ValueError("leaves no time. For no timeout, write null")
     return seconds
 
 
-def _per_second(value: Any) -> float:
+class Rate(NamedTuple):
+    amount: float
+    #: `s`, `m`, `h` or `d`.
+    unit: str
+
+    @property
+    def seconds(self) -> int:
+        return _SECONDS_IN[self.unit]
+
+    def __str__(self) -> str:
+        return f"{self.amount:,.12g}/{self.unit}"
+
+
+def to_rate(value: Any) -> Rate:
     rate = _RATE.fullmatch(value.strip().lower()) if isinstance(value, str) else None
-    if rate is None or (count := to_float(rate[1])) <= 0:
-        raise ValueError("is not a rate, such as 5/s, 100/m or 1000/h")
-    return count / _SECONDS_IN[rate[2][0]]
+    if rate is None or not 0 < (amount := to_float(rate[1])) < math.inf:
+        raise ValueError("is not a rate, such as 5/s, 100/m, 1000/h or 10000/d")
+    return Rate(amount, rate[2][0])
+
+
+def _cost(value: Any) -> float:
+    if not 0 <= (cost := to_float(value)) < math.inf:
+        raise ValueError("is not a number, 0 or more")
+    return cost
 
 
 def _tolerance(value: Any) -> int | Fraction:
@@ -85,34 +104,41 @@ def _parallel(value: Any) -> int:
 
 CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "retries": to_count,
-    "retry_delay": _seconds,
+    "retry_delay": to_seconds,
     "timeout": _timeout,
-    "rate": _per_second,
+    "rate": to_rate,
+    "limit": to_text,
+    "cost": _cost,
     "on_error": choice("stop", "finish", "ignore"),
     "tolerate": _tolerance,
     "parallel": _parallel,
     "batch": _batch_size,
-    "pause": _seconds,
+    "pause": to_seconds,
     "max_iterations": to_count,
     "record_values": to_bool,
     "verbosity": choice("silent", "normal", "children"),
     "silent": to_bool,
     "backend": to_text,
 }
-PLAIN_STEP_KEYS = ("retries", "retry_delay", "timeout", "rate", "on_error")
-PER_ITEM_KEYS = frozenset({"retries", "retry_delay", "timeout", "pause", "silent"})
-ITEM_CONDITIONS = ("where", "stop_when", "until")
+PLAIN_STEP_KEYS = ("retries", "retry_delay", "timeout", "rate", "limit", "cost", "on_error")
+PER_ITEM_KEYS = frozenset({"retries", "retry_delay", "timeout", "limit", "cost", "pause", "silent"})
+#: These say how work is done, and have no say in what comes of it.
+STEERING_KEYS = frozenset(CONVERTERS) - {"batch", "record_values"} | {"suspend_when"}
+ITEM_CONDITIONS = ("where", "stop_when", "until", "suspend_when")
 LOOP_KEYS = (*CONVERTERS, *ITEM_CONDITIONS, "as", "key")
 
 
 @attrs.define(eq=False, repr=False)
 class Policy:
-    """`rate` is in attempts a second. A `tolerate` that is a `Fraction` is a share."""
+    """A `tolerate` that is a `Fraction` is a share."""
 
     retries: int = 0
     retry_delay: float = 1
     timeout: float | None = None
-    rate: float | None = None
+    rate: Rate | None = None
+    #: The name of a limit.
+    limit: str | None = None
+    cost: float = 1
     on_error: str = "stop"
     tolerate: int | Fraction = 0
     parallel: int = 1

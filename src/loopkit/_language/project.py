@@ -11,6 +11,7 @@ import attrs
 
 from loopkit._language.document import paste_hint
 from loopkit._language.errors import InputError, PipelineError, suggest
+from loopkit._language.limits import Limit, read_limit
 from loopkit._language.values import brief
 from loopkit._language.variables import RESERVED
 
@@ -30,6 +31,7 @@ class Project:
     var_sets: dict[str, dict[str, Any]] = attrs.Factory(dict)
     databases: dict[str, str | dict[str, str]] = attrs.Factory(dict)
     plugin: dict[str, dict[str, Any]] = attrs.Factory(dict)
+    limits: dict[str, Limit] = attrs.Factory(dict)
     max_parallel: int | None = None
     max_depth: int = 50
 
@@ -39,6 +41,15 @@ class Project:
             return self.var_sets[name]
         hint = suggest(name, self.var_sets) or f" Add [var_sets.{name}] to it."
         raise ValueError(f"is not a set of variables in {SETTINGS_FILE}.{hint}")
+
+    def limit(self, name: Any) -> Limit:
+        """Raises `ValueError`, as a converter does."""
+        if isinstance(name, str) and name in self.limits:
+            return self.limits[name]
+        hint = suggest(name, self.limits) or (
+            " Declare one there as [limits.NAME], or give it to the Runtime, and write its name."
+        )
+        raise ValueError(f"is not a limit in {SETTINGS_FILE}.{hint}")
 
     def database_url(self, name: str, environ: Mapping[str, str]) -> str:
         if isinstance(entry := self.databases[name], str):
@@ -81,6 +92,7 @@ _SETTINGS: dict[str, tuple[Callable[[Any], bool], str]] = {
     "var_sets": (_TABLES, "tables: [var_sets.NAME]"),
     "databases": (_each(dict, _is_database), 'a table of NAME = "URL" or NAME = {env = "NAME"}'),
     "plugin": (_TABLES, "tables: [plugin.NAME]"),
+    "limits": (_TABLES, "tables: [limits.NAME]"),
     "max_parallel": (lambda n: type(n) is int and n >= 1, "a whole number, 1 or more"),
     "max_depth": (lambda n: type(n) is int and 1 <= n <= DEEPEST, f"from 1 to {DEEPEST}"),
 }
@@ -103,9 +115,7 @@ def load_project(root: Path) -> Project:
         raise PipelineError(f"{place}: this is not readable TOML: {cause}.{hint}") from None
     problems = []
     for key, value in settings.items():
-        start = re.search(rf"^[\[ \t]*{re.escape(key)}\b", text, re.MULTILINE)
-        line = text.count("\n", 0, start.start() if start else 0) + 1
-        place = f"{shown_path(file)}:{line}:1"
+        place = _place_of(file, text, key)
         if key not in _SETTINGS:
             problems.append(f"{place}: unknown key '{key}'.{suggest(key, _SETTINGS)}")
         elif not _SETTINGS[key][0](value):
@@ -117,6 +127,19 @@ def load_project(root: Path) -> Project:
                 for name, values in value.items()
                 for reserved in RESERVED.intersection(values)
             ]
+        elif key == "limits":
+            for name, given in value.items():
+                try:
+                    value[name] = read_limit(name, given)
+                except ValueError as error:
+                    problems.append(f"{_place_of(file, text, f'limits.{name}', key)}: {error}")
     if problems:
         raise PipelineError(*problems)
     return Project(root, **settings)
+
+
+def _place_of(file: Path, text: str, *keys: str) -> str:
+    """Return where the first of these keys stands that can be found."""
+    starts = (re.search(rf"^[\[ \t]*{re.escape(key)}\b", text, re.MULTILINE) for key in keys)
+    line = text.count("\n", 0, next((it.start() for it in starts if it), 0)) + 1
+    return f"{shown_path(file)}:{line}:1"

@@ -1,6 +1,7 @@
 """Turns the nodes of a file into values that a run can evaluate, and notes what they use."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import attrs
@@ -80,6 +81,13 @@ class Reader:
     passwords: set[KeyPath] = attrs.Factory(set)
     used_steps: set[str] = attrs.Factory(set)
     writes: Writes = attrs.Factory(Writes)
+    #: Whether the key at hand is one such as `parallel`, which has no say in any result.
+    is_steering: bool = False
+    #: The names that are used while that is false, and while it is true.
+    work_names: set[str] = attrs.Factory(set)
+    steering_names: set[str] = attrs.Factory(set)
+    #: How many texts read `iteration.previous`, apart from those in loops that have ended.
+    reads_of_previous: int = 0
 
     def text(self, source: str, place: Place, javascript: bool = True) -> Text | None:
         try:
@@ -88,7 +96,9 @@ class Reader:
             self.problems.add(place, str(error))
             return None
         self.names |= text.names
+        (self.steering_names if self.is_steering else self.work_names).update(text.names)
         self.keys |= text.keys
+        self.reads_of_previous += "iteration" in text.names and "previous" in text.keys
         self.passwords |= text.passwords
         self.writes.note_read(None if "vars" in text.names else text.names)
         self.secrets |= text.secrets
@@ -103,6 +113,12 @@ class Reader:
                 hint = suggest(name, self.all_steps) if len(self.problems) < 50 else ""
                 self.problems.add(place, f"unknown step '{name}'.{hint}")
         return text
+
+    @contextmanager
+    def steering(self, is_steering: bool) -> Iterator[None]:
+        self.is_steering = is_steering
+        yield
+        self.is_steering = False
 
     def uses_since(self, start: int) -> Uses:
         """Sum up the texts from the one at this index of `texts`."""

@@ -8,7 +8,8 @@ from loopkit._language.errors import InputError
 from loopkit._language.plain import frame_rows
 from loopkit._language.plan import Body, Call, Child, Loop, Pipeline, Step
 from loopkit._language.policy import Policy
-from loopkit._language.reader import Expr
+from loopkit._language.project import Project
+from loopkit._language.reader import Expr, invalid_value
 from loopkit._language.updates import Update
 from loopkit._language.values import in_order
 from loopkit._language.variables import Variable
@@ -63,6 +64,22 @@ def loop_problems(
                 )
                 remedy = "Make x the loop's output, and sum the outputs"
                 yield "parallel", f"{cause} {remedy}: steps.NAME.data | sum(attribute='output')."
+
+
+def limit_problems(
+    work: Call | Body | Child, policy: dict[str, Expr], project: Project
+) -> Iterator[tuple[str, str]]:
+    """Yield what is wrong with a step's `limit` and `cost`."""
+    limit, cost = policy.get("limit"), policy.get("cost")
+    if limit and isinstance(work, Body):
+        yield "limit", "limit counts calls, so it is for a step with an action. Move it inside."
+    elif cost and not limit:
+        yield "cost", "cost is counted against a limit, and this step has none. Add limit: NAME."
+    elif limit and cost and limit.is_literal and cost.is_literal and limit.known:
+        try:
+            project.limit(limit.known).fit_cost(cost.known or 0)
+        except ValueError as error:
+            yield "cost", str(invalid_value("cost", cost.known, error))
 
 
 def _retried_formulas(

@@ -18,7 +18,7 @@ from loopkit._events import Logged
 from loopkit._kernel.attempt import Work
 from loopkit._kernel.errors import StepFailure
 from loopkit._kernel.run import Run
-from loopkit._language.errors import ActionError, InputError, Place, RunStopped
+from loopkit._language.errors import ActionError, InputError, Place, RunStopped, Suspended
 from loopkit._language.project import SETTINGS_FILE
 from loopkit._language.table import Table
 from loopkit._remote import cache
@@ -66,6 +66,7 @@ def _bundle(run: Run, described_cache: dict[str, Any], copy_of_cache: bytes | No
         root=str(root),
         run_id=run.id,
         max_parallel=run.options.max_parallel,
+        limits=[*run.project.limits],
         backends=[*run.loader.catalog.backends],
         head=[*attrs.astuple(attrs.evolve(run.journal.head, request="", digests=""))],
         version_of_rows=run.journal.version,
@@ -105,14 +106,18 @@ def _project_files(root: Path, state: Path | None) -> Iterator[Path]:
 
 async def _run_child(name: str, work: Work) -> Any:
     run, entry, send = work.run, work.entry.pipeline, await _sender(name, work)
-    job, item = encode(_job(work)), work.scope.item
-    if item and item.turn:
-        await item.turn(work.deadline)
+    job = encode(_job(work))
     await work.checkpoint()
+    work.stop_if_halted()
+    if work.deadline:
+        work.deadline.count(waiting=0, running=1)
     try:
         reply = await send(job)
     except Exception as error:
         raise work.failure(error) from None
+    finally:
+        if work.deadline:
+            work.deadline.count(waiting=0, running=-1)
     if entry.resumes:  # The answer holds all that is kept.
         await entry.forget()
     answer = await _unzip(reply, entry.records)
@@ -133,6 +138,9 @@ async def _run_child(name: str, work: Work) -> Any:
             entry.emit(Logged(*line))
     entry.count_ignored(answer.ignored)
     entry.take_in(answer.rows, answer.has_tables)
+    if answer.suspension:
+        run.suspend(answer.suspension, lets_items_end=True)
+        raise Suspended
     if answer.abort:
         raise RunStopped(answer.abort)
     if answer.error:

@@ -21,6 +21,8 @@ class Bundle:
     root: str
     run_id: str
     max_parallel: int | None
+    #: The names of the limits, and of the backends.
+    limits: list[str]
     backends: list[str]
     #: The fields of the run's row.
     head: list[Any]
@@ -66,8 +68,9 @@ class Answer:
     #: The arguments of its `ActionError`, and those of the `Place` where that began.
     error: list[Any] | None = None
     place: list[Any] | None = None
-    #: Why the whole run must stop.
+    #: Why the whole run must stop, or be suspended.
     abort: str | None = None
+    suspension: str | None = None
     ignored: int = 0
     #: Each printed line as text, and each logged one as the fields of `Logged`.
     console: list[Any] = attrs.Factory(list)

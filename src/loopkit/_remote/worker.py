@@ -21,10 +21,13 @@ from loopkit._events import Event, EventBus, Logged, Progress
 from loopkit._kernel.attempt import Work
 from loopkit._kernel.bind import bind_pipeline
 from loopkit._kernel.errors import StepFailure
-from loopkit._kernel.run import Options, Run
+from loopkit._kernel.limiter import Limiter
+from loopkit._kernel.options import Options
+from loopkit._kernel.run import Run
 from loopkit._kernel.scope import Item, LoopRun, PipelineRun, Scope
 from loopkit._language.actions import Source
 from loopkit._language.errors import ActionError, InputError, PipelineError, RunFailed
+from loopkit._language.limits import Limit
 from loopkit._language.loader import PipelineLoader
 from loopkit._language.project import load_project
 from loopkit._plugins.importer import Importer
@@ -74,7 +77,11 @@ class Worker:
             self._copy = self._folder / "project"
             bundle.extractall(self._copy)
             root = Path(manifest.root if os.path.isdir(manifest.root) else Path.cwd())  # noqa: PTH112
-            project = attrs.evolve(load_project(self._copy), root=root)
+            project = attrs.evolve(
+                load_project(self._copy),
+                root=root,
+                limits={it: Limit(it) for it in manifest.limits},
+            )
             importer = Importer(self._copy)
             exits.callback(importer.close)
             registry = load_plugins(project, importer, ())
@@ -86,7 +93,9 @@ class Worker:
             options = Options(max_parallel=manifest.max_parallel)
             self._cache = cache.open_on_worker(manifest.cache, self._copy / cache.COPY)
             store = exits.enter_context(closing(self._cache or Cache(self._copy / cache.COPY)))
-            self._run = Run(loader, importer, self._journal(Database(None)), options, files, store)
+            self._run = Run(
+                loader, importer, self._journal(Database(None)), options, files, store, Limiter()
+            )
             exits.enter_context(redacting_streams(self._redact))
             self._exits = exits.pop_all()
         return self
@@ -170,11 +179,14 @@ class Worker:
             output = await run.supervise(bind_pipeline(work.scope.owner.pipeline, run)(work))
             answer.output = await work.pack(output)
         except ActionError as error:
-            answer.error = [str(error), error.retry, error.retry_after]
+            answer.error = [str(error), error.retry, error.retry_after, error.throttled]
             answer.place = [*error.place] if isinstance(error, StepFailure) else None
         except asyncio.CancelledError:
             pass
-        answer.abort = run.ending and (run.ending[1] or "a worker was stopped.")
+        if run.ending and run.ending[0] == "suspended":
+            answer.suspension = run.ending[1]
+        elif run.ending:
+            answer.abort = run.ending[1] or "a worker was stopped."
         if work is None:
             return run.journal.folder
         run.log_crash(work.entry)

@@ -15,6 +15,7 @@ from loopkit._language.errors import (
 )
 from loopkit._language.sandbox import UNKNOWN, Unknowable
 from loopkit._runtime.start import TopLevel
+from loopkit._runtime.steering import spelt
 from loopkit._store.codec import from_timestamp
 from loopkit._store.history import RunResult, StepResult
 
@@ -25,6 +26,9 @@ async def run_to_end(top: TopLevel) -> RunResult:
     entry.emit(RunStarted(run.id, top.target.name, None))
     for notice in top.notices:
         entry.log("warning", notice)
+    for name, keys in top.request.keys_by_loop.items():
+        if kept := {key: it for key, it in keys.items() if key not in top.request.keys}:
+            entry.log("info", f"'{name}' keeps what it was given earlier: {spelt(kept)}")
     output, failure = None, None
     try:
         output = await run.supervise(_run_steps(top))
@@ -47,7 +51,7 @@ async def run_to_end(top: TopLevel) -> RunResult:
         entry.end_run(*run.ending)
     result, ignored = _result(top, output), entry.row.ignored
     if run.ending and result.error and not run.is_refused:
-        entry.log("error", result.error)
+        entry.log("warning" if result.status == "suspended" else "error", result.error)
     if run.is_refused or is_idle_repeat(top):
         entry.put_back()
     if not run.ending:

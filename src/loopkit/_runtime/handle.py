@@ -1,8 +1,11 @@
 """A top-level run, seen from outside."""
 
 import asyncio
+import math
+import signal
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import astuple
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -12,10 +15,13 @@ from loopkit._concurrency.threads import reusing_threads, to_thread
 from loopkit._events import Event, Listener
 from loopkit._language.errors import PipelineError
 from loopkit._runtime import ends, finish, inputs, start
+from loopkit._runtime.holds import calls_in_flight, describe_holds
 from loopkit._runtime.identity import refuse_another_job
+from loopkit._runtime.mailbox import Message
 from loopkit._runtime.overlap import NotStarted, take_locks
 from loopkit._runtime.projects import Projects
-from loopkit._runtime.request import Request
+from loopkit._runtime.request import Request, amend
+from loopkit._runtime.steering import Keys, loop_to_adjust, set_keys, spelt
 from loopkit._store.cache import Cache
 from loopkit._store.database import Database
 from loopkit._store.history import RunResult
@@ -23,6 +29,9 @@ from loopkit._store.inputs import name_of_input
 from loopkit._store.pipeline_lock import PipelineLocks
 from loopkit._store.run_folder import RunFolder
 from loopkit._store.state import is_held, new_run_id, run_folder
+
+_SECONDS_BEFORE_A_WORD = 0.05
+_PACE = ("parallel", "rate")
 
 
 class Savings(NamedTuple):
@@ -32,6 +41,14 @@ class Savings(NamedTuple):
     files_found: int
     #: In a dry run: the number of items, by the name of a step and the reason that it would run.
     would_run: Mapping[tuple[str, str], int]
+
+
+def _announce_drain(top: start.TopLevel, grace: float) -> None:
+    if (calls := calls_in_flight(top.run)) and not top.run.ending:
+        what = f"{calls:,} call{'s' * (calls > 1)} in flight"
+        wait = "press Ctrl-C again" if grace == math.inf else "send another signal"
+        most = "" if grace == math.inf else f" up to {grace:g} s"
+        top.entry.log("warning", f"waiting{most} for {what}. To stop now, {wait}.")
 
 
 class RunHandle:
@@ -61,7 +78,10 @@ class RunHandle:
         self._request, self._projects, self._listeners = request, projects, listeners
         self._cache = cache
         self._top: start.TopLevel | None = None
-        self._is_cancelled = False
+        self._folder: RunFolder | None = None
+        self._is_cancelled = self._is_suspended = False
+        #: The first signal that has come. `loopkit cancel` counts as SIGTERM.
+        self.signal: int | None = None
         self.task = asyncio.create_task(self._live(state))
         self.task.add_done_callback(lambda _: self.started.set())
 
@@ -71,6 +91,72 @@ class RunHandle:
             self._top.run.stop("cancelled")
             if self._top.request.piped:
                 self._top.request.piped.stop()
+
+    def interrupt(self, number: int, grace: float) -> None:
+        """Drain the run at the first signal, and stop it at the second."""
+        run, is_first = self._top and self._top.run, self.signal is None
+        self.signal = self.signal or number
+        if not (self._top and run and run.is_under_way):
+            self.cancel()
+        elif is_first:
+            if run.options.is_kept:
+                amend(run.journal, signal=number)
+            run.drain()
+            loop = asyncio.get_running_loop()
+            loop.call_later(_SECONDS_BEFORE_A_WORD, _announce_drain, self._top, grace)
+            if grace < math.inf:
+                timer = loop.call_later(grace, self.cancel)
+                self.task.add_done_callback(lambda _: timer.cancel())
+        else:
+            run.stop_clean_ups()
+            self.cancel()
+
+    @property
+    def is_cleaning_up(self) -> bool:
+        return bool(self._top and self._top.run.clean_ups)
+
+    def suspend(self) -> None:
+        self._is_suspended = True
+        if self._top:
+            self._top.run.suspend("the run was suspended on request.", lets_items_end=False)
+
+    def adjust(self, name: str | None, keys: Keys) -> str:
+        """Change the pace of a top-level loop, and return its name. Raises `PipelineError`."""
+        if self._top is None or not self._top.run.is_under_way:
+            raise PipelineError(f"the run {self.id} is just starting or ending. Try again.")
+        run, pipeline = self._top.run, self._top.scope.owner.pipeline
+        step = loop_to_adjust(pipeline, name, [it.step for it in run.loops])
+        set_keys(step, keys, pipeline, run.loader)
+        for loop in run.loops:
+            if loop.step is step:
+                loop.adjust(*(step.policy[it].known if it in keys else None for it in _PACE))
+        by_loop = self._top.request.keys_by_loop
+        by_loop[step.name] = {**by_loop.get(step.name, {}), **keys}
+        self._top.entry.log("info", f"'{step.name}' is adjusted to {spelt(keys)}")
+        amend(run.journal, keys_by_loop=by_loop)
+        return step.name
+
+    def holds(self) -> list[str]:
+        return describe_holds(self._top.run) if self._top else []
+
+    @property
+    def holds_folder(self) -> bool:
+        return self._folder is not None and self._folder.is_locked
+
+    def answer(self, request: Message) -> Message:
+        """Do what another process has asked for."""
+        command, run = request["command"], self._top and self._top.run
+        if command == "suspend":
+            self.suspend()
+        elif command == "cancel":
+            self.interrupt(signal.SIGTERM, self._request.options.grace)
+        elif command == "adjust":
+            try:
+                return {"step": self.adjust(request["step"], request["keys"])}
+            except PipelineError as error:
+                return {"problems": error.problems}
+        loops = [(it.step.name, astuple(it.progress)) for it in run.loops.copy()] if run else []
+        return {"loops": loops, "holds": self.holds(), "calls": calls_in_flight(run) if run else 0}
 
     async def result(self) -> RunResult:
         """Raises `PipelineError` if the run is refused. Cancelling this wait cancels the run."""
@@ -102,7 +188,7 @@ class RunHandle:
     async def _open_and_run(self, state: Path, locks: PipelineLocks) -> RunResult | None:
         """Returns None if it had to wait for a lock, since anything may have changed meanwhile."""
         request, options = self._request, self._request.options
-        folder = RunFolder(self.folder if options.is_kept else None)
+        folder = self._folder = RunFolder(self.folder if options.is_kept else None)
         try:
             if request.run_id is not None:
                 check = partial(refuse_another_job, request, state)
@@ -126,6 +212,8 @@ class RunHandle:
         )
         if self._is_cancelled:
             self.cancel()
+        elif self._is_suspended:
+            self.suspend()
         return top
 
     async def _run_steps(self, top: start.TopLevel, folder: RunFolder) -> RunResult:

@@ -12,6 +12,7 @@ from loopkit._language.plan import Pipeline
 from loopkit._language.reader import invalid_value
 from loopkit._language.sandbox import MISSING
 from loopkit._runtime.request import Request
+from loopkit._store import queries
 from loopkit._store.codec import why_unavailable
 from loopkit._store.entry import Entry
 from loopkit._store.inputs import InputKind, name_of_input
@@ -64,11 +65,13 @@ def _learn_supplied_secrets(
 def continued(
     packed: str, pinned: dict[str, Any], given: dict[str, Any], pipeline: Pipeline, run: Run
 ) -> dict[str, Any]:
-    """Return a resume's variables. Without an update, only a secret or a new one may change."""
+    """Return a resume's variables. Without an update, none may change that has a say in results."""
     stored, problems = run.journal.codec.unpack_partly(packed), []
     for name, value in given.items():
         variable = pipeline.variables.get(name)
         if variable is None or variable.secret or run.options.updates:
+            continue
+        if _only_steers(name, pipeline, run):
             continue
         first = (pinned | stored).get(name, MISSING)
         # It cannot be compared if it held a secret, such as a password, that has been replaced.
@@ -95,6 +98,17 @@ def continued(
                 raise InputError(cause)
             del stored[name]
     return stored | given  # type: ignore[no-any-return]
+
+
+def _only_steers(name: str, target: Pipeline, run: Run) -> bool:
+    """Say whether just keys such as `parallel` read a variable, here and in every child."""
+    pipelines = [target, *run.loader.pipelines.values()]
+    return (
+        any(name in it.steering_names for it in pipelines)
+        and all(it.work_names.isdisjoint((name, "vars")) for it in pipelines)
+        and not any(it.child and it.child.name is None for p in pipelines for it in p.body.walk())
+        and not queries.was_read_by_an_action(run.journal.database, name)
+    )
 
 
 def still_pinned(pinned: dict[str, Any], pipeline: Pipeline, updates: bool) -> dict[str, Any]:

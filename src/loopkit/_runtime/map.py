@@ -89,7 +89,7 @@ def _pipeline(step: dict[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
             raise TypeError(f"map() has no key '{spelt}'.{suggest(key, _KEYS)}")
         if callable(value) and key in (*ITEM_CONDITIONS, "key", "fail_when"):
             value = _applied(key, value)
-        elif key == "creates" or (key == "cache" and isinstance(value, Mapping)):
+        elif key in ("creates", "limit", "cost") or (key == "cache" and isinstance(value, Mapping)):
             value = _of_item(key, value)
         if value is not None:
             step[key] = value

@@ -6,7 +6,9 @@ from typing import Any
 
 import attrs
 
+from loopkit._kernel.limiter import Limiter
 from loopkit._language.errors import InputError, PipelineError
+from loopkit._language.limits import Limit
 from loopkit._language.loader import SUFFIXES, PipelineLoader
 from loopkit._language.project import SETTINGS_FILE, find_root, load_project
 from loopkit._plugins.importer import Importer
@@ -14,7 +16,10 @@ from loopkit._plugins.registry import Registry, load_plugins
 
 
 class Projects:
-    """`folder` is where names are looked up, and `state` holds no pipeline."""
+    """`folder` is where names are looked up, and `state` holds no pipeline.
+
+    `limits` are those of every project, and beat its own.
+    """
 
     def __init__(
         self,
@@ -22,7 +27,9 @@ class Projects:
         plugins: Iterable[Any],
         state: Path | None,
         warn: Callable[[str], None],
+        limits: Iterable[Limit] = (),
     ) -> None:
+        self.limiter, self._limits = Limiter(), {it.name: it for it in limits}
         self._folder = folder.resolve() if folder else None
         self._plugins, self._state, self._warn = list(plugins), state, warn
         self._registries: dict[Path, Registry] = {}
@@ -37,7 +44,8 @@ class Projects:
     def registry(self, root: Path) -> Registry:
         if root not in self._registries:
             home = find_root(root)  # `loopkit each` has the folder in which the user stands.
-            project = attrs.evolve(load_project(home), root=root)
+            project = load_project(home)
+            project = attrs.evolve(project, root=root, limits=project.limits | self._limits)
             registry = load_plugins(project, Importer(home), self._plugins)
             self._registries[root] = registry
             for message in registry.warnings:

@@ -8,11 +8,12 @@ from typing import Any
 
 import attrs
 
-from loopkit._kernel.run import Options
+from loopkit._kernel.options import Options
 from loopkit._language.errors import InputError, PipelineError
 from loopkit._runtime.each import without_command
 from loopkit._runtime.piped import Piped
 from loopkit._runtime.printing import Printing
+from loopkit._runtime.steering import Keys
 from loopkit._store.code import outline_fingerprint
 from loopkit._store.codec import Codec
 from loopkit._store.journal import Journal
@@ -42,8 +43,10 @@ class Request:
     run_id: str | None = None
     #: Whether the process moves to the project's folder.
     enters_project: bool = False
-    #: These take the place of the keys of its one loop, also on later resumes.
-    keys: Mapping[str, Any] = attrs.field(factory=dict)
+    #: These take the place of the keys of its one loop.
+    keys: Keys = attrs.field(factory=dict)
+    #: The keys that each loop has been given so, or by `adjust`. Later resumes keep them.
+    keys_by_loop: dict[str, Keys] = attrs.field(factory=dict)
     #: The file for that loop's table.
     export: Path | None = None
     piped: Piped | None = None
@@ -94,7 +97,7 @@ def pack_request(request: Request, values: StartingValues, starts: int, journal:
         "updated": request.options.updated,
         "is_updating": request.options.updates and request.options.is_resumed,
         "refreshed": request.options.refreshed,
-        "keys": request.keys,
+        "keys_by_loop": request.keys_by_loop,
         "export": export and not is_stream(export) and stored_path(export, root),
         "piped": request.piped is not None,
         "holds_password": request.holds_password,
@@ -112,6 +115,17 @@ def stored_definitions(
     return root, *(root / it if isinstance(it, str) else it for it in (source, inner))
 
 
+def _is_stored(source: Definition, stored: Mapping[str, Any], codec: Codec, state: Path) -> bool:
+    return isinstance(source, Path) or source == stored_definitions(stored, codec, state)[1]
+
+
+def amend(journal: Journal, **fields: Any) -> None:
+    """Change the stored request of a run that is under way."""
+    journal.head.request = json.dumps(json.loads(journal.head.request) | fields)
+    journal.save(journal.head)
+    journal.flush()
+
+
 def completed(request: Request, journal: Journal, state: Path) -> Request:
     """Fill in what a request to resume leaves to the journal."""
     stored, codec = json.loads(journal.head.request), journal.codec
@@ -126,6 +140,9 @@ def completed(request: Request, journal: Journal, state: Path) -> Request:
         options = attrs.evolve(options, refreshed=refreshed, updates=updates)
     if options.updates and not request.var_set:
         request = attrs.evolve(request, var_set=stored.get("var_set"))
+    # A command or a call that is repeated with other keys for its loop means those.
+    if request.source is None or _is_stored(request.source, stored, codec, state):
+        request = attrs.evolve(request, keys_by_loop=stored.get("keys_by_loop", {}))
     if request.source is not None:
         return attrs.evolve(request, options=options)
     if stored.get("holds_password"):
@@ -150,7 +167,6 @@ def completed(request: Request, journal: Journal, state: Path) -> Request:
         inner=inner,
         body=stored.get("body"),
         name=journal.head.pipeline if printing else request.name,
-        keys={**stored.get("keys", {}), **request.keys},
         export=request.export or (root / stored["export"] if stored.get("export") else None),
         piped=Piped() if stored.get("piped") else None,
         printing=Printing(*printing) if printing else None,

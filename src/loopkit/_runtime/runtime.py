@@ -20,11 +20,13 @@ from loopkit._concurrency.channel import Channel
 from loopkit._concurrency.tasks import wait_shielded
 from loopkit._concurrency.threads import to_thread
 from loopkit._events import EventBus, Logged, OnEvent, listeners_in
-from loopkit._kernel.run import Options
+from loopkit._kernel.options import Options
 from loopkit._language.errors import PipelineError
+from loopkit._language.limits import Limit, read_limit
 from loopkit._language.naming import digest_of
 from loopkit._language.plain import is_instance
 from loopkit._runtime.handle import RunHandle
+from loopkit._runtime.mailbox import Mailboxes
 from loopkit._runtime.map import MAP_STEP, Rows, name_of, over_function, over_pipeline
 from loopkit._runtime.projects import Projects
 from loopkit._runtime.request import Request
@@ -45,7 +47,8 @@ class Runtime:
     `project` is the folder in which names are looked up; the default is the working directory's.
     `plugins` are modules, their names, files or single actions. Runs are kept in `state_dir`;
     without it, nothing stays on disk after the block. `on_event` is called with each event of each
-    run, or maps the types of event that it wants to functions.
+    run, or maps the types of event that it wants to functions. `limits` are shared by all runs, as
+    those in `loopkit.toml` are.
     """
 
     def __init__(
@@ -55,13 +58,15 @@ class Runtime:
         plugins: Iterable[object] = (),
         state_dir: _Path | None = None,
         on_event: OnEvent = None,
+        limits: Mapping[str, Mapping[str, Any]] | None = None,
     ) -> None:
         if isinstance(plugins, str):
             raise TypeError(f"plugins takes a list: plugins=[{plugins!r}]")
         folder, state = (None if path is None else Path(path) for path in (project, state_dir))
         self._is_durable, self._state_dir = state is not None, state and state.absolute()
         self._listeners = listeners_in(on_event)
-        self._projects = Projects(folder, plugins, self._state_dir, self._warn)
+        self._projects = Projects(folder, plugins, self._state_dir, self._warn, _limits(limits))
+        self._mailboxes = Mailboxes()
         self._handles: set[RunHandle] = set()
         #: The tables of a result outlive a temporary state folder, if they are still in use.
         self._still_read: weakref.WeakSet[Database] = weakref.WeakSet()
@@ -118,9 +123,12 @@ class Runtime:
         listeners = self._listeners + listeners_in(on_event)
         self._cache = self._cache or Cache(self._state / CACHE_FILE)
         handle = RunHandle(request, self._state, self._projects, self._cache, listeners)
+        if self._is_durable and not request.options.is_dry:
+            self._mailboxes.open(handle.folder, handle)
 
         def forget(_: object) -> None:
             self._handles.discard(handle)
+            self._mailboxes.forget(handle)
             if handle.database:
                 self._still_read.add(handle.database)
 
@@ -271,6 +279,15 @@ def _find(state: Path, run_id: "str | UUID | None") -> tuple[Path, str]:
     return find_run(state, None if run_id is None else str(run_id), lambda _: None, by_start=False)
 
 
+def _limits(given: Mapping[str, Any] | None) -> list[Limit]:
+    if not isinstance(given, Mapping | None):
+        raise TypeError("limits takes a mapping, such as {'crm': {'rate': '50/s'}}.")
+    try:
+        return [read_limit(*it) for it in (given or {}).items()]
+    except ValueError as error:
+        raise PipelineError(str(error)) from None
+
+
 def _options(max_parallel: int | None, refresh: bool) -> Options:
     if max_parallel is not None and (type(max_parallel) is not int or max_parallel < 1):
         raise PipelineError(
@@ -299,6 +316,7 @@ def run(
     plugins: Iterable[object] = (),
     state_dir: _Path | None = None,
     on_event: OnEvent = None,
+    limits: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> RunResult:
     """Run a pipeline, and block until it ends. The arguments are `Runtime`'s and its `run`'s.
 
@@ -311,7 +329,7 @@ def run(
         running.set_result(asyncio.current_task())  # type: ignore[arg-type]
         try:
             async with Runtime(
-                project, plugins=plugins, state_dir=state_dir, on_event=on_event
+                project, plugins=plugins, state_dir=state_dir, on_event=on_event, limits=limits
             ) as it:
                 result = await it.run(
                     pipeline,

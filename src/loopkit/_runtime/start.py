@@ -15,16 +15,18 @@ from loopkit._concurrency.threads import to_thread
 from loopkit._events import Event, EventBus, Listener
 from loopkit._kernel import variables
 from loopkit._kernel.attempt import Work
+from loopkit._kernel.limiter import Limiter
 from loopkit._kernel.run import Run
 from loopkit._kernel.scope import PipelineRun, Scope
 from loopkit._language.errors import InputError, PipelineError, RunStopped
+from loopkit._language.loader import PipelineLoader
 from loopkit._language.plan import Pipeline
 from loopkit._language.project import shown_path
 from loopkit._remote.client import connect
 from loopkit._runtime import inputs
 from loopkit._runtime.projects import Projects
 from loopkit._runtime.request import Request, StartingValues, completed, pack_request
-from loopkit._runtime.steering import set_keys
+from loopkit._runtime.steering import main_loop, restore_keys
 from loopkit._store.cache import Cache
 from loopkit._store.entry import Visibility
 from loopkit._store.inputs import InputKind
@@ -82,6 +84,7 @@ async def check(
         if stored:
             request = completed(request, journal, path.parent.parent)
         run, pipeline, target = await _load(request, journal, folder, projects, cache, listeners)
+        notices += _replace_keys(request, pipeline, run.loader)
         given = inputs.supplied(request, target, run)
         view = Visibility(request.options.is_kept, verbosity=request.options.verbosity)
         entry = RunEntry(journal, view, pipeline.name, resumes=bool(stored))
@@ -109,6 +112,14 @@ async def check(
     )
 
 
+def _replace_keys(request: Request, pipeline: Pipeline, loader: PipelineLoader) -> list[str]:
+    by_loop = request.keys_by_loop
+    if request.keys:
+        name = main_loop(pipeline, "Edit the keys in the file, and resume without it.").name
+        by_loop[name] = {**by_loop.get(name, {}), **request.keys}
+    return [*restore_keys(by_loop, pipeline, loader)]
+
+
 async def _load(
     request: Request,
     journal: Journal,
@@ -129,8 +140,6 @@ async def _load(
     if request.inner is not None:
         loader.set_wrapped(inner := await to_thread(loader.load, request.inner, request.name))
     pipeline = await to_thread(loader.load, request.source, request.name)
-    if request.keys:
-        set_keys(pipeline, request.keys)
     hooks = [(Event, hook) for hook in registry.listeners]
     journal.project, journal.events = request.root, EventBus([*listeners, *hooks])
     # A secret that is given by name also reaches the child that takes it from the environment.
@@ -146,7 +155,9 @@ async def _load(
         import tempfile
 
         files = Path(tempfile.gettempdir(), f"loopkit-{os.urandom(8).hex()}")
-    run = Run(loader, registry.importer, journal, options, files, cache)
+    # Runs that share no limit need not look at each other's queues.
+    limiter = projects.limiter if loader.catalog.project.limits else Limiter()
+    run = Run(loader, registry.importer, journal, options, files, cache, limiter)
     if request.function and request.body:
         run.inputs.functions[request.body] = request.function
         # A lambda that was mended may have another name.

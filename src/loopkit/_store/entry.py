@@ -356,6 +356,6 @@ def status_after(error: BaseException | None) -> str:
     """Any other exception than these has cancelled the work."""
     if error is None:
         return "success"
-    if isinstance(error, Suspended):
+    if type(error) is Suspended:
         return "suspended"
     return "failure" if isinstance(error, ActionError) else "cancelled"

@@ -201,7 +201,7 @@ class StoredRun:
         def some(statuses: str, limit: int) -> list[IterationRow]:
             return self.database.rows(IterationRow, sql.format(statuses), step.path, limit)
 
-        unfinished = some("'running', 'cancelled'", most)
+        unfinished = some("'running', 'suspended', 'cancelled'", most)
         rows = [*some("'failure'", most - bool(unfinished)), *unfinished][:most]
         rows += some("'success', 'skipped'", most - len(rows))
         return sorted(rows, key=lambda row: row.position)

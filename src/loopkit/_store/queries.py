@@ -1,6 +1,7 @@
 """Reads a journal. Long lists come a page at a time, so memory does not follow their length."""
 
 import heapq
+import json
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, NamedTuple
@@ -112,6 +113,13 @@ def inputs(database: Database) -> Iterator[InputRow]:
 
 def input_fingerprints(database: Database, owner: str) -> list[str]:
     return [row.fingerprint for row in database.rows(InputRow, "owner = ?", owner)]
+
+
+def was_read_by_an_action(database: Database, variable: str) -> bool:
+    """Say whether any call's stamp names a variable, as one that it read through its context."""
+    need = json.dumps(["variable", variable], separators=(",", ":")).removesuffix("]")
+    sql = "SELECT 1 FROM {} WHERE instr(ran_on, ?) LIMIT 1"
+    return any(database.query(sql.format(table), need) for table in ("steps", "iterations"))
 
 
 def count_users(database: Database, row: InputRow) -> tuple[int, int]:

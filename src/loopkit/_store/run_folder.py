@@ -34,6 +34,10 @@ class RunFolder:
         self.lacks_log = False
         self._lock: RunLock | None = None
 
+    @property
+    def is_locked(self) -> bool:
+        return self._lock is not None
+
     def open_existing(self, must_exist: bool, check: Callable[[StoredRun], None] = id) -> None:  # type: ignore[assignment]
         """Lock the run if it exists, read what a resume starts from, and let `check` refuse it."""
         if (path := self.path) is None or not (must_exist or path.exists()):
@@ -110,8 +114,9 @@ class RunFolder:
         try:
             self.database.close()
         finally:
-            if self._lock:
-                self._lock.release()
+            lock, self._lock = self._lock, None
+            if lock:
+                lock.release()
 
     @contextmanager
     def _explaining_errors(self) -> Iterator[None]:

@@ -1,10 +1,7 @@
 """Turns an answer into a step's data, or into its failure."""
 
 import json
-import re
 from contextlib import suppress
-from datetime import UTC, datetime
-from email.utils import parsedate_to_datetime
 from typing import Any
 
 from aiohttp import ClientError, ClientResponse
@@ -95,21 +92,10 @@ async def rejection(ctx: Context, request: Request, response: ClientResponse) ->
     return request.failure(
         f"{answer}: {text}" if text else f"{answer}.",
         retry=is_temporary(status),
-        retry_after=_seconds(response.headers.get("Retry-After", "")),
+        retry_after=response.headers.get("Retry-After"),
+        throttled=status == 429,
     )
 
 
 def is_temporary(status: int) -> bool:
     return status in (408, 429) or status >= 500
-
-
-def _seconds(retry_after: str) -> float | None:
-    """Read `Retry-After`, which is a number of seconds or a date."""
-    if re.fullmatch(r"[0-9]{1,9}(\.[0-9]+)?", retry_after):
-        return float(retry_after)
-    try:
-        moment = parsedate_to_datetime(retry_after)
-    except (ValueError, OverflowError):
-        return None
-    wait = moment.replace(tzinfo=moment.tzinfo or UTC) - datetime.now(UTC)
-    return max(wait.total_seconds(), 0)

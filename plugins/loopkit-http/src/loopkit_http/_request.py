@@ -49,8 +49,10 @@ class Request:
     def accepts(self, status: int) -> bool:
         return status in self._ok_status or f"{status // 100}xx" in self._ok_status
 
-    def failure(self, cause: str, retry: bool, retry_after: float | None = None) -> ActionError:
-        return ActionError(f"{self.method} {self.url} {cause}", retry, retry_after)
+    def failure(
+        self, cause: str, retry: bool, retry_after: str | None = None, throttled: bool = False
+    ) -> ActionError:
+        return ActionError(f"{self.method} {self.url} {cause}", retry, retry_after, throttled)
 
 
 def problems(params: Mapping[str, Any]) -> Iterator[tuple[str, str]]:

@@ -31,15 +31,17 @@ class RemoteException(NamedTuple):
     traceback: str
     retry: bool = True
     retry_after: float | None = None
+    throttled: bool = False
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
         if isinstance(error, ActionError):
-            return cls(str(error), _traceback(error.__cause__), error.retry, error.retry_after)
+            retrying = error.retry, error.retry_after, error.throttled
+            return cls(str(error), _traceback(error.__cause__), *retrying)
         return cls(f"{type(error).__name__}: {error}".removesuffix(": "), _traceback(error))
 
     def exception(self) -> ActionError:
-        error = ActionError(self.message, self.retry, self.retry_after)
+        error = ActionError(self.message, self.retry, self.retry_after, self.throttled)
         error.__cause__ = InWorkerProcess(f"\n{self.traceback}") if self.traceback else None
         return error
 

@@ -95,7 +95,9 @@ class Content:
             _round_robin(loop.highlights() for loop in self._loops.values()),
             _round_robin(some.sample() for some in self._candidates),
             _round_robin(some.with_status("failure") for some in self._candidates),
-            _round_robin(some.with_status("running", "cancelled") for some in self._candidates),
+            _round_robin(
+                some.with_status("running", "suspended", "cancelled") for some in self._candidates
+            ),
             _round_robin(some.with_status("success", "skipped") for some in self._candidates),
         )
 

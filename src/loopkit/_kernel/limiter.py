@@ -1,0 +1,159 @@
+"""Grants a call all its slots, rates and costs in one piece, and in turn."""
+
+import asyncio
+import math
+from collections import Counter, deque
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from loopkit._kernel.allowance import LONGEST_HOLD, Allowance
+from loopkit._language.limits import Limit
+from loopkit._language.policy import Rate
+
+_CLOCK_ERROR = 1e-9
+
+
+class HeldTooLong(Exception):
+    def __init__(self, allowance: Allowance) -> None:
+        self.allowance = allowance
+
+
+class Claim:
+    """What one call wants of some allowances, each with the rate that the call has for it.
+
+    Those of its step come first, and `max_parallel` last.
+    """
+
+    def __init__(self, rates: Mapping[Allowance, Rate | None], cost: float = 1) -> None:
+        loop = asyncio.get_running_loop()
+        self.rates, self.cost, self.time = rates, cost, loop.time()
+        #: Cancel this to leave the queue.
+        self.granted: asyncio.Future[None] = loop.create_future()
+        #: Once it is granted, and until it is released: each allowance, and its cuts till then.
+        self.taken: dict[Allowance, int] = {}
+        #: What it waits for, and the allowances that keep a slot for it meanwhile.
+        self.blocker: Allowance | None = None
+        self.reserved: set[Allowance] = set()
+
+    @classmethod
+    def of_running_call(cls, own: Allowance) -> "Claim":
+        """Return one for a call that needed none, and began before its step's first cut."""
+        claim = cls({own: None})
+        claim.taken[own] = 0
+        return claim
+
+
+class Queue(NamedTuple):
+    """The calls of one step that wait, and the allowance that they wait for."""
+
+    own: Allowance
+    blocker: Allowance
+    rate: Rate | None
+    length: int
+
+
+class Limiter:
+    """A waiting call holds nothing, so it blocks only the calls that want what it waits for.
+
+    Calls that want the same allowances queue in one lane, and the lanes take turns.
+    """
+
+    def __init__(self) -> None:
+        self._lanes: dict[tuple[Allowance, ...], deque[Claim]] = {}
+        self._named: dict[Limit, Allowance] = {}
+        self._timer: asyncio.TimerHandle | None = None
+
+    def named(self, limit: Limit) -> Allowance:
+        if limit not in self._named:
+            self._named[limit] = Allowance(f"the limit '{limit.name}'", limit, is_shared=True)
+        return self._named[limit]
+
+    def ask(self, claim: Claim) -> None:
+        """Always follow this with `release`, whether or not the claim is granted."""
+        lane = self._lanes.setdefault(tuple(claim.rates), deque())
+        lane.append(claim)
+        if len(lane) == 1:
+            self.serve()
+
+    def release(self, claim: Claim) -> None:
+        lane, taken, claim.taken = self._lanes.get(tuple(claim.rates)), claim.taken, {}
+        for allowance in taken:
+            allowance.running -= 1
+        claim.granted.cancel()
+        if taken or (lane and lane[0] is claim):
+            self.serve()
+
+    def serve(self) -> None:
+        """Grant what can be granted. Call this after any change to an allowance."""
+        if not self._lanes:
+            return
+        loop, turns, wake = asyncio.get_running_loop(), deque(self._lanes), math.inf
+        # What a lane waits for is kept from those behind it, or it could wait for ever.
+        now, closed, reserved = loop.time(), set[Allowance](), Counter[Allowance]()
+        while turns:
+            lane = self._lanes[key := turns.popleft()]
+            while lane and lane[0].granted.done():
+                lane.popleft()
+            if not lane:
+                del self._lanes[key]
+            elif (at := _grant(lane[0], now, closed, reserved)) is None:
+                self._lanes[key] = self._lanes.pop(key)
+                turns.append(key)
+            else:
+                wake = min(wake, at)
+        if self._timer and self._timer.when() != wake:
+            self._timer.cancel()
+            self._timer = None
+        if wake < math.inf and not self._timer:
+            self._timer = loop.call_at(wake, self._on_timer)
+
+    def _on_timer(self) -> None:
+        self._timer = None
+        self.serve()
+
+    def queues(self) -> list[Queue]:
+        """This works from any thread."""
+        found = []
+        for lane in map(deque.copy, [*self._lanes.values()]):
+            if lane and (blocker := lane[0].blocker):
+                own, rate = next(iter(lane[0].rates)), blocker.rate or lane[0].rates[blocker]
+                found.append(Queue(own, blocker, rate, sum(not it.granted.done() for it in lane)))
+        return found
+
+
+def _grant(
+    claim: Claim, now: float, closed: set[Allowance], reserved: Counter[Allowance]
+) -> float | None:
+    """Answer a claim, or else return when to look again, if no call has ended by then."""
+    full = []
+    for allowance in claim.rates:
+        if allowance.held_until - now > LONGEST_HOLD:
+            claim.granted.set_exception(HeldTooLong(allowance))
+            return None
+    for allowance in claim.rates:
+        ready = math.inf if allowance in closed else allowance.ready_at(claim.cost)
+        is_full = allowance.running + reserved[allowance] + 1 > allowance.slots
+        if not allowance.is_shared:  # These it keeps while it waits for the others.
+            closed.add(allowance)
+        if ready > now + _CLOCK_ERROR or (is_full and not allowance.is_shared):
+            claim.blocker = allowance
+            closed.add(allowance)
+            reserved.update(claim.reserved)
+            return ready if ready > now + _CLOCK_ERROR else math.inf
+        full += [allowance] * is_full
+    if full:
+        claim.blocker = full[0]
+        # A child that holds a limit needs `max_parallel`, so no slot of that is kept from it.
+        order = [*claim.rates]
+        claim.reserved.intersection_update(order[: order.index(full[0]) + 1])
+        if len(full) == 1:
+            claim.reserved.add(full[0])
+        reserved.update(claim.reserved)
+        return math.inf
+    closed.difference_update(claim.rates)
+    for allowance, rate in claim.rates.items():
+        allowance.take(rate, claim.cost, claim.time, now)
+        claim.taken[allowance] = allowance.cuts
+    claim.time = now
+    claim.granted.set_result(None)
+    return None
