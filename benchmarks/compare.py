@@ -35,6 +35,8 @@ class Workload(NamedTuple):
     repeats: int = 1
     #: For each run of the command in one folder, whether its time counts.
     timed: tuple[bool, ...] = (True,)
+    #: What the number on the first line of the command's stdout counts, if that is to be shown.
+    counts: str = ""
 
 
 class Ratio(NamedTuple):
@@ -109,6 +111,11 @@ WORKLOADS = [
         {"aiohttp": f"{PROGRAM} aiohttp_requests {{n}} {{port}}"},
     ),
     Workload(
+        "pushback", "{n:,} requests, 200 wide, to a service that takes 100/s", 1000,
+        f"{RUN} throttled.yaml --set n={{n}} --set port={{port}}",
+        {"the least possible": "sh -c 'sleep {n}e-2; echo {n}'"}, counts="refused",
+    ),
+    Workload(
         "start", "start to end of a one-step pipeline", 1, f"{RUN} one_step.yaml --set n={{n}}",
         {"pypyr": f"{PEERS}/pypyr pypyr_one_step n={{n}}"}, repeats=4,
     ),
@@ -141,18 +148,22 @@ def _ratios(workload, rounds, n, port):
     if not shutil.which("parallel") and peers.pop("GNU parallel", None):
         print("GNU parallel is not installed, and is left out.")
     times = {name: [] for name in ("loopkit", *peers)}
+    title, counted = workload.title.format(n=n), []
     for _ in range(rounds * workload.repeats):
         for name, command in {"loopkit": workload.command, **peers}.items():
             with workspace() as folder:
                 line = command.format(n=n, port=port)
-                times[name].append(
-                    sum(measure(line, folder, n).seconds * it for it in workload.timed)
-                )
+                samples = [(measure(line, folder, n), it) for it in workload.timed]
+            times[name].append(sum(sample.seconds * is_timed for sample, is_timed in samples))
+            if workload.counts and name == "loopkit":
+                counted.append(int(samples[0][0].first_line))
+    if counted:
+        title += f" (at most {max(counted)} {workload.counts})"
     own = times["loopkit"]
     for name in peers:
         ratios = [mine / theirs for mine, theirs in zip(own, times[name], strict=True)]
         medians = statistics.median(own), statistics.median(times[name])
-        yield Ratio(workload.title.format(n=n), name, *medians, ratios)
+        yield Ratio(title, name, *medians, ratios)
 
 
 @contextmanager

@@ -32,6 +32,7 @@ _SETTINGS = {
 class Sample(NamedTuple):
     seconds: float
     megabytes: float
+    first_line: str
 
 
 def install():
@@ -76,10 +77,12 @@ def measure(command, folder, count=None, exit_code=0, says=""):
         seconds = time.perf_counter() - start
         process.returncode = os.waitstatus_to_exitcode(status)
         stdout.seek(0)
+        first_line = stdout.readline()
+        stdout.seek(0)
         done, *own_time = stdout.readlines()[-1].split() if count and not status else [None]
         stderr.seek(0)
         said = stderr.read()
         if process.returncode != exit_code or (count and done != str(count)) or says not in said:
             sys.exit(f"{command}\ndid not do all its work:\n{said[-3000:]}")
     megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return Sample(float(own_time[0]) if own_time else seconds, megabytes)
+    return Sample(float(own_time[0]) if own_time else seconds, megabytes, first_line)

@@ -45,13 +45,28 @@ def aiohttp_requests(n, port):
 
 def server(descriptor):
     import socket
+    from collections import defaultdict, deque
 
     from aiohttp import web
 
     async def answer(request):
         return web.json_response({"number": int(request.match_info["number"])})
 
+    starts = defaultdict(deque)
+
+    async def throttled(request):
+        """Take 100 calls of each client in any second, and answer those in 0.1 s."""
+        recent, now = starts[request.match_info["client"]], time.monotonic()
+        while recent and recent[0] <= now - 1:
+            recent.popleft()
+        if len(recent) >= 100:
+            return web.Response(status=429, headers={"Retry-After": "1"})
+        recent.append(now)
+        await asyncio.sleep(0.1)
+        return await answer(request)
+
     application = web.Application()
+    application.router.add_get("/throttled/{client}/{number}", throttled)
     application.router.add_get("/{number}", answer)
     listener = socket.socket(fileno=descriptor)
     web.run_app(application, sock=listener, backlog=2048, access_log=None, print=None)

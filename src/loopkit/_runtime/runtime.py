@@ -3,6 +3,7 @@
 import asyncio
 import contextvars
 import shutil
+import signal
 import threading
 import warnings
 import weakref
@@ -20,7 +21,7 @@ from loopkit._concurrency.channel import Channel
 from loopkit._concurrency.tasks import wait_shielded
 from loopkit._concurrency.threads import to_thread
 from loopkit._events import EventBus, Logged, OnEvent, listeners_in
-from loopkit._kernel.options import Options
+from loopkit._kernel.options import DEFAULT_GRACE, Options
 from loopkit._language.errors import PipelineError
 from loopkit._language.limits import Limit, read_limit
 from loopkit._language.naming import digest_of
@@ -323,15 +324,20 @@ def run(
     It has an event loop of its own, so it also works where one is running, as in a notebook.
     """
     outcome: Future[RunResult] = Future()
-    running: Future[asyncio.Task[Any]] = Future()
+    running: Future[asyncio.AbstractEventLoop] = Future()
+    runtime = Runtime(
+        project, plugins=plugins, state_dir=state_dir, on_event=on_event, limits=limits
+    )
+
+    def interrupt() -> None:
+        for handle in runtime._handles:
+            handle.interrupt(signal.SIGINT, DEFAULT_GRACE)
 
     async def main() -> None:
-        running.set_result(asyncio.current_task())  # type: ignore[arg-type]
+        running.set_result(asyncio.get_running_loop())
         try:
-            async with Runtime(
-                project, plugins=plugins, state_dir=state_dir, on_event=on_event, limits=limits
-            ) as it:
-                result = await it.run(
+            async with runtime:
+                result = await runtime.run(
                     pipeline,
                     vars=vars,
                     var_set=var_set,
@@ -347,12 +353,19 @@ def run(
     context = contextvars.copy_context()
     thread = threading.Thread(target=context.run, args=(asyncio.run, main()), daemon=True)
     thread.start()
+
+    def interrupt_and_wait() -> None:
+        with suppress(RuntimeError):
+            running.result().call_soon_threadsafe(interrupt)
+        outcome.exception()
+
     try:
         outcome.exception()
     except BaseException:  # Ctrl-C
-        with suppress(RuntimeError):
-            running.result().get_loop().call_soon_threadsafe(running.result().cancel)
-        outcome.exception()
+        try:
+            interrupt_and_wait()
+        except KeyboardInterrupt:
+            interrupt_and_wait()
         raise
     thread.join()
     return outcome.result()

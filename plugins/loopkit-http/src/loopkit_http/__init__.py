@@ -43,8 +43,8 @@ async def request(
     bytes or form fields. `record` or `filename` streams the answer to a file, and the data then has
     its `path`. A status outside `ok_status` fails the attempt. A connection that breaks or is
     silent for `idle_timeout` seconds, 408, 429 and 5xx use the step's `retries`, and wait as long
-    as `Retry-After` says. An answer that is not text in its charset, or in `encoding`, has `bytes`
-    in place of `text`.
+    as `Retry-After` says. That header, or a 429, slows the other calls too. An answer that is not
+    text in its charset, or in `encoding`, has `bytes` in place of `text`.
     """
     prepared = Request(
         method, url, query or {}, headers or {}, json, body, ok_status, encoding, idle_timeout
