@@ -442,3 +442,43 @@ async def test_an_update_on_a_worker_keeps_nothing_that_it_cannot_vouch_for(proj
     project.write("jobs.py", "MANY = [*range(10, 200_000)]\ndef f(): return MANY[1]")
     project.write("child.yaml", child.replace("select n", "select n + 1 as n"))
     assert column(await project.resume(update=True), "output") == [[6, 11]] * 3
+
+
+REFUSING = """
+    import asyncio
+    import loopkit
+
+    @loopkit.action("ask")
+    async def ask(ctx, n: int, wait: float):
+        ctx.print(round(asyncio.get_running_loop().time()))
+        await asyncio.sleep(1)
+        if n == 1 and ctx.attempt == 1:
+            raise loopkit.ActionError("busy", retry_after=wait)
+"""
+
+
+def refusing(project, wait):
+    project.write("loopkit.toml", 'plugins = ["ask.py"]\n[limits.a]\nparallel = 1')
+    project.write("ask.py", REFUSING)
+    project.write("child.yaml", f"steps: [{{action: ask, params: {{n__ref: n, wait: {wait}}}}}]")
+
+
+async def test_a_limit_and_pushback_hold_all_the_children(project, clock):
+    refusing(project, 10)
+    result = await project.run(NEAR + "    parallel: 3\n    limit: a\n    retries: 1")
+    assert (result.status, project.printed) == ("success", ["0", "11", "12", "13"])
+
+
+async def test_a_long_wait_on_a_worker_suspends_the_run(project, near, clock):
+    refusing(project, 7200)
+    result = await project.run(NEAR)
+    assert (result.status, "held back for 2 h" in result.error) == ("suspended", True)
+    assert len(near.jobs) == 1
+
+
+@pytest.mark.parametrize("backend", ["near", "\"{{ 'near' }}\""])
+async def test_a_limit_within_a_child_is_refused(project, backend):
+    project.write("loopkit.toml", "[limits.a]")
+    project.write("child.yaml", "steps: [{params: {output: ran}, limit: a}]")
+    found = project.problems(LOOP % backend) or (await project.run(LOOP % backend)).error
+    assert ("each worker would have all of it" in found, project.printed) == (True, [])

@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import loopkit
-from loopkit._kernel.run import Options
+from loopkit._kernel.options import Options
 from loopkit._store.database import Database
 from loopkit._store.redo import Redo
 
@@ -59,9 +59,16 @@ def loopkit_filters():
     return {"brief": brief}
 
 
-def die_at(stop):
-    """Exit just "before" or "after" the nth commit. Return the list that counts the commits."""
-    commits = []
+HALTS = {
+    "suspend": lambda handle: handle.suspend(),
+    "suspend_when": lambda handle: handle._top.run.suspend("told to", lets_items_end=True),
+    "drain": lambda handle: handle.interrupt(signal.SIGTERM, 60),
+}
+
+
+def stop_at(stop, handles):
+    """Exit just "before" or "after" the nth commit, or halt the run. Return a list of commits."""
+    commits, loop = [], asyncio.get_running_loop()
     write, transaction = Database.write, Database.transaction
 
     @contextmanager
@@ -72,6 +79,8 @@ def die_at(stop):
         yield
         if stop == ["after", len(commits)]:
             os._exit(KILLED)
+        if stop and stop[0] in HALTS and stop[1] == len(commits):
+            loop.call_soon_threadsafe(HALTS[stop[0]], *handles)
 
     @contextmanager
     def counted_transaction(*arguments, **options):
@@ -83,13 +92,14 @@ def die_at(stop):
 
 
 async def run(folder, stop, options):
-    commits = die_at(stop)
+    commits = stop_at(stop, handles := [])
     plugins = [sys.modules[__name__]]
     async with loopkit.Runtime(folder, plugins=plugins, state_dir=folder / "state") as runtime:
         redo = options.pop("redo", None)
         request = runtime._request("main", {}, "r", Options(**options, redo=redo and Redo(redo)))
+        handles.append(runtime._start(request))
         try:
-            result = await runtime._start(request).result()
+            result = await handles[0].result()
         except loopkit.PipelineError as error:
             return {"status": "refused", "error": str(error)}
     records = (folder / "state/runs/r/records").rglob("*.txt")

@@ -1,4 +1,4 @@
-"""Random pipelines, killed at random commits and edited, end as an unbroken run or are refused.
+"""Random pipelines, stopped at random commits and edited, end as an unbroken run or are refused.
 
 LOOPKIT_TEST_SEEDS=17 runs one example, and LOOPKIT_TEST_SEEDS=0-999 many. To narrow a fault
 down, LOOPKIT_TEST_WITHOUT=rename,levels leaves out those kinds of step and of edit.
@@ -111,6 +111,7 @@ class Trial:
     """One seed's example, and the story of its runs."""
 
     without = tuple(WITHOUT)
+    stops = ("before", "after")
 
     def __init__(self, seed, folder, runner):
         self.seed, self.folder, self.runner = seed, folder, runner
@@ -139,7 +140,7 @@ class Trial:
         shares = sorted(self.dice.random() for _ in range(self.dice.randint(1, 3)))
         points = [1 + int(share * commits) for share in shares]
         return [
-            [self.dice.choice(["before", "after"]), point - last + (last > 0)]
+            [self.dice.choice(self.stops), point - last + (last > 0)]
             for last, point in zip([0, *points], points, strict=False)
         ]
 
@@ -171,6 +172,8 @@ class Trial:
             if ending["status"] == "killed":
                 parallel = {loop.label for loop in self.example.loops if "parallel" in loop.step}
                 may_repeat |= in_flight(works, parallel)
+            elif ending["status"] in ("suspended", "cancelled"):  # It counts its retries afresh.
+                may_repeat |= {work.unit for work in works if work.fails}
             # A run that has succeeded takes no notice of edits.
             if stop and ending.get("stored", ending["status"]) != "success":
                 self.edit()
@@ -189,9 +192,14 @@ class Trial:
         return "\n".join([f"Seed {self.seed}, in {self.folder}", *self.story, "", *self.faults])
 
 
-def test_a_stopped_and_edited_run_ends_as_an_unbroken_one_or_is_refused(tmp_path, runner):
+class HaltedTrial(Trial):
+    stops = ("suspend", "suspend_when", "drain")
+
+
+@pytest.mark.parametrize("kind", [Trial, HaltedTrial])
+def test_a_stopped_and_edited_run_ends_as_an_unbroken_one_or_is_refused(tmp_path, runner, kind):
     seeds = range(SEEDS[0], SEEDS[-1] + 1)
-    trials = [Trial(seed, tmp_path / str(seed), runner) for seed in seeds]
+    trials = [kind(seed, tmp_path / str(seed), runner) for seed in seeds]
     refusals = [f"Seed {trial.seed}: {trial.refusal}" for trial in trials if trial.refusal]
     print(f"{len(refusals)} of {len(trials)} were refused.", *refusals, sep="\n")
     if failed := [trial for trial in trials if trial.faults]:

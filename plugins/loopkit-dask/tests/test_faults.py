@@ -1,5 +1,6 @@
 """Clusters that cannot be used, and processes that die."""
 
+import json
 import signal
 import socket
 import subprocess
@@ -28,9 +29,9 @@ NO_LOOPKIT = "sys.modules.update(loopkit=None, loopkit_dask=None)"
 def held_run(project, wait_until):
     """Start twelve children, and give the caller once four have ended and four wait."""
 
-    def start(**keys):
+    def start(*options, **keys):
         project.loop(HELD, end=12, **keys)
-        caller = project.start("run", "p.yaml", "--json")
+        caller = project.start("run", "p.yaml", "--json", *options)
         wait_until(lambda: len(project.lines("held")) == 4)
         return caller
 
@@ -210,3 +211,19 @@ def test_dask_is_not_imported_before_a_loop_uses_it(project):
         "print(*sorted(name for name in sys.modules if 'dask' in name or 'distributed' in name))"
     )
     assert project.cli("-c", program, program=sys.executable).stdout == "loopkit_dask\n"
+
+
+def test_a_drain_keeps_the_children_in_flight(project, cluster, held_run):
+    caller = held_run("--grace", "10m")
+    caller.terminate()
+    assert "4 calls in flight" in next(it for it in caller.stderr if "waiting" in it)
+    project.write("go", "")
+    assert json.loads(project.finish(caller).stdout)["steps"]["l"]["counts"]["succeeded"] == 8
+    assert len(project.rows(project.start("resume", "--json"))) == len(project.lines("seen")) == 12
+
+
+def test_the_check_names_what_holds_only_for_each_worker(project):
+    project.loop("steps: [{name: a, rate: 1/s, retries: 1, params: {output: a}}, {action: fail}]")
+    done = project.cli("check", "p.yaml")
+    assert "each worker has its own: the rate of 'a', pushback on 'a'." in done.stderr
+    assert (done.returncode, "goes on to its further steps" in done.stderr) == (0, True)

@@ -10,8 +10,6 @@ from loopkit._language.policy import Rate
 LONGEST_HOLD = 3600
 """A run does not sit through a longer one."""
 
-# Timers fire late. Making up for that alone keeps a high rate, and allows no burst.
-_TIMER_LAG = 0.002
 _BLIND_CUT, _MILDEST_CUT, _DEEPEST_CUT = 1 / 3, 0.9, 0.1
 # Fewer calls at once do not help with a service that takes none, and only put off the failure.
 _MOST_FRUITLESS_CUTS = 2
@@ -24,8 +22,8 @@ class _Pace:
     def __init__(self) -> None:
         self.start, self.gap = -math.inf, 0.0
 
-    def charge(self, units: float, rate: Rate, asked: float, now: float) -> None:
-        self.start = max(self.start + self.gap, asked, now - _TIMER_LAG)
+    def charge(self, units: float, rate: Rate, due: float) -> None:
+        self.start = max(self.start + self.gap, due)
         self.gap = units * rate.seconds / rate.amount
 
 
@@ -46,12 +44,12 @@ class _Budget(_Pace):
             ready, excess = max(ready, end), excess - spent
         return ready
 
-    def spend(self, cost: float, asked: float, now: float) -> None:
-        self.charge(cost, self._rate, asked, now)
+    def spend(self, cost: float, due: float, now: float) -> None:
+        self.charge(cost, self._rate, due)
         while self._spent and self._spent[0][0] <= now:
             self._sum -= self._spent.popleft()[1]
         if cost:
-            self._spent.append((self.start + self._rate.seconds, cost))
+            self._spent.append((now + self._rate.seconds, cost))
             self._sum += cost
 
 
@@ -86,12 +84,13 @@ class Allowance:
         ready = max(self.held_until, self._pace.start + self._pace.gap)
         return max(ready, self._budget.ready_at(cost)) if self._budget else ready
 
-    def take(self, rate: Rate | None, cost: float, asked: float, now: float) -> None:
+    def take(self, rate: Rate | None, cost: float, due: float, now: float) -> None:
+        """`due` is when the call would have started, had no timer been late."""
         self.running += 1
         if rate := self.rate or rate:
-            self._pace.charge(1, rate, asked, now)
+            self._pace.charge(1, rate, due)
         if self._budget:
-            self._budget.spend(cost, asked, now)
+            self._budget.spend(cost, due, now)
 
     def set_rate(self, rate: Rate) -> None:
         self.rate, self._pace.gap = rate, rate.seconds / rate.amount

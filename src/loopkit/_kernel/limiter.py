@@ -11,6 +11,8 @@ from loopkit._language.limits import Limit
 from loopkit._language.policy import Rate
 
 _CLOCK_ERROR = 1e-9
+# Timers fire late. Making up for that alone keeps a high rate, and allows no burst.
+_TIMER_LAG = 0.002
 
 
 class HeldTooLong(Exception):
@@ -27,7 +29,6 @@ class Claim:
     def __init__(self, rates: Mapping[Allowance, Rate | None], cost: float = 1) -> None:
         loop = asyncio.get_running_loop()
         self.rates, self.cost, self.time = rates, cost, loop.time()
-        #: Cancel this to leave the queue.
         self.granted: asyncio.Future[None] = loop.create_future()
         #: Once it is granted, and until it is released: each allowance, and its cuts till then.
         self.taken: dict[Allowance, int] = {}
@@ -90,26 +91,24 @@ class Limiter:
         loop, turns, wake = asyncio.get_running_loop(), deque(self._lanes), math.inf
         # What a lane waits for is kept from those behind it, or it could wait for ever.
         now, closed, reserved = loop.time(), set[Allowance](), Counter[Allowance]()
+        due = now
+        if self._timer and self._timer.when() <= now + _CLOCK_ERROR:
+            due = max(self._timer.when(), now - _TIMER_LAG)
         while turns:
             lane = self._lanes[key := turns.popleft()]
             while lane and lane[0].granted.done():
                 lane.popleft()
             if not lane:
                 del self._lanes[key]
-            elif (at := _grant(lane[0], now, closed, reserved)) is None:
+            elif (ready := _hold_back(lane[0], now, closed, reserved)) is None:
+                _answer(lane[0], due, now)
                 self._lanes[key] = self._lanes.pop(key)
                 turns.append(key)
             else:
-                wake = min(wake, at)
-        if self._timer and self._timer.when() != wake:
+                wake = min(wake, ready)
+        if self._timer:
             self._timer.cancel()
-            self._timer = None
-        if wake < math.inf and not self._timer:
-            self._timer = loop.call_at(wake, self._on_timer)
-
-    def _on_timer(self) -> None:
-        self._timer = None
-        self.serve()
+        self._timer = loop.call_at(wake, self.serve) if wake < math.inf else None
 
     def queues(self) -> list[Queue]:
         """This works from any thread."""
@@ -121,15 +120,13 @@ class Limiter:
         return found
 
 
-def _grant(
+def _hold_back(
     claim: Claim, now: float, closed: set[Allowance], reserved: Counter[Allowance]
 ) -> float | None:
-    """Answer a claim, or else return when to look again, if no call has ended by then."""
+    """Return when to look again at a claim that must wait, if no call has ended by then."""
+    if _held_too_long(claim, now):
+        return None
     full = []
-    for allowance in claim.rates:
-        if allowance.held_until - now > LONGEST_HOLD:
-            claim.granted.set_exception(HeldTooLong(allowance))
-            return None
     for allowance in claim.rates:
         ready = math.inf if allowance in closed else allowance.ready_at(claim.cost)
         is_full = allowance.running + reserved[allowance] + 1 > allowance.slots
@@ -151,9 +148,19 @@ def _grant(
         reserved.update(claim.reserved)
         return math.inf
     closed.difference_update(claim.rates)
+    return None
+
+
+def _held_too_long(claim: Claim, now: float) -> Allowance | None:
+    return next((it for it in claim.rates if it.held_until - now > LONGEST_HOLD), None)
+
+
+def _answer(claim: Claim, due: float, now: float) -> None:
+    if held := _held_too_long(claim, now):
+        claim.granted.set_exception(HeldTooLong(held))
+        return
     for allowance, rate in claim.rates.items():
-        allowance.take(rate, claim.cost, claim.time, now)
+        allowance.take(rate, claim.cost, max(due, claim.time), now)
         claim.taken[allowance] = allowance.cuts
     claim.time = now
     claim.granted.set_result(None)
-    return None
