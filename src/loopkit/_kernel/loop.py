@@ -1,34 +1,33 @@
 """The one executor: runs a handler once for each item of a source, as a policy says."""
 
 import asyncio
-import math
 from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack, suppress
+from contextlib import AsyncExitStack
 from contextvars import copy_context
-from fractions import Fraction
 from functools import partial
 from typing import Any
 
 from loopkit._concurrency.tasks import in_context
 from loopkit._concurrency.workers import Workers
 from loopkit._events import IterationFinished, Progress
-from loopkit._kernel import pacing, sources, update
+from loopkit._kernel import sources, update
 from loopkit._kernel.attempt import Attempt, Handler
 from loopkit._kernel.batches import Batches, share_output
-from loopkit._kernel.dry_run import evaluate_condition, evaluate_policy
+from loopkit._kernel.dry_run import evaluate_condition
 from loopkit._kernel.errors import StepFailure
 from loopkit._kernel.items import ItemAttempt
 from loopkit._kernel.limits import Quota, Turn
 from loopkit._kernel.matching import ResumedItems
 from loopkit._kernel.opening import open_items
+from loopkit._kernel.pacing import Pacing
 from loopkit._kernel.reuse import read_deferred
 from loopkit._kernel.run import CANCELLED_BY_CODE
 from loopkit._kernel.steps import BoundBody
+from loopkit._kernel.tolerance import is_tolerable, loop_failure
 from loopkit._language import rules
-from loopkit._language.conditions import Condition
 from loopkit._language.errors import ActionError, InputError, Mismatch, Suspended
 from loopkit._language.plan import Call, Loop
-from loopkit._language.policy import PER_ITEM_KEYS, Rate
+from loopkit._language.policy import Rate
 from loopkit._language.sandbox import Unknowable
 from loopkit._store.batch_items import follow, join
 from loopkit._store.item_index import ItemIndex
@@ -54,11 +53,6 @@ class _Execution:
         self.progress, self._context = Progress(), copy_context()
         self._workers = Workers(self._work, attempt.run)
         self._results = None if self._entry.frame else attempt.run.options.results
-        self._item_keys = {
-            key: it
-            for key, it in self.step.policy.items()
-            if key in PER_ITEM_KEYS and not it.is_literal
-        }
         self._is_announced = (
             loop.description or IterationFinished in attempt.run.journal.events.wants
         )
@@ -67,7 +61,6 @@ class _Execution:
         self._batches: Batches | None = None
         limit = attempt.run.options.limit
         self._quota = None if limit is None or self._entry.item else Quota(limit)
-        self._waits_late = pacing.may_need_no_call(attempt)
         self._interruption: Suspended | None = None
         self._fatal_error: ActionError | Unknowable | None = None
         self._first_failure: ActionError | None = None
@@ -94,7 +87,7 @@ class _Execution:
             entry.log("info", message, cause=message)
         if self._has_items_left:
             self._run.is_past_limit = True
-            if self._policy.on_error == "ignore" or self._is_tolerable():
+            if self._policy.on_error == "ignore" or is_tolerable(self.progress, self._policy):
                 raise Suspended
         self._judge()
 
@@ -121,7 +114,7 @@ class _Execution:
         if self._policy.batch:
             self._batches = Batches(attempt, self._draw)
         policy, is_outer = self._policy, entry.item is None
-        self._is_paced = bool(policy.rate or policy.limit or policy.pause or self._item_keys)
+        self._pacing = Pacing(loop, attempt)
         if is_outer:
             self._run.loops.append(self)
             exits.callback(self._run.loops.remove, self)
@@ -130,13 +123,12 @@ class _Execution:
         if attempt.is_cancelled():
             raise asyncio.CancelledError
         ended = progress.succeeded + progress.failed + progress.skipped
-        is_cut_short = self._is_stopped or self._interruption is not None
-        if not is_cut_short and (ended < self._drawn or not self._is_ended):
+        is_whole = self._is_ended and ended >= self._drawn
+        if not (is_whole or self._is_stopped or self._interruption):
             self._stop(InputError(f"not every item has ended. The loop was {CANCELLED_BY_CODE}"))
         if resumed:
-            for ignored in await resumed.end(
-                self._is_stopped or is_cut_short or self._has_items_left
-            ):
+            is_cut_short = self._is_stopped or self._has_items_left or bool(self._interruption)
+            for ignored in await resumed.end(is_cut_short):
                 if not entry.is_checking:  # Else it may yet be stale.
                     self._count_kept(ignored)
             entry.warn_of_lost_items(self._number > resumed.index.last_number)
@@ -167,7 +159,7 @@ class _Execution:
                 if item is None:
                     continue
                 try:
-                    if self._is_paced or own.cuts or self._loop.suspend_when or self._run.halt:
+                    if self._pacing.is_needed or own.cuts or self._run.halt:
                         turn = await self._prepare(item, pause)
                     workers.idle.discard(task)
                     if not self._is_stopped:
@@ -184,33 +176,14 @@ class _Execution:
         workers.pass_turn()
 
     async def _prepare(self, item: ItemAttempt, pause: float) -> Turn | None:
-        """Wait until an item may start. Returns a turn if its first call is to do the waiting."""
-        turn, run = None, self._run
-        with suppress(ActionError):  # Its attempt will tell what is wrong.
-            self._evaluate_keys(item)
         try:
-            if self._waits_late:
-                turn = pacing.wait_at_first_call(item, pause)
-            else:
-                await pacing.wait_to_start(item, pause)
-            if self._loop.suspend_when and not (run.options.is_dry or run.halt):
-                await self._ask_suspend_when(self._loop.suspend_when, item)
-            item.stop_if_halted(is_item=True)
+            return await self._pacing.prepare(item, pause)
+        except InputError as error:
+            self._stop(error)
         except Suspended as interruption:
             self._leave(item, interruption)
             raise
-        return turn
-
-    def _evaluate_keys(self, item: ItemAttempt) -> None:
-        if self._item_keys and item.policy is self._policy:
-            item.policy = evaluate_policy(self._policy, self._item_keys, item)
-
-    async def _ask_suspend_when(self, condition: Condition, item: ItemAttempt) -> None:
-        try:
-            if await evaluate_condition(condition, item.scope):
-                self._run.suspend(f"suspend_when is true before {item.entry.title}.", True)
-        except ActionError as error:
-            self._stop(InputError(item.entry.redact(str(error))))
+        return None
 
     def _leave(self, item: ItemAttempt, interruption: Suspended) -> None:
         """Leave an item that has been drawn for a resume, which may not get it from the source."""
@@ -221,8 +194,8 @@ class _Execution:
 
     def _interrupt(self, interruption: Suspended) -> None:
         self._is_ended, self._interruption = True, interruption
-        for _ in range(len(held := self._batches.held if self._batches else {})):
-            for item in held.popitem()[1]:
+        while self._batches and self._batches.held:
+            for item in self._batches.held.popitem()[1]:
                 self._leave(item, interruption)
 
     def halt(self) -> None:
@@ -237,16 +210,9 @@ class _Execution:
             self._workers.drawer.cancel()
 
     def adjust(self, parallel: int | None, rate: Rate | None) -> None:
-        policy, run = self._policy, self._run
-        if (pause := self.step.policy.get("pause")) and pause.known == 0:
-            policy.pause = 0
-        if rate:
-            policy.rate, self._is_paced = rate, True
-            run.allowances[self.step].set_rate(rate)
-            run.first_calls[self.step].set_rate(rate)
-            run.limiter.serve()
-        if parallel and not self._is_ended:
-            policy.parallel = parallel
+        self._pacing.adjust(rate)
+        if parallel and not (self._is_ended or self._attempt.is_cancelled()):
+            self._policy.parallel = parallel
             self._workers.resize(parallel)
 
     async def _draw(self) -> ItemAttempt | None:
@@ -346,8 +312,8 @@ class _Execution:
         if quota:
             quota.begin_check()
         try:
-            if self._item_keys:
-                self._evaluate_keys(attempt)
+            if self._pacing.item_keys:
+                self._pacing.evaluate_keys(attempt)
                 entry.view = entry.view._replace(
                     is_silent=entry.view.is_silent or attempt.policy.silent
                 )
@@ -439,17 +405,8 @@ class _Execution:
         if self._is_announced:
             entry.announce_end()
 
-    def _is_tolerable(self) -> bool:
-        """Say whether the failures so far can still be within `tolerate`."""
-        progress, allowance = self.progress, self._policy.tolerate
-        if isinstance(allowance, Fraction):
-            if progress.total is None:
-                return True
-            allowance = math.floor(allowance * (progress.total - progress.skipped))
-        return progress.failed <= allowance
-
     def _stop_unless_tolerable(self) -> None:
-        if self._policy.on_error == "stop" and not self._is_tolerable():
+        if self._policy.on_error == "stop" and not is_tolerable(self.progress, self._policy):
             self._stop(None)
 
     def _stop(self, error: ActionError | Unknowable | None) -> None:
@@ -462,13 +419,8 @@ class _Execution:
                 self._batches.held.clear()
 
     def _judge(self) -> None:
-        progress, first = self.progress, self._first_failure
-        if self._is_tolerable() or self._policy.on_error == "ignore":
-            self._entry.count_ignored(progress.failed)
-        if first and not self._is_tolerable():
-            more = f"{progress.failed:,} of {progress.started:,} items failed"
-            more += ", which is more than tolerate allows" if self._policy.tolerate else ""
-            if (untried := (progress.total or 0) - progress.started - progress.skipped) > 0:
-                more += f", and {untried:,} were not tried"
-            more += ". First, "
-            raise ActionError(f"{more if progress.failed > 1 else ''}{first}", first.retry)
+        is_within = is_tolerable(self.progress, self._policy)
+        if is_within or self._policy.on_error == "ignore":
+            self._entry.count_ignored(self.progress.failed)
+        if self._first_failure and not is_within:
+            raise loop_failure(self.progress, self._policy, self._first_failure)

@@ -5,46 +5,90 @@ from functools import partial
 
 from loopkit._kernel import gate
 from loopkit._kernel.attempt import Attempt, Work
+from loopkit._kernel.dry_run import evaluate_condition, evaluate_policy
 from loopkit._kernel.items import ItemAttempt
 from loopkit._kernel.limits import Turn
-from loopkit._language.errors import ActionError
-from loopkit._language.plan import Body
+from loopkit._language.errors import ActionError, InputError
+from loopkit._language.plan import Body, Loop
+from loopkit._language.policy import PER_ITEM_KEYS, Rate
 
 
-def may_need_no_call(loop: Attempt) -> bool:
-    """Say whether an item may turn out to be up to date, or in the cache."""
-    step = loop.step
-    steps = [step, *(step.work.walk() if isinstance(step.work, Body) else ())]
-    reuses = loop.run.loader.has_reuse and any(it.reuses or it.child for it in steps)
-    return reuses or loop.entry.is_checking
+class Pacing:
+    """`attempt` is that of a loop which has its policy."""
 
+    def __init__(self, loop: Loop, attempt: Attempt) -> None:
+        run, step, entry, policy = attempt.run, attempt.step, attempt.entry, attempt.policy
+        self._run, self._step, self._entry, self._policy = run, step, entry, policy
+        self._suspend_when = None if run.options.is_dry else loop.suspend_when
+        #: Those that each item evaluates for itself.
+        self.item_keys = {
+            key: it for key, it in step.policy.items() if key in PER_ITEM_KEYS and not it.is_literal
+        }
+        #: If this is false, an item needs `prepare` only after pushback or a halt.
+        self.is_needed = any(
+            (policy.rate, policy.limit, policy.pause, self.item_keys, self._suspend_when)
+        )
+        steps = [step, *(step.work.walk() if isinstance(step.work, Body) else ())]
+        reuses = run.loader.has_reuse and any(it.reuses or it.child for it in steps)
+        self._may_need_no_call = reuses or entry.is_checking
 
-async def wait_to_start(item: ItemAttempt, pause: float) -> None:
-    """An item waits before it has a row, so that a loop which stops can still leave it out."""
-    run, step, policy = item.run, item.step, item.policy
-    if pause:
-        await _pause(item, pause, item)
-    if gate.is_one_call(step, policy):
-        if policy.rate or policy.limit or run.allowances[step].cuts:
-            with suppress(ActionError):  # Its attempt will tell what is wrong.
-                item.claim = await gate.admit(item)
-    elif policy.rate:
-        await gate.pace(item)
-        # Items that have started in time may yet queue for a slot, and then burst.
-        item.item.turn = Turn(item.item.turn, None, {run.first_calls[step]: policy.rate})
+    def evaluate_keys(self, item: ItemAttempt) -> None:
+        if self.item_keys and item.policy is self._policy:
+            item.policy = evaluate_policy(self._policy, self.item_keys, item)
 
+    async def prepare(self, item: ItemAttempt, pause: float) -> Turn | None:
+        """Wait until an item may start. Returns a turn if its first call is to do the waiting.
 
-def wait_at_first_call(item: ItemAttempt, pause: float) -> Turn:
-    step, policy = item.step, item.policy
-    has_rate = policy.rate and not gate.is_one_call(step, policy)
-    rates = {item.run.allowances[step]: policy.rate} if has_rate else {}
-    wait = partial(_pause, item, pause) if pause else None
-    item.item.turn = Turn(item.item.turn, wait, rates)
-    return item.item.turn
+        Raises `Suspended`, or `InputError` if `suspend_when` cannot be asked.
+        """
+        turn = None
+        with suppress(ActionError):  # Its attempt will tell what is wrong.
+            self.evaluate_keys(item)
+        if self._may_need_no_call:
+            turn = item.item.turn = self._turn_of(item, pause)
+        else:
+            await self._wait(item, pause)
+        try:
+            asks = self._suspend_when if self._run.halt is None else None
+            if asks and await evaluate_condition(asks, item.scope):
+                reason = f"suspend_when is true before {item.entry.title}."
+                self._run.suspend(reason, lets_items_end=True)
+        except ActionError as error:
+            raise InputError(item.entry.redact(str(error))) from None
+        item.stop_if_halted(is_item=True)
+        return turn
 
+    async def _wait(self, item: ItemAttempt, pause: float) -> None:
+        """An item waits before it has a row, so that a loop which stops can still leave it out."""
+        run, step, policy = self._run, self._step, item.policy
+        if pause:
+            await self._pause(pause, item)
+        if gate.is_one_call(step, policy):
+            if policy.rate or policy.limit or run.allowances[step].cuts:
+                with suppress(ActionError):  # Its attempt will tell what is wrong.
+                    item.claim = await gate.admit(item)
+        elif policy.rate:
+            await gate.pace(item)
+            # Items that have started in time may yet queue for a slot, and then burst.
+            item.item.turn = Turn(item.item.turn, None, {run.first_calls[step]: policy.rate})
 
-async def _pause(item: ItemAttempt, pause: float, work: Work) -> None:
-    if "pause" not in item.step.policy and work.run.is_first(item.step):
-        waits = f"'{item.step.name}' waits {pause:g} s between items."
-        item.entry.parent.log("info", f"{waits} For no wait, set pause: 0.")
-    await gate.sleep(work, pause)
+    def _turn_of(self, item: ItemAttempt, pause: float) -> Turn:
+        rate = None if gate.is_one_call(self._step, item.policy) else item.policy.rate
+        rates: gate.Rates = {self._run.allowances[self._step]: rate} if rate else {}
+        return Turn(item.item.turn, partial(self._pause, pause) if pause else None, rates)
+
+    async def _pause(self, pause: float, work: Work) -> None:
+        if "pause" not in self._step.policy and self._run.is_first(self._step):
+            waits = f"'{self._step.name}' waits {pause:g} s between items."
+            self._entry.log("info", f"{waits} For no wait, set pause: 0.")
+        await gate.sleep(work, pause)
+
+    def adjust(self, rate: Rate | None) -> None:
+        """Follow the step's keys, once `adjust` has changed them."""
+        if (pause := self._step.policy.get("pause")) and pause.known == 0:
+            self._policy.pause = 0
+        if rate:
+            self._policy.rate, self.is_needed = rate, True
+            for allowances in (self._run.allowances, self._run.first_calls):
+                allowances[self._step].set_rate(rate)
+            self._run.limiter.serve()
