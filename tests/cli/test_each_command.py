@@ -182,7 +182,7 @@ def test_the_options_of_xargs_work(each):
         (["echo hi # a note"], "Write {} where it goes"),
         (["for n in 1 2; do echo $n; done"], "Write {} where it goes"),
         (["timeout", 3, "sh", "-c", "echo {}"], """sh -c 'echo "$1"' sh {}"""),
-        (["--where", "item = 1", "echo"], "--where or --key: syntax error"),
+        (["--where", "item = 1", "echo"], "--key or --suspend-when: syntax error"),
         (["--rate", "fast", "echo"], "is not a rate"),
     ],
 )

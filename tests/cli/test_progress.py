@@ -45,7 +45,7 @@ def test_a_bar_shows_done_failed_retrying_rate_and_time_left(project, gate, term
 
 def test_ctrl_c_takes_the_bars_away_and_ends_with_the_way_to_resume(project, gate, terminal):
     project.write("p.yaml", PIPELINE)
-    run = terminal("run", "p.yaml", "--run-id", "night")
+    run = terminal("run", "p.yaml", "--run-id", "night", "--grace", "0")
     run.wait_for("retrying")
     run.type(b"\x03")
     assert run.finish() == 130
@@ -81,7 +81,7 @@ def test_a_piped_stdout_gets_only_what_is_printed(project, gate, terminal):
 
 def test_no_color_leaves_the_bars_and_takes_every_colour(project, gate, terminal):
     project.write("p.yaml", PIPELINE)
-    run = terminal("run", "p.yaml", env={"NO_COLOR": "1"})
+    run = terminal("run", "p.yaml", "--grace", "0", env={"NO_COLOR": "1"})
     run.wait_for("━─", "WARNING")
     run.type(b"\x03")
     assert run.finish() == 130 and not COLOUR.search(run.raw)

@@ -196,3 +196,38 @@ def test_a_run_in_a_program_can_be_suspended_and_drained(project, start, how):
             "suspended" if how == "suspend" else "interrupted"
         )
     assert began(project) == [0, 1]
+
+
+HELD = "echo {} >> began; until test -e go; do sleep 0.02; done; sleep 0.{}; echo {}"
+
+
+@pytest.fixture
+def each(project):
+    """`each` between two open pipes, with two commands in flight and half a line read."""
+    options = "--run-id", "r", "-j", "3", "--grace", "10m"
+    with project.start("each", *options, HELD, stdin=subprocess.PIPE) as process:
+        print("1\n2\n3", end="", file=process.stdin, flush=True)
+        wait_until(lambda: len(began(project)) == 2)
+        yield process
+        process.kill()
+
+
+def test_ctrl_c_that_ends_both_neighbours_loses_no_call_and_takes_no_half_input(project, each):
+    each.send_signal(signal.SIGINT)
+    read_until(each.stderr, "waiting")
+    each.stdin.close()
+    each.stdout.close()
+    project.write("go", "")
+    assert (each.wait(), "2 succeeded" in each.stderr.read()) == (130, True)
+    resumed = project.cli("resume")
+    assert (resumed.returncode, resumed.stdout, began(project)) == (1, "1\n2\n", [1, 2])
+    assert "cut short" in resumed.stderr
+
+
+def test_suspend_says_that_it_waits_for_the_rest_of_a_pipe(project, start, each):
+    suspend = start("suspend")
+    read_until(suspend.stderr, "Waiting")
+    project.write("go", "")
+    read_until(suspend.stderr, "keeps the rest of its piped input")
+    each.stdin.close()
+    assert (suspend.wait(), each.wait(), project.cli("resume").stdout) == (0, 3, "3\n")

@@ -1,6 +1,7 @@
 """`limit`, `cost`, and how they, `rate` and `max_parallel` work together."""
 
 import asyncio
+from contextlib import asynccontextmanager
 
 import pytest
 
@@ -26,7 +27,7 @@ async def test_steps_and_runs_take_turns_at_one_limit(project, probe):
 
 async def test_costs_space_the_calls_and_no_second_has_more_than_the_limit(project, probe):
     limits(project, '[limits.llm]\ncost = "1000/s"')
-    keys = "loop: [500, 100, 1000, 0, 200], parallel: 5, limit: llm, cost: '{{ item }}'"
+    keys = "loop: [500, 100, 1000, 0, 200], parallel: 5, limit: llm, cost: item * 1"
     await project.run(f"steps: [{{{CALL % 0}, {keys}}}]")
     assert probe.times == [0, 0.5, 1.5, 2.5, 2.5]
 
@@ -162,3 +163,57 @@ def test_a_wrong_limit_is_named_with_its_line(project, line, problem):
 def test_a_runtime_refuses_a_wrong_limit_at_once():
     with pytest.raises(loopkit.PipelineError, match="the limit 'a': rate: 'fast' is not a rate"):
         loopkit.Runtime(limits={"a": {"rate": "fast"}})
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        "rate: 1/s, cache: true, %s",
+        "limit: a, cache: true, %s",
+        "steps: [{limit: a, %s}]",
+        "steps: [{loop: ['{{ item }}'], limit: a, %s}]",
+    ],
+)
+async def test_a_stop_leaves_out_the_items_that_wait_for_their_first_call(project, probe, work):
+    limits(project, '[limits.a]\nrate = "1/s"')
+    probe.failing = {"1"}
+    result = await project.run(
+        f"steps: [{{loop__ref: range(9), parallel: 9, {work % (CALL % 0)}}}]"
+    )
+    assert (result.status, "no 1" in result.error, probe.take()) == ("failure", True, [0, 1])
+    probe.failing = set()
+    assert ((await project.resume()).status, sorted(probe.calls)) == ("success", [*range(1, 9)])
+
+
+async def test_items_of_one_limit_do_not_wait_for_those_of_another(project, probe):
+    limits(project, '[limits.slow]\nrate = "1/m"\n[limits.fast]')
+    keys = "loop: [slow, slow, fast, fast], parallel: 4, limit: '{{ item }}'"
+    await project.run(f"steps: [{{{keys}, {CALL % 0}}}]")
+    assert (probe.calls, probe.times) == (["slow", "fast", "fast", "slow"], [0, 0, 0, 60])
+
+
+async def test_calls_that_wait_for_a_resource_do_not_go_out_together(project, clock):
+    @asynccontextmanager
+    async def connection():
+        yield await asyncio.sleep(5)
+
+    @loopkit.action("call")
+    async def call(ctx):
+        await ctx.resource(connection)
+        return clock()
+
+    project.plugins.append(call)
+    result = await project.run("steps: [{action: call, loop: [1, 2, 3], parallel: 3, rate: 1/s}]")
+    assert [row["output"] for row in result.steps["step_1"].data] == [5, 6, 7]
+
+
+async def test_a_run_within_a_call_may_not_wait_for_the_limit_that_it_holds(probe):
+    async with loopkit.Runtime(plugins=[probe], limits={"a": {"parallel": 1}, "b": {}}) as runtime:
+
+        async def within(limit):
+            return (await runtime.run({"steps": [{"action": "probe", "limit": limit}]})).error
+
+        for outer, inner in ("ab", "ba", "aa"):
+            async with runtime.map(within, [inner], limit=outer) as rows:
+                [error] = [row["output"] async for row in rows]
+            assert ("could wait for each other" in (error or "")) == (outer == inner)

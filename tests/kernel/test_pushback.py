@@ -65,7 +65,9 @@ async def test_a_burst_holds_all_calls_and_is_one_cut_that_successes_undo(projec
     await project.run(LOOP % (200, "parallel: 12, retries: 1"))
     assert service.starts[:17] == [0] * 12 + [5.01] * 4 + [5.11]
     assert max(service.loads[-30:]) == 12
-    assert sum("is held back for 5 s, and then makes 4 calls" in it for it in project.logged()) == 1
+    assert (
+        sum("is held back for 5 s, and then runs 4 at once" in it for it in project.logged()) == 1
+    )
 
 
 @pytest.mark.parametrize(("keys", "start"), [("limit: a", 3.01), ("", 0.5)])
@@ -161,3 +163,26 @@ def test_retry_after_is_a_time_or_counts_as_absent(given, seconds):
 def test_a_date_is_the_time_that_is_left():
     date = format_datetime(datetime.now(UTC) + timedelta(hours=2), usegmt=True)
     assert 7000 < loopkit.ActionError("busy", retry_after=date).retry_after <= 7200
+
+
+@pytest.mark.parametrize("keys", ["", "cache: true"])
+async def test_a_body_with_a_rate_that_is_always_refused_ends(project, service, keys):
+    service.refuses = lambda _: True
+    steps = (
+        f"[{{action: probe, params: {{value__ref: item, seconds: 1}}, {keys}}}, {{action: ask}}]"
+    )
+    keys = "loop__ref: range(9), parallel: 9, rate: 2/s, retries: 1, on_error: finish"
+    result = await asyncio.wait_for(project.run(f"steps: [{{{keys}, steps: {steps}}}]"), 10_000)
+    assert result.steps["step_1"].counts["failed"] == 9
+
+
+async def test_a_wait_that_was_rounded_down_to_nothing_fails_no_item(project, service):
+    service.takes(20)
+    service.how = {"retry_after": 0}
+    assert (await project.run(LOOP % (100, "parallel: 20, retries: 2"))).status == "success"
+
+
+async def test_one_item_that_is_always_refused_soon_slows_no_other(project, service):
+    service.refuses = lambda n: n == 3
+    await project.run(LOOP % (3000, "parallel: 40, retries: 2, on_error: finish"))
+    assert (len(service.starts) - len(service.refused), service.starts[2999] < 30) == (2999, True)

@@ -48,7 +48,7 @@ async def test_a_budget_suspends_the_run_and_a_larger_one_lets_it_go_on(project,
     result = await project.run(BUDGET)
     counts, paid = result.steps["l"].counts, len(probe.calls)
     assert (result.status, counts["started"], counts["succeeded"]) == ("suspended", paid, paid)
-    assert 10 <= paid < 14 and "suspend_when is true before item" in result.error
+    assert 10 <= paid < 14 and "where budget is 10 and spent is 10" in result.error
     assert ((await project.resume()).status, len(probe.calls)) == ("suspended", paid)
     assert (await project.resume(vars={"budget": 20, "wide": 1})).status == "suspended"
     assert ((await project.resume()).status, len(probe.calls)) == ("suspended", 20)
@@ -238,3 +238,25 @@ async def test_adjust_refuses_what_would_change_the_result(started, probe, keys,
         with pytest.raises(loopkit.PipelineError, match=problem):
             handle.adjust(name, {"parallel": "3"})
     assert probe.most == 1
+
+
+async def test_a_set_up_that_runs_again_is_cleaned_up_again(project, probe):
+    probe.failing = {"later"}
+    await project.run("""
+        steps:
+          - {action: probe, params: {value: up}, rerun: true}
+          - {action: probe, params: {value: down}, run_on: finally}
+          - {action: probe, params: {value: later}}
+    """)
+    await project.resume()
+    assert probe.calls == ["up", "down", "later"] * 2
+
+
+async def test_a_clean_up_uses_up_no_outer_timeout(project, probe):
+    assert (await project.run(f"steps: [{{timeout: 1, steps: [{TIDY}]}}]")).status == "success"
+
+
+def test_a_clean_up_that_fails_is_not_hidden_by_the_exit_code_of_limit(project):
+    steps = "[{loop: [1, 2], params: {output: a}}, {run_on: finally, action: fail}]"
+    project.write("p.yaml", f"steps: {steps}")
+    assert project.cli("run", "p.yaml", "--limit", "1").returncode == 1

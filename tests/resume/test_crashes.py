@@ -207,7 +207,7 @@ def test_a_state_folder_that_cannot_be_made_is_refused_with_its_cause(project):
 @pytest.mark.parametrize(("number", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143)])
 def test_a_signal_runs_no_handler_and_waits_for_no_thread(project, number, code):
     project.write("p.yaml", "steps: [{action: stuck}, {run_on: always, params: {output: handler}}]")
-    with project.start("run", "p.yaml") as process:
+    with project.start("run", "p.yaml", "--grace", "0") as process:
         assert process.stdout.readline() == "stuck\n"
         process.send_signal(number)
         stdout, stderr = process.communicate(timeout=60)
@@ -215,13 +215,14 @@ def test_a_signal_runs_no_handler_and_waits_for_no_thread(project, number, code)
     assert json.loads(project.cli("show", "--json").stdout)["status"] == "cancelled"
 
 
-def test_a_second_ctrl_c_exits_at_once(project):
+def test_a_second_ctrl_c_exits_though_an_action_will_not_stop(project):
     project.write("p.yaml", "steps: [{action: stubborn}]")
-    with project.start("run", "p.yaml") as process:
-        for expected in ("stubborn\n", "cancelled\n"):
-            assert process.stdout.readline() == expected
-            process.send_signal(signal.SIGINT)
-        assert process.wait(timeout=60) == 130
+    with project.start("run", "p.yaml", "--grace", "10m") as process:
+        assert process.stdout.readline() == "stubborn\n"
+        process.send_signal(signal.SIGINT)
+        assert "To stop now" in process.stderr.readline()
+        process.send_signal(signal.SIGINT)
+        assert (process.stdout.readline(), process.wait(timeout=60)) == ("cancelled\n", 130)
 
 
 def test_a_signal_that_lands_on_another_thread_wakes_the_run(project):
@@ -248,4 +249,4 @@ def test_a_signal_that_lands_on_another_thread_wakes_the_run(project):
     '''
     project.write("job.py", source)
     project.write("p.yaml", "steps: [{action: python.call, params: {function: 'job:stuck'}}]")
-    assert project.cli("run", "p.yaml").returncode == 143
+    assert project.cli("run", "p.yaml", "--grace", "0").returncode == 143

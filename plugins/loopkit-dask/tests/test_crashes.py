@@ -103,7 +103,7 @@ def test_one_that_still_kills_the_worker_is_given_up(project, loop, worker):
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_its_own_process_ends_with_the_caller(project, loop, worker, wait_until, number):
     loop("hold", end=1)
-    caller = project.start("run", "p.yaml")
+    caller = project.start("run", "p.yaml", "--grace", "0")
     [pid] = wait_until(lambda: project.lines("pid"))
     caller.send_signal(number)
     project.finish(caller)

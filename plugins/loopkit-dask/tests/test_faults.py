@@ -166,7 +166,7 @@ def test_an_unfit_worker_that_joins_late_says_so_for_its_children(project, own_c
 
 @pytest.mark.parametrize("number", [signal.SIGKILL, signal.SIGINT])
 def test_a_killed_caller_leaves_nothing_and_resumes(project, cluster, held_run, wait_until, number):
-    caller = held_run()
+    caller = held_run("--grace", "0")
     caller.send_signal(number)
     project.finish(caller)
     wait_until(lambda: not cluster.leftovers())

@@ -125,6 +125,11 @@ def execute(
     if result.status == "cancelled" and not handle.signal:  # Its stdout was closed.
         text.discard(sys.stdout)
         sys.exit(128 + signal.SIGPIPE)
+    if result.status == "cancelled":
+        try:
+            sys.stdout.flush()
+        except BrokenPipeError:  # Ctrl-C has ended the reader too.
+            text.discard(sys.stdout)
     ignored = 0 if options.is_dry else handle.ignored
     if handle.had_work:
         console.sum_up(result, ignored, handle.savings, options.is_dry)

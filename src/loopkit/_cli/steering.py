@@ -3,6 +3,7 @@
 import json
 import sys
 import time
+from collections.abc import Iterator
 from contextlib import closing, suppress
 from dataclasses import fields
 from pathlib import Path
@@ -27,7 +28,6 @@ from loopkit._store.history import StoredRun, find_run, open_run, run_names
 from loopkit._store.state import default_state, is_held, run_folder
 
 _PACE = {names: traits for names, traits in KEYS.items() if names.endswith((" parallel", " rate"))}
-_SECONDS_BETWEEN_LOOKS = 0.2
 _ENDINGS = ENDINGS | {
     "interrupted": "was interrupted, as its process died",
     "running": "has just been resumed",
@@ -48,8 +48,7 @@ def watch(run_id: str | None, state_dir: Path | None) -> None:
       loopkit watch 3fa9
     """
     folder = _find(state_dir, run_id)
-    if not is_held(folder):
-        text.say(f"The run {folder.name} is not running.")
+    text.say(f"The run {folder.name} is {'' if is_held(folder) else 'not '}running.")
     while is_held(folder):
         _follow(folder)
     sys.exit(_sum_up(folder))
@@ -58,7 +57,7 @@ def watch(run_id: str | None, state_dir: Path | None) -> None:
 def _follow(folder: Path) -> None:
     loops, holds, running = Loops(), list[str](), dict[str, Progress]()
     with closing(display(loops, Causes(), holds.copy)):
-        while answer := _send(folder, {"command": PROGRESS}):
+        for answer in _until_it_ends(folder):
             now = {name: Progress(*counts) for name, counts in answer["loops"]}
             holds[:] = answer["holds"]
             for name in running.keys() - now.keys():
@@ -70,7 +69,19 @@ def _follow(folder: Path) -> None:
                         text.say(plain_line(loops.active(time.monotonic()), holds))
                 for field in fields(progress):
                     setattr(running[name], field.name, getattr(progress, field.name))
-            time.sleep(_SECONDS_BETWEEN_LOOKS)
+
+
+def _until_it_ends(folder: Path) -> Iterator[Message]:
+    """Yield the run's progress, ten times a second."""
+    is_said = False
+    while answer := _send(folder, {"command": PROGRESS}):
+        if answer["awaits_input"] and not is_said:
+            is_said = True
+            text.say(
+                "The run has stopped, and keeps the rest of its piped input for a resume. To do "
+                f"without, type: loopkit cancel {folder.name}"
+            )
+        yield answer
 
 
 @click.command()
@@ -108,7 +119,7 @@ def cancel(run_id: str | None, state_dir: Path | None) -> None:
 def _stop(folder: Path, command: str) -> None:
     if calls := _ask(folder, {"command": command})["calls"]:
         text.say(f"Waiting for {text.counted(calls, 'call')} in flight in the run {folder.name}.")
-    while _send(folder, {"command": PROGRESS}):
+    for _ in _until_it_ends(folder):
         pass
     _sum_up(folder)
 

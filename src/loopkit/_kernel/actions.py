@@ -38,7 +38,7 @@ async def call_action(
     elif (
         (own := run.allowances[attempt.step]).cuts
         or (policy.rate or policy.limit or run.slots)
-        or (item and item.turn)
+        or (item and item.turn and not item.turn.is_taken)
     ):
         claim = await gate.admit(attempt, is_work)
     else:

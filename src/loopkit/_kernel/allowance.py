@@ -13,6 +13,8 @@ LONGEST_HOLD = 3600
 _BLIND_CUT, _MILDEST_CUT, _DEEPEST_CUT = 1 / 3, 0.9, 0.1
 # Fewer calls at once do not help with a service that takes none, and only put off the failure.
 _MOST_FRUITLESS_CUTS = 2
+# A service may round its wait down to nothing. These are for when that has not been enough.
+_LEAST_HOLDS = {1: 0.25, 2: 0.5, 3: 1, 4: 2}
 _GROWTH, _QUICKENING = 0.3, 0.5
 
 
@@ -68,8 +70,10 @@ class Allowance:
         self.rate = limit.rate
         self.running = self.successes = self.cuts = 0
         self.window, self.held_until = math.inf, -math.inf
-        #: The named limits that have been drawn on within a child that holds this one.
-        self.inner: set[Allowance] = set()
+        #: For each running call within which other named limits have been drawn on, those.
+        self.inner: dict[object, set[Allowance]] = {}
+        #: How many calls have been granted, and cannot go out yet. The next gap begins after them.
+        self.starting = 0
         #: These are set when a call ends.
         self.watchers: list[asyncio.Future[None]] = []
         self._pace, self._budget = _Pace(), limit.cost and _Budget(limit.cost)
@@ -81,6 +85,8 @@ class Allowance:
         return min(self.limit.parallel or math.inf, self.window)
 
     def ready_at(self, cost: float) -> float:
+        if self.starting and (self._pace.gap or self._budget):
+            return math.inf
         ready = max(self.held_until, self._pace.start + self._pace.gap)
         return max(ready, self._budget.ready_at(cost)) if self._budget else ready
 
@@ -95,7 +101,13 @@ class Allowance:
     def set_rate(self, rate: Rate) -> None:
         self.rate, self._pace.gap = rate, rate.seconds / rate.amount
 
-    def announce_end(self) -> None:
+    def restart_gap(self, now: float) -> None:
+        for pace in filter(None, (self._pace, self._budget)):
+            pace.start = now
+
+    def give_back(self, claim: object) -> None:
+        self.running -= 1
+        self.inner.pop(claim, None)
         while self.watchers:
             if not (watcher := self.watchers.pop()).done():
                 watcher.set_result(None)
@@ -120,6 +132,8 @@ class Allowance:
 
     def push_back(self, cuts: int, hold: float, now: float) -> bool:
         """Hold all calls. Returns whether it has also cut them, as it does once for each burst."""
+        if cuts == self.cuts and self.successes:
+            hold = max(hold, _LEAST_HOLDS.get(self._fruitless_cuts, 0))
         self.held_until = max(self.held_until, now + hold)
         if cuts != self.cuts:
             return False

@@ -150,8 +150,10 @@ class Attempt(Work):
     #: What the action has used through its context.
     needs: Needs = attrs.field(default=_NO_NEEDS, init=False)
     invocation: Invocation | None = attrs.field(default=None, init=False)
-    #: What its loop has been granted for an item's first call.
+    #: What its call has been granted, which a loop may have waited for.
     claim: Claim | None = attrs.field(default=None, init=False)
+    #: How many of its attempts were refused while other calls succeeded.
+    refusals: int = attrs.field(default=0, init=False)
 
     @property
     def paths(self) -> list[Path]:

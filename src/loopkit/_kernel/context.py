@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, nullcontext
 from datetime import UTC, date, datetime
 from functools import partial
 from pathlib import Path
@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 import attrs
 
 from loopkit._concurrency.tasks import wait_shielded
-from loopkit._kernel import variables
+from loopkit._kernel import gate, variables
 from loopkit._kernel.attempt import Attempt, Handler
 from loopkit._kernel.limits import Deadline
 from loopkit._language.errors import InputError, suggest
@@ -197,7 +197,8 @@ class Context:
         self, factory: Callable[..., AbstractAsyncContextManager[_Value]], *arguments: Any
     ) -> _Value:
         """Enter `factory(*arguments)` once for the top-level run, which leaves it at its end."""
-        return await self._run.resources.get(factory, arguments, self.warn_once)  # type: ignore[no-any-return]
+        with gate.starting(self._attempt) if self._attempt.claim else nullcontext():
+            return await self._run.resources.get(factory, arguments, self.warn_once)  # type: ignore[no-any-return]
 
     @property
     def import_module(self) -> Callable[[str], ModuleType]:

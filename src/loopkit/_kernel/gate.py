@@ -11,7 +11,7 @@ from typing import NoReturn
 from loopkit._kernel.allowance import LONGEST_HOLD, Allowance
 from loopkit._kernel.attempt import Attempt, Work
 from loopkit._kernel.limiter import Claim, HeldTooLong
-from loopkit._kernel.limits import Turn
+from loopkit._kernel.limits import Turn, Waits
 from loopkit._language.backends import ON_A_BACKEND
 from loopkit._language.errors import ActionError, Drained, InputError, Suspended
 from loopkit._language.plan import Call, Step
@@ -20,7 +20,10 @@ from loopkit._language.reader import invalid_value
 
 Rates = dict[Allowance, Rate | None]
 
-HELD: ContextVar[tuple[Allowance, ...]] = ContextVar("limits of the children around", default=())
+_HELD: ContextVar[tuple[Claim, ...]] = ContextVar("claims of the calls around", default=())
+# A call that has been refused this often, while others were not, says nothing about the service.
+_MOST_TELLING_REFUSALS = 2
+_SLOW_START = 0.002
 
 
 def is_one_call(step: Step, policy: Policy) -> bool:
@@ -40,44 +43,65 @@ def allowance_of(attempt: Attempt) -> Allowance:
 
 
 async def admit(attempt: Attempt, is_own: bool = True) -> Claim:
-    """Wait for all that a call needs. A loop's source is not the step's own call."""
-    if claim := attempt.claim:
-        attempt.claim = None
-        return claim
+    """Wait for all that a call needs, unless its loop has. A source is not the step's own call."""
     run, step, policy, work = attempt.run, attempt.step, attempt.policy, attempt.step.work
-    rates: Rates = {run.allowances[step]: policy.rate}
+    if attempt.claim is None:
+        rates: Rates = {run.allowances[step]: policy.rate}
+        if policy.limit:
+            rates[_named(attempt)] = None
+        if run.slots and (step.is_action or not is_own):
+            rates[run.slots] = None
+        is_free = not is_own or (isinstance(work, Call) and step.is_action and work.action.is_free)
+        turn = attempt.scope.item.turn if attempt.scope.item and not is_free else None
+        attempt.claim = await _with_turns(attempt, rates, turn)
     if policy.limit:
-        rates[_named(attempt)] = None
-    if run.slots and (step.is_action or not is_own):
-        rates[run.slots] = None
-    is_free = not is_own or (isinstance(work, Call) and step.is_action and work.action.is_free)
-    item = attempt.scope.item
-    return await _with_turns(attempt, rates, item.turn if item and not is_free else None)
+        _HELD.set((*(it for it in _HELD.get() if it.taken), attempt.claim))
+    return attempt.claim
 
 
 def _named(attempt: Attempt) -> Allowance:
-    allowance, cost, held = allowance_of(attempt), attempt.policy.cost, HELD.get()
+    allowance, cost, place = allowance_of(attempt), attempt.policy.cost, attempt.step.place
     if attempt.run.options.connect is None:
-        raise InputError(f"{attempt.step.place}: {ON_A_BACKEND}")
+        raise InputError(f"{place}: {ON_A_BACKEND}")
     try:
         allowance.limit.fit_cost(cost)
     except ValueError as error:
-        raise invalid_value(f"{attempt.step.place}: cost", cost, error) from None
+        raise invalid_value(f"{place}: cost", cost, error) from None
+    held = {it: claim for claim in _HELD.get() for it in claim.taken if it.limit.name}
     if outer := next((it for it in _reach(allowance) if it in held), None):
+        cause = "" if outer is allowance else f", which a call with {allowance.title} wants"
         raise InputError(
-            f"{attempt.step.place}: a step around this one holds {outer.title}, so the two could "
-            "wait for each other for ever. Keep limit only on the steps that make the calls."
+            f"{place}: a call around this one holds {outer.title}{cause}, so the two could wait "
+            "for each other for ever. Keep limit only on the innermost calls."
         )
-    for outer in held:
-        outer.inner.add(allowance)
+    for outer, claim in held.items():
+        outer.inner.setdefault(claim, set()).add(allowance)
     attempt.run.limits.add(allowance)
     return allowance
 
 
 def _reach(allowance: Allowance) -> Iterator[Allowance]:
     yield allowance
-    for inner in allowance.inner:
+    for inner in set[Allowance]().union(*allowance.inner.values()):
         yield from _reach(inner)
+
+
+@contextmanager
+def starting(attempt: Attempt) -> Iterator[None]:
+    """Keep the next call from being granted while this one waits, or both would go out at once."""
+    run, taken = attempt.run, [*attempt.claim.taken] if attempt.claim else []
+    began = run.clock()
+    for allowance in taken:
+        allowance.starting += 1
+    try:
+        yield
+    finally:
+        for allowance in taken:
+            allowance.starting -= 1
+            if run.clock() - began > _SLOW_START:
+                allowance.restart_gap(run.clock())
+        if taken:
+            run.limiter.serve()
 
 
 async def take_turn(attempt: Attempt) -> None:
@@ -92,23 +116,23 @@ async def pace(attempt: Attempt) -> None:
     attempt.run.limiter.release(await _acquire(attempt, rates))
 
 
-async def _with_turns(attempt: Attempt, rates: Rates, turn: Turn | None) -> Claim:
+async def _with_turns(attempt: Attempt, rates: Rates, turn: Turn | None, *stops: Waits) -> Claim:
     """An item's first call also takes the rate of its loop, and the other calls wait for that."""
     if turn is None or turn.is_taken:
-        return await _acquire(attempt, rates)
+        return await _acquire(attempt, rates, *stops)
     with off_the_clock(attempt):
         async with turn.lock:
             if not turn.is_taken:
                 if turn.pause:
                     await turn.pause(attempt)
                 both = sorted((rates | turn.rates).items(), key=lambda it: it[0].is_shared)
-                claim = await _with_turns(attempt, dict(both), turn.outer)
+                claim = await _with_turns(attempt, dict(both), turn.outer, turn.waits, *stops)
                 turn.is_taken = True
                 return claim
-    return await _acquire(attempt, rates)
+    return await _acquire(attempt, rates, *stops)
 
 
-async def _acquire(attempt: Attempt, rates: Rates) -> Claim:
+async def _acquire(attempt: Attempt, rates: Rates, *stops: Waits) -> Claim:
     run, claim = attempt.run, Claim(rates, attempt.policy.cost)
     try:
         run.limiter.ask(claim)
@@ -116,7 +140,7 @@ async def _acquire(attempt: Attempt, rates: Rates) -> Claim:
             claim.granted.result()
         else:
             with off_the_clock(attempt):
-                await wait_for(attempt, claim.granted)
+                await wait_for(attempt, claim.granted, *stops)
     except BaseException as error:
         run.limiter.release(claim)
         if isinstance(error, HeldTooLong):
@@ -128,12 +152,12 @@ async def _acquire(attempt: Attempt, rates: Rates) -> Claim:
 def leave(attempt: Attempt, claim: Claim, error: BaseException | None) -> None:
     """End a call. Raises `Suspended` for a failure that should rather be left to a resume."""
     run, allowance = attempt.run, allowance_of(attempt)
-    now, cuts = run.clock(), claim.taken[allowance]
+    now, cuts, attempt.claim = run.clock(), claim.taken[allowance], None
     try:
         if error is None:
             allowance.note_success(cuts, now - claim.time, now)
         elif isinstance(error, ActionError):
-            if error.throttled:
+            if error.throttled and attempt.refusals < _MOST_TELLING_REFUSALS:
                 _push_back(attempt, allowance, cuts, error)
             # The signal that drains the run may have reached the action too.
             if run.is_draining and not attempt.is_clean_up:
@@ -141,25 +165,19 @@ def leave(attempt: Attempt, claim: Claim, error: BaseException | None) -> None:
                 raise Drained
             suspend_if_far_off(attempt, error)
     finally:
-        allowance.announce_end()
         run.limiter.release(claim)
 
 
 def _push_back(attempt: Attempt, allowance: Allowance, cuts: int, error: ActionError) -> None:
-    hold = attempt.policy.retry_delay if error.retry_after is None else error.retry_after
-    hold = min(hold, LONGEST_HOLD) if error.retry_after is None else hold
-    was = min(allowance.slots, allowance.running)
+    now, hold = attempt.run.clock(), error.retry_after
+    hold = min(attempt.policy.retry_delay, LONGEST_HOLD) if hold is None else hold
     # Of a lone call, the line about its retry tells.
-    holds_others = was > 1 or (attempt.scope.item and not attempt.policy.retries)
-    if (
-        allowance.push_back(cuts, hold, attempt.run.clock())
-        and holds_others
-        and hold <= LONGEST_HOLD
-    ):
+    holds_others = allowance.running > 1 or (attempt.scope.item and not attempt.policy.retries)
+    if allowance.push_back(cuts, hold, now) and holds_others and hold <= LONGEST_HOLD:
         attempt.entry.log(
             "info",
-            f"{allowance.title} is held back for {seconds(hold)}, and then makes "
-            f"{math.floor(allowance.slots):,} calls at once, as one was refused: {error}",
+            f"{allowance.title} is held back for {seconds(allowance.held_until - now)}, and then "
+            f"runs {math.floor(allowance.slots):,} at once, as a call was refused: {error}",
             cause=f"{allowance.title} is held back",
         )
 
@@ -178,8 +196,9 @@ def _suspend(attempt: Attempt, title: str, wait: float, told: str = "") -> NoRet
 
 
 def seconds(wait: float) -> str:
-    if wait > LONGEST_HOLD:
-        return f"{round(wait / 3600, 1):,.12g} h"
+    if wait >= 600:
+        size, unit = (3600, "h") if wait > 3600 else (60, "min")
+        return f"{round(wait / size, 1):,.12g} {unit}"
     return f"{round(wait, 2 if wait < 10 else 0):,.12g} s"
 
 
@@ -195,18 +214,21 @@ def off_the_clock(work: Work) -> Iterator[None]:
             deadline.count(waiting=-1, running=0)
 
 
-async def wait_for(work: Work, future: asyncio.Future[None]) -> None:
-    """Raises `Suspended` as soon as the run halts."""
-    work.stop_if_halted(is_item=True)
-    if not work.is_clean_up:
-        work.run.waits.add(future)
+async def wait_for(work: Work, future: asyncio.Future[None], *stops: Waits) -> None:
+    """Raises `Suspended` as soon as the run halts, or one of `stops` is interrupted."""
+    groups = () if work.is_clean_up else (work.run.waits, *stops)
     try:
+        for waits in groups:
+            if waits.interruption:
+                raise waits.interruption.with_traceback(None)
+            waits.add(future)
         await future
     finally:
-        work.run.waits.discard(future)
+        for waits in groups:
+            waits.discard(future)
 
 
-async def sleep(work: Work, wait: float) -> None:
+async def sleep(work: Work, wait: float, *stops: Waits) -> None:
     def wake() -> None:
         if not future.done():
             future.set_result(None)
@@ -214,6 +236,6 @@ async def sleep(work: Work, wait: float) -> None:
     future: asyncio.Future[None] = asyncio.Future()
     timer = future.get_loop().call_later(wait, wake)
     try:
-        await wait_for(work, future)
+        await wait_for(work, future, *stops)
     finally:
         timer.cancel()

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections import deque
-from contextlib import suppress
 from itertools import islice
 from typing import Any
 
@@ -29,15 +28,12 @@ async def limit(inner: Handler, attempt: Attempt) -> Any:
             await gate.pace(attempt)
         return await inner(attempt)
     claim = await gate.admit(attempt)
-    held = gate.HELD.set((*gate.HELD.get(), *(it for it in claim.taken if it.is_shared)))
     try:
         return await inner(attempt)
     except BaseException as error:
         failure = error
         raise
     finally:
-        with suppress(ValueError):  # The garbage collector closes a coroutine in another context.
-            gate.HELD.reset(held)
         gate.leave(attempt, claim, failure)
 
 

@@ -79,7 +79,7 @@ class Limiter:
     def release(self, claim: Claim) -> None:
         lane, taken, claim.taken = self._lanes.get(tuple(claim.rates)), claim.taken, {}
         for allowance in taken:
-            allowance.running -= 1
+            allowance.give_back(claim)
         claim.granted.cancel()
         if taken or (lane and lane[0] is claim):
             self.serve()
@@ -127,10 +127,10 @@ def _hold_back(
     if _held_too_long(claim, now):
         return None
     full = []
-    for allowance in claim.rates:
+    for allowance, rate in claim.rates.items():
         ready = math.inf if allowance in closed else allowance.ready_at(claim.cost)
         is_full = allowance.running + reserved[allowance] + 1 > allowance.slots
-        if not allowance.is_shared:  # These it keeps while it waits for the others.
+        if rate or (allowance.cuts and not allowance.is_shared):  # It keeps its step's turn.
             closed.add(allowance)
         if ready > now + _CLOCK_ERROR or (is_full and not allowance.is_shared):
             claim.blocker = allowance

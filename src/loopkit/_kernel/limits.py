@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 
 from loopkit._kernel.allowance import Allowance
+from loopkit._language.errors import Suspended
 from loopkit._language.policy import Rate
 
 _LATE = 0.005
@@ -69,12 +70,26 @@ class Deadline:
             self.outer.count(waiting, running)
 
 
+class Waits(set[asyncio.Future[None]]):
+    """Some waits that end together, with an `interruption`, as does each that begins after it."""
+
+    interruption: Suspended | None = None
+
+    def interrupt(self, interruption: Suspended) -> None:
+        self.interruption = interruption
+        for wait in self:
+            if not wait.done():
+                wait.set_exception(interruption)
+
+
 @attrs.define(eq=False, repr=False)
 class Turn:
     """What an item's first call must wait for: its loop's `pause` and `rate`."""
 
     #: That of the item around it.
     outer: "Turn | None"
+    #: Its loop's. A stop leaves out the items that wait for their first call.
+    waits: Waits
     pause: Callable[[Any], Awaitable[None]] | None
     rates: dict[Allowance, Rate | None]
     is_taken: bool = False

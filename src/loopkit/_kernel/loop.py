@@ -25,7 +25,7 @@ from loopkit._kernel.run import CANCELLED_BY_CODE
 from loopkit._kernel.steps import BoundBody
 from loopkit._kernel.tolerance import is_tolerable, loop_failure
 from loopkit._language import rules
-from loopkit._language.errors import ActionError, InputError, Mismatch, Suspended
+from loopkit._language.errors import ActionError, Drained, InputError, Mismatch, Suspended
 from loopkit._language.plan import Call, Loop
 from loopkit._language.policy import Rate
 from loopkit._language.sandbox import Unknowable
@@ -153,6 +153,8 @@ class _Execution:
                 try:
                     item = await (batches.next() if batches else self._draw())
                 except (ActionError, Unknowable) as error:
+                    if self._run.is_draining:  # The signal may have ended its source.
+                        self._attempt.stop_if_halted(is_item=True)
                     self._stop(error)
                 finally:
                     workers.end_turn(item is not None)
@@ -169,7 +171,8 @@ class _Execution:
                     if item.claim:
                         self._run.limiter.release(item.claim)
         except Suspended as interruption:
-            self._interrupt(interruption)
+            if interruption is not self._pacing.waits.interruption:
+                self._interrupt(interruption)
         except Exception as error:
             self._run.crash(error)
         workers.idle.discard(task)
@@ -415,6 +418,7 @@ class _Execution:
         if not self._is_stopped:
             self._is_ended = self._is_stopped = True
             self._workers.cancel_idle()
+            self._pacing.waits.interrupt(Drained())
             if self._batches:
                 self._batches.held.clear()
 

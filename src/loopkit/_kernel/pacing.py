@@ -7,10 +7,12 @@ from loopkit._kernel import gate
 from loopkit._kernel.attempt import Attempt, Work
 from loopkit._kernel.dry_run import evaluate_condition, evaluate_policy
 from loopkit._kernel.items import ItemAttempt
-from loopkit._kernel.limits import Turn
+from loopkit._kernel.limits import Turn, Waits
+from loopkit._language.conditions import Condition
 from loopkit._language.errors import ActionError, InputError
 from loopkit._language.plan import Body, Loop
 from loopkit._language.policy import PER_ITEM_KEYS, Rate
+from loopkit._language.values import brief
 
 
 class Pacing:
@@ -19,7 +21,7 @@ class Pacing:
     def __init__(self, loop: Loop, attempt: Attempt) -> None:
         run, step, entry, policy = attempt.run, attempt.step, attempt.entry, attempt.policy
         self._run, self._step, self._entry, self._policy = run, step, entry, policy
-        self._suspend_when = None if run.options.is_dry else loop.suspend_when
+        self._loop, self._suspend_when = loop, None if run.options.is_dry else loop.suspend_when
         #: Those that each item evaluates for itself.
         self.item_keys = {
             key: it for key, it in step.policy.items() if key in PER_ITEM_KEYS and not it.is_literal
@@ -27,7 +29,9 @@ class Pacing:
         #: If this is false, an item needs `prepare` only after pushback or a halt.
         self.is_needed = any(
             (policy.rate, policy.limit, policy.pause, self.item_keys, self._suspend_when)
-        )
+        ) or bool(run.project.limits and not step.is_action)
+        #: Those of the items that have begun, for their first call.
+        self.waits = Waits()
         steps = [step, *(step.work.walk() if isinstance(step.work, Body) else ())]
         reuses = run.loader.has_reuse and any(it.reuses or it.child for it in steps)
         self._may_need_no_call = reuses or entry.is_checking
@@ -48,15 +52,25 @@ class Pacing:
             turn = item.item.turn = self._turn_of(item, pause)
         else:
             await self._wait(item, pause)
-        try:
-            asks = self._suspend_when if self._run.halt is None else None
-            if asks and await evaluate_condition(asks, item.scope):
-                reason = f"suspend_when is true before {item.entry.title}."
-                self._run.suspend(reason, lets_items_end=True)
-        except ActionError as error:
-            raise InputError(item.entry.redact(str(error))) from None
+        if self._suspend_when and not self._run.halt:
+            await self._ask(self._suspend_when, item)
         item.stop_if_halted(is_item=True)
         return turn
+
+    async def _ask(self, condition: Condition, item: ItemAttempt) -> None:
+        try:
+            with gate.starting(item):
+                if not await evaluate_condition(condition, item.scope):
+                    return
+        except ActionError as error:
+            raise InputError(item.entry.redact(str(error))) from None
+        names = sorted(self._loop.suspend_names & item.scope.owner.pipeline.variables.keys())
+        values = [f"{it} is {brief(item.scope.lookup(it))}" for it in names]
+        where = (
+            f", where {' and '.join(values)}" if values and item.entry.view.hidden is None else ""
+        )
+        reason = f"suspend_when is true before {item.entry.title}{where}."
+        self._run.suspend(item.entry.redact(reason), lets_items_end=True)
 
     async def _wait(self, item: ItemAttempt, pause: float) -> None:
         """An item waits before it has a row, so that a loop which stops can still leave it out."""
@@ -67,21 +81,26 @@ class Pacing:
             if policy.rate or policy.limit or run.allowances[step].cuts:
                 with suppress(ActionError):  # Its attempt will tell what is wrong.
                     item.claim = await gate.admit(item)
-        elif policy.rate:
+            return
+        if policy.rate:
             await gate.pace(item)
-            # Items that have started in time may yet queue for a slot, and then burst.
-            item.item.turn = Turn(item.item.turn, None, {run.first_calls[step]: policy.rate})
+        # Items that have started in time may yet queue for a slot, and then burst.
+        rates: gate.Rates = {run.first_calls[step]: policy.rate} if policy.rate else {}
+        if rates or run.project.limits:
+            item.item.turn = Turn(item.item.turn, self.waits, None, rates)
 
     def _turn_of(self, item: ItemAttempt, pause: float) -> Turn:
         rate = None if gate.is_one_call(self._step, item.policy) else item.policy.rate
         rates: gate.Rates = {self._run.allowances[self._step]: rate} if rate else {}
-        return Turn(item.item.turn, partial(self._pause, pause) if pause else None, rates)
+        return Turn(
+            item.item.turn, self.waits, partial(self._pause, pause) if pause else None, rates
+        )
 
     async def _pause(self, pause: float, work: Work) -> None:
         if "pause" not in self._step.policy and self._run.is_first(self._step):
             waits = f"'{self._step.name}' waits {pause:g} s between items."
             self._entry.log("info", f"{waits} For no wait, set pause: 0.")
-        await gate.sleep(work, pause)
+        await gate.sleep(work, pause, self.waits)
 
     def adjust(self, rate: Rate | None) -> None:
         """Follow the step's keys, once `adjust` has changed them."""

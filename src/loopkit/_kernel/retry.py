@@ -25,7 +25,7 @@ class _Retries:
 
     def __init__(self, attempt: Attempt) -> None:
         self._attempt = attempt
-        self._failures = self._refusals = self._free = self._successes = 0
+        self._failures = self._refusals = self._successes = 0
 
     @property
     def used(self) -> int:
@@ -35,18 +35,17 @@ class _Retries:
         attempt = self._attempt
         self._refusals += error.throttled
         self._failures += not error.throttled
-        if not self._refusals or self._free >= _MOST_FREE_RETRIES:
+        if not self._refusals or attempt.refusals >= _MOST_FREE_RETRIES:
             return
         allowance = gate.allowance_of(attempt)
         # A service is quicker to refuse than to answer, so the calls in flight may yet succeed.
-        while error.throttled and self.used > attempt.policy.retries and allowance.running:
-            if allowance.successes > self._successes:
-                break
+        is_last = error.throttled and self.used > attempt.policy.retries
+        while is_last and allowance.running and allowance.successes == self._successes:
             allowance.watchers.append(ended := asyncio.get_running_loop().create_future())
             with gate.off_the_clock(attempt):
                 await gate.wait_for(attempt, ended)
         if allowance.successes > self._successes:
-            self._free, self._refusals = self._free + self._refusals, 0
+            attempt.refusals, self._refusals = attempt.refusals + self._refusals, 0
         self._successes = allowance.successes
 
 

@@ -16,7 +16,7 @@ from loopkit._concurrency.tasks import wait_shielded
 from loopkit._events import Progress
 from loopkit._kernel.allowance import Allowance
 from loopkit._kernel.limiter import Limiter
-from loopkit._kernel.limits import Deadline
+from loopkit._kernel.limits import Deadline, Waits
 from loopkit._kernel.options import Options
 from loopkit._language.errors import (
     Drained,
@@ -134,7 +134,7 @@ class Run:
         self.halt: Halt | None = None
         self.loops: list[OuterLoop] = []
         #: What tasks wait for that a halt interrupts.
-        self.waits: set[asyncio.Future[None]] = set()
+        self.waits = Waits()
         #: One for each `finally` step that is under way.
         self.clean_ups: set[Deadline] = set()
         #: The status and the error of a run that was told to stop, and the exception behind that.
@@ -196,9 +196,7 @@ class Run:
 
     def _begin_halt(self, halt: Halt) -> None:
         self.halt = halt
-        for wait in self.waits:
-            if not wait.done():
-                wait.set_exception(halt.interruption())
+        self.waits.interrupt(halt.interruption())
         for loop in self.loops:
             loop.halt()
 
@@ -245,7 +243,8 @@ class Run:
         try:
             write(*content)
         except BrokenPipeError:
-            self.stop("cancelled")
+            if not self.is_draining:  # Ctrl-C has ended the reader too.
+                self.stop("cancelled")
         except OSError as error:
             self.stop("failure", f"stdout cannot be written: {error.strerror}.")
         else:

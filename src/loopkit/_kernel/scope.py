@@ -10,7 +10,7 @@ import attrs
 from loopkit._events import Progress
 from loopkit._kernel.limits import Turn
 from loopkit._language.actions import Source
-from loopkit._language.expressions import FAILURES_IN_A_ROW, IDEMPOTENCY_KEY, Evaluate, Text
+from loopkit._language.expressions import IDEMPOTENCY_KEY, Evaluate, Text
 from loopkit._language.plan import Pipeline
 from loopkit._language.sandbox import MISSING
 from loopkit._language.variables import RESERVED
@@ -128,12 +128,11 @@ class Scope:
             "index": item.index if item else None,
             "number": item.number if item else None,
             "attempt": self.attempt,
+            "failures_in_a_row": item.loop.progress.failures_in_a_row if item else 0,
             "previous": item.previous() if item and item.previous else None,
         }
         if IDEMPOTENCY_KEY in self.owner.pipeline.keys:  # It takes a hash to make.
             iteration[IDEMPOTENCY_KEY] = self.entry and self.entry.idempotency_key
-        if FAILURES_IN_A_ROW in self.owner.pipeline.keys:
-            iteration[FAILURES_IN_A_ROW] = item.loop.progress.failures_in_a_row if item else 0
         return iteration
 
     def known_names(self) -> Iterable[str]:

@@ -11,7 +11,7 @@ import attrs
 
 from loopkit._concurrency.tasks import wait_shielded
 from loopkit._concurrency.threads import to_thread
-from loopkit._kernel import calls, dry_run, update
+from loopkit._kernel import calls, dry_run, gate, update
 from loopkit._kernel.attempt import NO_POLICY, Attempt, Handler, Work
 from loopkit._kernel.errors import StepFailure
 from loopkit._kernel.limits import Deadline
@@ -70,9 +70,11 @@ class BoundBody:
                     scope = work.scope.fork(work.scope.values)
                     scope.error = scope.error or entry.redact(str(failure))
                     work = Work(work.run, scope, entry, work.deadline, work.depth)
-        except (Suspended, asyncio.CancelledError):
-            if not work.run.is_refused:
-                await _clean_up(self.body, stages, work)
+        except (Suspended, asyncio.CancelledError) as error:
+            failure = None if work.run.is_refused else await _clean_up(self.body, stages, work)
+            # The exit code of `--limit` would hide it.
+            if failure and type(error) is Suspended and not work.run.halt:
+                raise failure from None
             raise
         if first:
             raise first
@@ -116,16 +118,18 @@ async def _shielded(bound: BoundStep, work: Work, after: bool) -> End:
     deadline.is_clean_up, deadline.task = True, asyncio.ensure_future(bound.run(own, after))
     work.run.clean_ups.add(deadline)
     try:
-        return await wait_shielded(deadline.task)  # type: ignore[no-any-return]
+        with gate.off_the_clock(work):
+            return await wait_shielded(deadline.task)  # type: ignore[no-any-return]
     finally:
         work.run.clean_ups.discard(deadline)
 
 
-async def _clean_up(body: Body, rest: Iterable[list[BoundStep]], work: Work) -> None:
+async def _clean_up(body: Body, rest: Iterable[list[BoundStep]], work: Work) -> End:
     """Run the `finally` steps that an interruption has kept from their turn.
 
     As after a failure, a resume runs them again.
     """
+    ends = []
     for stage in rest:
         if clean_ups := [it for it in stage if it.cleans_up]:
             results, scope = work.scope.steps, work.scope.fork(work.scope.values)
@@ -134,8 +138,9 @@ async def _clean_up(body: Body, rest: Iterable[list[BoundStep]], work: Work) -> 
             } | results
             # A timeout may fire, or the run be stopped, while a suspension is being cleaned up.
             with suppress(asyncio.CancelledError):
-                await _run_together(clean_ups, Work(work.run, scope, work.entry), True)
+                ends.append(await _run_together(clean_ups, Work(work.run, scope, work.entry), True))
             results.update({it.step.name: scope.steps[it.step.name] for it in clean_ups})
+    return _first(ends, work)
 
 
 @attrs.frozen(eq=False, repr=False)

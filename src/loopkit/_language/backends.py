@@ -45,5 +45,6 @@ def caveats(steps: Iterable[tuple[Step, Step]], has_max_parallel: bool) -> Itera
         if len(inner) > 1:
             yield (
                 f"{loop.place}: on a backend, a child counts as one call, so it goes on to its "
-                "further steps while the run drains or suspends."
+                "further steps while the run drains or suspends, and is retried whole after "
+                "pushback."
             )

@@ -98,7 +98,7 @@ class Suspended(BaseException):
 
 
 class Drained(Suspended):
-    """Does the same in a run that is being cancelled."""
+    """Does the same in a run that is being cancelled, or a loop that has failed."""
 
 
 class Place(NamedTuple):

@@ -34,8 +34,6 @@ ANY_STEP = "*"
 """Among the steps that an expression reads, this stands for a name that only a run can tell."""
 
 IDEMPOTENCY_KEY = "idempotency_key"
-FAILURES_IN_A_ROW = "failures_in_a_row"
-_ON_DEMAND = (IDEMPOTENCY_KEY, FAILURES_IN_A_ROW)
 
 _VOLATILE_FILTERS = {"exists", "random"}
 _VOLATILE_SCRIPT = re.compile(r"\b(Date|random)\b")
@@ -254,7 +252,9 @@ class Compiler:
                 sole=_sole_expression(tree),
                 skeleton=_template(list(_skeleton(tree))),
                 names=names,
-                keys=frozenset([*origins.keys_in(tree), *(it for it in _ON_DEMAND if it in text)]),
+                keys=frozenset(
+                    [*origins.keys_in(tree), *[IDEMPOTENCY_KEY] * (IDEMPOTENCY_KEY in text)]
+                ),
                 paths=tuple(origins.paths_in(tree)),
                 passwords=frozenset(origins.passwords_in(tree)),
                 steps=frozenset(name for name, _ in uses),

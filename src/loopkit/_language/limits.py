@@ -38,7 +38,9 @@ _KEYS: dict[str, Callable[[Any], Any]] = {"parallel": _slots, "rate": to_rate, "
 def read_limit(name: Any, given: Any) -> Limit:
     """Raises `ValueError`, with a whole message."""
     if not isinstance(name, str) or not isinstance(given, Mapping):
-        raise ValueError(f"the limit {name!r} must have a name, and some of: {', '.join(_KEYS)}.")
+        raise ValueError(
+            f"the limit {name!r} needs text as its name, and a mapping of: {', '.join(_KEYS)}."
+        )
     values = {}
     for key, value in given.items():
         if key not in _KEYS:

@@ -121,6 +121,7 @@ class Loop:
     where: Condition | None
     stop_when: Condition | None
     suspend_when: Condition | None = None
+    suspend_names: frozenset[str] = frozenset()
     until: Condition | None = None
     adapt: Callable[[Any], Any] | None = None
     operations: int = 0

@@ -1,5 +1,6 @@
 """Checks one pipeline file and compiles it to a plan."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count
@@ -266,7 +267,8 @@ class Planner:
     def _policy_key(self, key: str, node: Node) -> Expr:
         by_catalog = {"backend": self._catalog.backend, "limit": self._catalog.limit}
         with self._reader.steering(key in STEERING_KEYS):
-            value = self._reader.value(node)
+            is_formula = key == "cost" and re.search("[A-Za-z]", str(node.value))
+            value = self._reader.value(_as_expression(node) if is_formula else node)
         return self._reader.converted(
             value, by_catalog.get(key, converter_for(key)), key, node.place
         )
@@ -390,8 +392,8 @@ class Planner:
         key = self._reader.value(_as_expression(keys["key"])).evaluate if "key" in keys else None
         where, stop_when = self._condition(keys, "where"), self._condition(keys, "stop_when")
         start, suspend_when = len(self._reader.texts), self._condition(keys, "suspend_when")
-        self._reader.writes.watch(self._reader.uses_since(start).names)
-        loop = Loop(source, item_name, defaults, key, where, stop_when, suspend_when)
+        self._reader.writes.watch(names := self._reader.uses_since(start).names)
+        loop = Loop(source, item_name, defaults, key, where, stop_when, suspend_when, names)
         if enter:
             self._enter(loop)
         return loop

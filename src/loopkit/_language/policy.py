@@ -63,7 +63,7 @@ def to_rate(value: Any) -> Rate:
 def _cost(value: Any) -> float:
     if not 0 <= (cost := to_float(value)) < math.inf:
         raise ValueError("is not a number, 0 or more")
-    return cost
+    return int(cost) if cost.is_integer() else cost
 
 
 def _tolerance(value: Any) -> int | Fraction:

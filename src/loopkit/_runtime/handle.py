@@ -102,6 +102,8 @@ class RunHandle:
             if run.options.is_kept:
                 amend(run.journal, signal=number)
             run.drain()
+            if self._top.request.piped:  # The signal may end its writer, and that is not its end.
+                self._top.request.piped.stop()
             loop = asyncio.get_running_loop()
             loop.call_later(_SECONDS_BEFORE_A_WORD, _announce_drain, self._top, grace)
             if grace < math.inf:
@@ -118,6 +120,8 @@ class RunHandle:
     def suspend(self) -> None:
         self._is_suspended = True
         if self._top:
+            if self._top.run.is_under_way and not self._top.run.halt:
+                self._top.entry.log("info", "asked to suspend: no further action starts.")
             self._top.run.suspend("the run was suspended on request.", lets_items_end=False)
 
     def adjust(self, name: str | None, keys: Keys) -> str:
@@ -156,7 +160,13 @@ class RunHandle:
             except PipelineError as error:
                 return {"problems": error.problems}
         loops = [(it.step.name, astuple(it.progress)) for it in run.loops.copy()] if run else []
-        return {"loops": loops, "holds": self.holds(), "calls": calls_in_flight(run) if run else 0}
+        piped = self._top and self._top.request.piped
+        return {
+            "loops": loops,
+            "holds": self.holds(),
+            "calls": calls_in_flight(run) if run else 0,
+            "awaits_input": bool(piped and piped.is_awaited),
+        }
 
     async def result(self) -> RunResult:
         """Raises `PipelineError` if the run is refused. Cancelling this wait cancels the run."""

@@ -109,6 +109,8 @@ def _of_item(key: str, value: Any) -> Any:
         return {name.removesuffix("_"): _of_item(name, it) for name, it in value.items()}
     if not callable(value):
         return value
+    if inspect.iscoroutinefunction(value):
+        raise TypeError(f"map() takes a plain function for {key}, not an async one.")
 
     def evaluate(scope: Any) -> Any:
         try:

@@ -37,6 +37,8 @@ class Piped:
         self._source, self._file = source, file
         self._copy: IO[bytes] | None = None
         self._is_reading = self._is_paused = False
+        #: Whether the run has ended, and waits only for the rest of its pipe.
+        self.is_awaited = False
         self._written = self._taken = 0
         self._separator, self._last_bytes = b"\n", b""
         self._changed = asyncio.Event()
@@ -167,7 +169,9 @@ class Piped:
         if self.is_kept:
             text = "the rest of the input is being kept for a resume. To do without, press Ctrl-C."
             word = self._loop.call_later(_SECONDS_BEFORE_A_WORD, say, text)
+            self.is_awaited = self._is_reading
             await self._all_there_is()
+            self.is_awaited = False
             word.cancel()
 
     def follow(self, event: LoopStarted) -> None:

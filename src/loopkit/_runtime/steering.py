@@ -33,10 +33,11 @@ def loop_to_adjust(pipeline: Pipeline, name: str | None, running: list[Step]) ->
     loops = outer_loops(pipeline)
     if name is None and len(now := [it for it in running if it in loops.values()]) == 1:
         return now[0]
+    if name is None and len(loops) == 1:
+        return next(iter(loops.values()))
     if name is None:
-        return main_loop(
-            pipeline, "Choose one with --step." if loops else "It has no pace to change."
-        )
+        found = f"several. Choose one with --step: {', '.join(loops)}" if loops else "none"
+        raise PipelineError(f"adjust is for a top-level loop, and {pipeline.name} has {found}.")
     if name not in loops:
         cause = f"'{name}' is not a top-level loop of {pipeline.name}."
         raise PipelineError(f"{cause}{suggest(name, loops)}")

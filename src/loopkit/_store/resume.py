@@ -1,6 +1,7 @@
 """Decides what a resume does with each step of one frame."""
 
 import base64
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum
 from typing import Any
@@ -195,11 +196,13 @@ class ResumePlan:
         has_work = any(
             mode != Resume.REUSE and it.run_on != "failure" for it, mode in modes.items()
         )
+        first_rerun = min((it.rank for it in body if it.rerun), default=math.inf)
         for step, mode in modes.items():
-            mode = self.modes[step.token] = Resume.RESET if step.rerun and has_work else mode
+            reruns = step.rerun or (step.run_on == "finally" and step.rank >= first_rerun)
+            mode = self.modes[step.token] = Resume.RESET if reruns and has_work else mode
             if step.group:
                 # The members of an unnamed group outlive an edit of its text.
-                is_known = step.token in self.rows or step.rerun
+                is_known = step.token in self.rows or reruns
                 decides = is_known and mode in (Resume.REUSE, Resume.RESET)
                 self._choose_modes(step.group, of_group or (mode if decides else None))
 

@@ -12,7 +12,7 @@ function header() {
   const advice = {
     running: `This run was still going when the page was written, on ${moment(summary.written)}.`,
     interrupted: ["Its process died. To go on from here: ", command(`resume ${summary.topId}`)],
-    suspended: ["It has items left. To go on from here: ", command(`resume ${summary.topId}`)],
+    suspended: ["It has work left. To go on from here: ", command(`resume ${summary.topId}`)],
     cancelled: ["It was stopped. To go on from here: ", command(`resume ${summary.topId}`)],
   };
   return el(
