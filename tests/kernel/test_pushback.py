@@ -185,4 +185,4 @@ async def test_a_wait_that_was_rounded_down_to_nothing_fails_no_item(project, se
 async def test_one_item_that_is_always_refused_soon_slows_no_other(project, service):
     service.refuses = lambda n: n == 3
     await project.run(LOOP % (3000, "parallel: 40, retries: 2, on_error: finish"))
-    assert (len(service.starts) - len(service.refused), service.starts[2999] < 30) == (2999, True)
+    assert (len(service.starts) - len(service.refused), service.starts[2999] < 45) == (2999, True)

@@ -43,7 +43,7 @@ def test_half_a_file_never_passes_for_a_whole_one(project, path, number):
     wait = "test -e quick || { echo > started; sleep 60; }"
     project.write("p.yaml", making(f"echo half >> {path}; {wait}; echo whole >> {path}"))
     os.mkfifo(started := project.path / "started")
-    with project.start("run", "p.yaml") as process:
+    with project.start("run", "p.yaml", "--grace", "0") as process:
         started.read_text()
         process.send_signal(number)
     project.write("quick", "")

@@ -15,7 +15,8 @@ _BLIND_CUT, _MILDEST_CUT, _DEEPEST_CUT = 1 / 3, 0.9, 0.1
 _MOST_FRUITLESS_CUTS = 2
 # A service may round its wait down to nothing. These are for when that has not been enough.
 _LEAST_HOLDS = {1: 0.25, 2: 0.5, 3: 1, 4: 2}
-_GROWTH, _QUICKENING = 0.3, 0.5
+# The slots that are added in the time of one hold, and the holds after which that has doubled.
+_GROWTH, _CALM_HOLDS = 0.2, 8
 
 
 class _Pace:
@@ -78,7 +79,7 @@ class Allowance:
         self.watchers: list[asyncio.Future[None]] = []
         self._pace, self._budget = _Pace(), limit.cost and _Budget(limit.cost)
         self._cut_at = self._hold = self._busy = 0.0
-        self._fruitless_cuts = 0
+        self._fruitless_cuts, self._is_measured = 0, False
 
     @property
     def slots(self) -> float:
@@ -123,12 +124,12 @@ class Allowance:
     def _growth(self, seconds: float, now: float) -> float:
         """Return how many slots to add in a round of calls.
 
-        Each step too far costs a hold. So after a second cut, it is slow for the next few holds.
+        Each step too far costs a hold. So near the measured pace, it is slow for the next few holds.
         """
-        if self.cuts == 1 or not self._hold:
+        if not (self._is_measured and self._hold):
             return 1
         holds_since = max(now - self.held_until, 0) / self._hold
-        return min(1, _GROWTH * seconds / self._hold * (1 + _QUICKENING * holds_since))
+        return min(1, _GROWTH * seconds / self._hold * (1 + (holds_since / _CALM_HOLDS) ** 2))
 
     def push_back(self, cuts: int, hold: float, now: float) -> bool:
         """Hold all calls. Returns whether it has also cut them, as it does once for each burst."""
@@ -138,7 +139,8 @@ class Allowance:
         if cuts != self.cuts:
             return False
         was, share = min(self.window, self.running), _BLIND_CUT
-        if self._busy and now > self._cut_at:
+        self._is_measured = self._busy > 0 and now > self._cut_at
+        if self._is_measured:
             # Little's law gives how many calls the service has taken at once since the last cut.
             taken = self._busy / (now - self._cut_at)
             share = min(max(taken / was, _DEEPEST_CUT), _MILDEST_CUT)

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -90,8 +90,9 @@ class Limiter:
             return
         loop, turns, wake = asyncio.get_running_loop(), deque(self._lanes), math.inf
         # What a lane waits for is kept from those behind it, or it could wait for ever.
-        now, closed, reserved = loop.time(), set[Allowance](), Counter[Allowance]()
-        due = now
+        closed: set[Allowance] = set()
+        reserved: list[Allowance] = []
+        now = due = loop.time()
         if self._timer and self._timer.when() <= now + _CLOCK_ERROR:
             due = max(self._timer.when(), now - _TIMER_LAG)
         while turns:
@@ -121,7 +122,7 @@ class Limiter:
 
 
 def _hold_back(
-    claim: Claim, now: float, closed: set[Allowance], reserved: Counter[Allowance]
+    claim: Claim, now: float, closed: set[Allowance], reserved: list[Allowance]
 ) -> float | None:
     """Return when to look again at a claim that must wait, if no call has ended by then."""
     if _held_too_long(claim, now):
@@ -129,13 +130,13 @@ def _hold_back(
     full = []
     for allowance, rate in claim.rates.items():
         ready = math.inf if allowance in closed else allowance.ready_at(claim.cost)
-        is_full = allowance.running + reserved[allowance] + 1 > allowance.slots
+        is_full = allowance.running + reserved.count(allowance) + 1 > allowance.slots
         if rate or (allowance.cuts and not allowance.is_shared):  # It keeps its step's turn.
             closed.add(allowance)
         if ready > now + _CLOCK_ERROR or (is_full and not allowance.is_shared):
             claim.blocker = allowance
             closed.add(allowance)
-            reserved.update(claim.reserved)
+            reserved += claim.reserved
             return ready if ready > now + _CLOCK_ERROR else math.inf
         full += [allowance] * is_full
     if full:
@@ -145,14 +146,17 @@ def _hold_back(
         claim.reserved.intersection_update(order[: order.index(full[0]) + 1])
         if len(full) == 1:
             claim.reserved.add(full[0])
-        reserved.update(claim.reserved)
+        reserved += claim.reserved
         return math.inf
     closed.difference_update(claim.rates)
     return None
 
 
 def _held_too_long(claim: Claim, now: float) -> Allowance | None:
-    return next((it for it in claim.rates if it.held_until - now > LONGEST_HOLD), None)
+    for allowance in claim.rates:
+        if allowance.held_until - now > LONGEST_HOLD:
+            return allowance
+    return None
 
 
 def _answer(claim: Claim, due: float, now: float) -> None:
