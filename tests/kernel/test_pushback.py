@@ -66,7 +66,7 @@ async def test_a_burst_holds_all_calls_and_is_one_cut_that_successes_undo(projec
     assert service.starts[:17] == [0] * 12 + [5.01] * 4 + [5.11]
     assert max(service.loads[-30:]) == 12
     assert (
-        sum("is held back for 5 s, and then runs 4 at once" in it for it in project.logged()) == 1
+        sum("is held back for 5 s, and then goes more slowly" in it for it in project.logged()) == 1
     )
 
 

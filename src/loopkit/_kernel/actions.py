@@ -74,14 +74,16 @@ async def call_action(
     finally:
         if deadline:
             deadline.count(waiting=0, running=-1)
-        if stamp:
-            calls.note_call(attempt, stamp, attempt.needs)
-        if not action.read_only:  # It may have changed a file that a resume must read.
-            for watch in attempt.entry.watches:
-                watch.keep_if_changed()
-        if own and (claim or failure or own.cuts):
-            gate.leave(attempt, claim or Claim.of_running_call(own), failure)
-        elif own:
-            own.running -= 1
-            own.successes += 1
+        try:
+            if own and (claim or failure or own.cuts):
+                gate.leave(attempt, claim or Claim.of_running_call(own), failure)
+            elif own:
+                own.running -= 1
+                own.successes += 1
+        finally:
+            if stamp:
+                calls.note_call(attempt, stamp, attempt.needs)
+            if not action.read_only:  # It may have changed a file that a resume must read.
+                for watch in attempt.entry.watches:
+                    watch.keep_if_changed()
     return result if type(result) in SCALARS or action.is_loop else attempt.as_result(result)

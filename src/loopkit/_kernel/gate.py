@@ -1,7 +1,6 @@
 """What a call passes on its way in and out: its limits, and the pushback that it meets."""
 
 import asyncio
-import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -177,7 +176,7 @@ def _push_back(attempt: Attempt, allowance: Allowance, cuts: int, error: ActionE
         attempt.entry.log(
             "info",
             f"{allowance.title} is held back for {seconds(allowance.held_until - now)}, and then "
-            f"runs {math.floor(allowance.slots):,} at once, as a call was refused: {error}",
+            f"goes more slowly, as a call was refused: {error}",
             cause=f"{allowance.title} is held back",
         )
 

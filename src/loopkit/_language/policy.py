@@ -49,6 +49,11 @@ class Rate(NamedTuple):
     def seconds(self) -> int:
         return _SECONDS_IN[self.unit]
 
+    @property
+    def gap(self) -> float:
+        """The seconds for one."""
+        return self.seconds / self.amount
+
     def __str__(self) -> str:
         return f"{self.amount:,.12g}/{self.unit}"
 

@@ -38,7 +38,9 @@ def _cause(allowance: Allowance, rate: Rate | None, now: float) -> str:
     if allowance.held_until > now:
         wait = seconds(math.ceil(allowance.held_until - now))
         return f"pushback on {title}: for {wait} more, then {math.floor(slots):,} at once"
-    if slots < (limit.parallel or math.inf) and allowance.running + 1 > slots:
+    if allowance.gap(now) or (
+        slots < (limit.parallel or math.inf) and allowance.running + 1 > slots
+    ):
         return f"pushback on {title}: {math.floor(slots):,} at once"
     terms = [
         f"{limit.parallel:,} at once" if limit.parallel else "",
