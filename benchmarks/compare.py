@@ -195,7 +195,8 @@ def chart(rows):
     for line, row in enumerate(rows):
         y, (left, right) = 34 + 24 * line, sorted((x(row.median), x(1)))
         colour = "#2b7a4b" if row.median <= 1 else "#b4562a"
-        parts.append(f'<text x="420" y="{y + 13}" text-anchor="end">{row.title}: {row.peer}</text>')
+        label = f"{row.title.partition(' (')[0]}: {row.peer}"
+        parts.append(f'<text x="420" y="{y + 13}" text-anchor="end">{label}</text>')
         parts.append(
             f'<rect x="{left}" y="{y}" width="{right - left}" height="17" fill="{colour}"/>'
         )

@@ -20,7 +20,7 @@ PROGRESS = "progress"
 PATIENCE = 5
 """The seconds that a sender waits for an answer."""
 
-_FOLDER, _REQUEST, _ANSWER = "steering", ".request", ".answer"
+_REQUEST, _ANSWER = ".request", ".answer"
 _SECONDS_BETWEEN_LOOKS, _SECONDS_BETWEEN_CHECKS = 0.1, 0.02
 
 
@@ -30,8 +30,7 @@ class NoAnswer(Exception):
 
 def send(run: Path, request: Message) -> Message | None:
     """Returns None if nothing holds the run any more. Raises `NoAnswer`. This blocks."""
-    (run / _FOLDER).mkdir(exist_ok=True)
-    file = run / _FOLDER / f"{time.time_ns()}-{os.getpid()}{_REQUEST}"
+    file = run / f"{time.time_ns()}-{os.getpid()}{_REQUEST}"
     answer, end = file.with_suffix(_ANSWER), time.monotonic() + PATIENCE
     _write(file, request)
     try:
@@ -77,7 +76,7 @@ class Mailboxes:
         self._is_closed: threading.Event | None = None
 
     def open(self, run: Path, receiver: Receiver) -> None:
-        self._folders[receiver] = run / _FOLDER
+        self._folders[receiver] = run
         if self._is_closed is None:
             self._is_closed = threading.Event()
             arguments = asyncio.get_running_loop(), self._is_closed
@@ -92,10 +91,17 @@ class Mailboxes:
     def _look(self, loop: asyncio.AbstractEventLoop, is_closed: threading.Event) -> None:
         while not is_closed.wait(_SECONDS_BETWEEN_LOOKS):
             for receiver, folder in self._folders.copy().items():
-                if os.access(folder, os.F_OK) and receiver.holds_folder:
-                    for file in sorted(folder.glob(f"*{_REQUEST}")):
-                        with suppress(OSError, ValueError, KeyError, RuntimeError):
-                            _deliver(file, receiver, loop)
+                if not receiver.holds_folder:
+                    continue
+                for name in _requests_in(folder):
+                    with suppress(OSError, ValueError, KeyError, RuntimeError):
+                        _deliver(folder / name, receiver, loop)
+
+
+def _requests_in(folder: Path) -> list[str]:
+    with suppress(OSError):
+        return sorted(it.name for it in folder.iterdir() if it.name.endswith(_REQUEST))
+    return []
 
 
 def _deliver(file: Path, receiver: Receiver, loop: asyncio.AbstractEventLoop) -> None:
