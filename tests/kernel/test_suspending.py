@@ -260,3 +260,9 @@ def test_a_clean_up_that_fails_is_not_hidden_by_the_exit_code_of_limit(project):
     steps = "[{loop: [1, 2], params: {output: a}}, {run_on: finally, action: fail}]"
     project.write("p.yaml", f"steps: {steps}")
     assert project.cli("run", "p.yaml", "--limit", "1").returncode == 1
+
+
+async def test_the_reason_holds_no_part_of_a_long_secret(project, probe):
+    text = f"{{vars: {{token: {{secret: true}}}}, steps: [{LOOP % (1, 'suspend_when: token')}]}}"
+    result = await project.run(text, token="hunter2" * 50)
+    assert (result.status, "hunter2" in result.error) == ("suspended", False)

@@ -64,6 +64,7 @@ HALTS = {
     "suspend_when": lambda handle: handle._top.run.suspend("told to", lets_items_end=True),
     "drain": lambda handle: handle.interrupt(signal.SIGTERM, 60),
 }
+HALTS["drain and die"] = HALTS["drain"]
 
 
 def stop_at(stop, handles):
@@ -81,6 +82,8 @@ def stop_at(stop, handles):
             os._exit(KILLED)
         if stop and stop[0] in HALTS and stop[1] == len(commits):
             loop.call_soon_threadsafe(HALTS[stop[0]], *handles)
+        if stop == ["drain and die", len(commits) - 3]:
+            os._exit(KILLED)
 
     @contextmanager
     def counted_transaction(*arguments, **options):

@@ -182,3 +182,12 @@ async def test_a_run_of_format_1_is_updated_unless_it_has_shared_writes(project)
     result = await project.resume(update=True, vars={"token": "hunter2"})
     assert result.output == [12, date(2024, 2, 29), True, b"\0\xff", 1]
     assert project.printed == ["end south 2"]
+
+
+async def test_a_run_of_format_1_cannot_tell_that_a_variable_only_steers(project):
+    restore(project, 1)
+    text = (project.path / "main.yaml").read_text().replace("vars:\n", "vars:\n  wait: 9\n", 1)
+    project.write("main.yaml", text.replace("{action: ", "{timeout: '{{ wait }}', action: ", 1))
+    with pytest.raises(loopkit.PipelineError, match="'wait' had another value"):
+        await project.resume(vars={"token": "hunter2", "wait": 5})
+    assert (await project.resume(vars={"token": "hunter2", "wait": 9})).status == "failure"

@@ -172,7 +172,7 @@ class Trial:
             if ending["status"] == "killed":
                 parallel = {loop.label for loop in self.example.loops if "parallel" in loop.step}
                 may_repeat |= in_flight(works, parallel)
-            elif ending["status"] in ("suspended", "cancelled"):  # It counts its retries afresh.
+            if stop and stop[0] not in Trial.stops:  # It counts its retries afresh.
                 may_repeat |= {work.unit for work in works if work.fails}
             # A run that has succeeded takes no notice of edits.
             if stop and ending.get("stored", ending["status"]) != "success":
@@ -193,7 +193,7 @@ class Trial:
 
 
 class HaltedTrial(Trial):
-    stops = ("suspend", "suspend_when", "drain")
+    stops = ("suspend", "suspend_when", "drain", "drain and die")
 
 
 @pytest.mark.parametrize("kind", [Trial, HaltedTrial])

@@ -65,7 +65,8 @@ class Pacing:
         except ActionError as error:
             raise InputError(item.entry.redact(str(error))) from None
         names = sorted(self._loop.suspend_names & item.scope.owner.pipeline.variables.keys())
-        values = [f"{it} is {brief(item.scope.lookup(it))}" for it in names]
+        redact = self._run.secrets.redact_value
+        values = [f"{it} is {brief(redact(item.scope.lookup(it)))}" for it in names]
         where = (
             f", where {' and '.join(values)}" if values and item.entry.view.hidden is None else ""
         )

@@ -71,8 +71,6 @@ def continued(
         variable = pipeline.variables.get(name)
         if variable is None or variable.secret or run.options.updates:
             continue
-        if _only_steers(name, pipeline, run):
-            continue
         first = (pinned | stored).get(name, MISSING)
         # It cannot be compared if it held a secret, such as a password, that has been replaced.
         if (variable.required and first is MISSING) or why_unavailable(first):
@@ -82,6 +80,8 @@ def continued(
                 variable.default.known if first is MISSING else first
             ):
                 continue
+        if _only_steers(name, pipeline, run):
+            continue
         problems.append(
             f"the variable '{name}' had another value when this run started, and finished steps "
             "have used that. Leave it out, resume with --update, or start a new run."
@@ -107,7 +107,7 @@ def _only_steers(name: str, target: Pipeline, run: Run) -> bool:
         any(name in it.steering_names for it in pipelines)
         and all(it.work_names.isdisjoint((name, "vars")) for it in pipelines)
         and not any(it.child and it.child.name is None for p in pipelines for it in p.body.walk())
-        and not queries.was_read_by_an_action(run.journal.database, name)
+        and not queries.may_have_been_read(run.journal.database, name)
     )
 
 

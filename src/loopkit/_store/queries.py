@@ -115,8 +115,10 @@ def input_fingerprints(database: Database, owner: str) -> list[str]:
     return [row.fingerprint for row in database.rows(InputRow, "owner = ?", owner)]
 
 
-def was_read_by_an_action(database: Database, variable: str) -> bool:
-    """Say whether any call's stamp names a variable, as one that it read through its context."""
+def may_have_been_read(database: Database, variable: str) -> bool:
+    """Say whether an action may have read a variable through its context."""
+    if database.query("PRAGMA user_version") == [(1,)]:  # That format has no stamps.
+        return True
     need = json.dumps(["variable", variable], separators=(",", ":")).removesuffix("]")
     sql = "SELECT 1 FROM {} WHERE instr(ran_on, ?) LIMIT 1"
     return any(database.query(sql.format(table), need) for table in ("steps", "iterations"))
