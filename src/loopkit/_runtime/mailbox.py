@@ -89,7 +89,8 @@ class Mailboxes:
             self._is_closed = None
 
     def _look(self, loop: asyncio.AbstractEventLoop, is_closed: threading.Event) -> None:
-        while not is_closed.wait(_SECONDS_BETWEEN_LOOKS):
+        # With many runs it looks less often, which keeps its share of the time small.
+        while not is_closed.wait(min(_SECONDS_BETWEEN_LOOKS + len(self._folders) / 1000, 2)):
             for receiver, folder in self._folders.copy().items():
                 if not receiver.holds_folder:
                     continue
