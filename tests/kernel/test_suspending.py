@@ -181,6 +181,7 @@ async def test_a_clean_up_that_has_begun_is_not_cut_short_or_repeated(project, s
     async with started("{run_on: finally, steps: [%s]}" % (LOOP % (3, "pause: 1"))) as handle:
         handle.interrupt(signal.SIGTERM, 0)
     assert ((await handle.result()).status, probe.take()) == ("cancelled", [0, 1, 2])
+    assert project.warnings == ["waiting for a finally step. To stop now, send another signal."]
     assert ((await project.resume()).status, probe.calls) == ("success", [])
 
 

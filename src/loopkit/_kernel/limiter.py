@@ -92,6 +92,7 @@ class Limiter:
         # What a lane waits for is kept from those behind it, or it could wait for ever.
         closed: set[Allowance] = set()
         reserved: list[Allowance] = []
+        blockers: set[Allowance | None] = set()
         now = due = loop.time()
         if self._timer and self._timer.when() <= now + _CLOCK_ERROR:
             due = max(self._timer.when(), now - _TIMER_LAG)
@@ -101,12 +102,15 @@ class Limiter:
                 lane.popleft()
             if not lane:
                 del self._lanes[key]
-            elif (ready := _hold_back(lane[0], now, closed, reserved)) is None:
-                _answer(lane[0], due, now)
+            elif (claim := lane[0]).blocker in blockers and claim.reserved <= blockers:
+                continue  # A lane ahead waits for the same. With many runs, most lanes end here.
+            elif (ready := _hold_back(claim, now, closed, reserved)) is None:
+                _answer(claim, due, now)
                 self._lanes[key] = self._lanes.pop(key)
                 turns.append(key)
             else:
                 wake = min(wake, ready)
+                blockers.add(claim.blocker)
         if self._timer:
             self._timer.cancel()
         self._timer = loop.call_at(wake, self.serve) if wake < math.inf else None

@@ -44,11 +44,13 @@ class Savings(NamedTuple):
 
 
 def _announce_drain(top: start.TopLevel, grace: float) -> None:
-    if (calls := calls_in_flight(top.run)) and not top.run.ending:
-        what = f"{calls:,} call{'s' * (calls > 1)} in flight"
-        wait = "press Ctrl-C again" if grace == math.inf else "send another signal"
+    stop = "press Ctrl-C again" if grace == math.inf else "send another signal"
+    if top.run.clean_ups:
+        top.entry.log("warning", f"waiting for a finally step. To stop now, {stop}.")
+    elif (calls := calls_in_flight(top.run)) and not top.run.ending:
         most = "" if grace == math.inf else f" up to {grace:g} s"
-        top.entry.log("warning", f"waiting{most} for {what}. To stop now, {wait}.")
+        what = f"{calls:,} call{'s' * (calls > 1)} in flight"
+        top.entry.log("warning", f"waiting{most} for {what}. To stop now, {stop}.")
 
 
 class RunHandle:
