@@ -96,7 +96,7 @@ _KEYS: dict[str, tuple[Schema, str]] = {
     "timeout": (_NUMBER, "Seconds for one attempt."),
     "rate": (_any_of(_matching("/"), _EXPRESSION), "Attempts in a time: 5/s, 100/m or 1000/d."),
     "limit": (_TEXT, "The limit in loopkit.toml that each call draws on."),
-    "cost": (_NUMBER, "What a call takes of its limit's cost, such as tokens."),
+    "cost": (_TEXT, "What a call takes of its limit's cost, such as tokens."),
     "on_error": (_words("stop", "finish", "ignore"), "What a failure does."),
     "tolerate": (_any_of(_INTEGER, _matching("%")), "Failures that do not count: 3, or 2%."),
     "parallel": (_any_of(_INTEGER, {"const": "auto"}), "Items at once."),
