@@ -15,7 +15,7 @@ from pathlib import Path
 
 import pytest
 
-from loopkit._store.cache import FORMAT
+from loopkit._store.cache import FORMAT, Cache, Stored
 
 FORMATS = Path(__file__).parent / "formats"
 SIZE = 400
@@ -163,3 +163,19 @@ def test_a_stored_cache_still_hits(project, paid, version):
     done = project.cli("run", "main.yaml", "--json", env={"API_TOKEN": "hunter2"})
     is_same, drawn = json.loads(done.stdout)["output"]
     assert (is_same, str(drawn) in stored, paid()) == (True, True, [])
+
+
+async def test_mending_keeps_the_results_beside_a_damaged_page(tmp_path):
+    """These keys start alike, so that one query of the mending meets them all."""
+    cache, warned = Cache(tmp_path / "cache.db"), []
+    keys = [f"abc{n:05x}" for n in range(SIZE)]
+    cache.open(warned.append, create=True)
+    for key in keys:
+        cache.store(Stored(key, "", 1.0, "x" * 400), warned.append)
+    cache.close()
+    overwrite(cache.file, 20 * 4096, random.Random(1).randbytes(4096))
+    cache.open(warned.append, create=True)
+    found = [[key for key in keys if cache.find(key, warned.append)] for _ in range(2)]
+    cache.close()
+    assert (set(found[0]) <= set(found[1]), len(warned)) == (True, 1)
+    assert SIZE - 12 < len(found[1]) < SIZE

@@ -10,6 +10,7 @@ import warnings
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from itertools import count
 from pathlib import Path
 from typing import NamedTuple
 
@@ -223,6 +224,25 @@ def _is_damage(error: Exception) -> bool:
 def _readable_rows(connection: sqlite3.Connection) -> Iterator[tuple[object, ...]]:
     """A damaged page ends a query, so each asks for a small part of the keys."""
     sql = "SELECT * FROM results WHERE call > ?1 AND call < ?1 || 'g'"
-    for start in range(0x1000):
-        with suppress(sqlite3.Error, UnicodeError):
-            yield from connection.execute(sql, (f"{start:03x}",))
+    for start in (f"{it:03x}" for it in range(0x1000)):
+        try:
+            yield from connection.execute(sql, (start,))
+        except (sqlite3.Error, UnicodeError):
+            # The part may have whole rows before that page, and after it.
+            for order in ("ASC", "DESC"):
+                yield from _until_damage(connection, start, order)
+
+
+def _until_damage(
+    connection: sqlite3.Connection, start: str, order: str
+) -> Iterator[tuple[object, ...]]:
+    """Ask for one row at a time, as a cursor looks ahead and then drops the row that it has."""
+    sql = (
+        "SELECT * FROM results WHERE call > ?1 AND call < ?1 || 'g' "
+        f"ORDER BY call {order}, variant {order} LIMIT 1 OFFSET ?2"
+    )
+    with suppress(sqlite3.Error, UnicodeError):
+        for offset in count():
+            if (row := connection.execute(sql, (start, offset)).fetchone()) is None:
+                return
+            yield row
