@@ -18,7 +18,8 @@ import click
 
 from loopkit._cli import text
 from loopkit._cli.console import Console
-from loopkit._cli.exits import FAILED, drain_on_signals, exit_code
+from loopkit._cli.exits import drain_on_signals, exit_code
+from loopkit._cli.main import FAILED
 from loopkit._cli.options import state_option
 from loopkit._kernel.options import DEFAULT_GRACE
 from loopkit._language.errors import PipelineError

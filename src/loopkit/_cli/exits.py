@@ -8,11 +8,12 @@ import sys
 import threading
 import time
 
+from loopkit._cli.main import FAILED
 from loopkit._kernel.options import DEFAULT_GRACE
 from loopkit._runtime.handle import RunHandle
 from loopkit._store.history import RunInfo
 
-FAILED, SUSPENDED = 1, 3
+SUSPENDED = 3
 
 # `timeout`, `uv run` and the like pass on a signal that the whole process group has had already.
 _SECONDS_OF_AN_ECHO = 0.03

@@ -63,7 +63,7 @@ def _named(attempt: Attempt) -> Allowance:
     if attempt.run.options.connect is None:
         raise InputError(f"{place}: {ON_A_BACKEND}")
     try:
-        allowance.limit.fit_cost(cost)
+        allowance.limit.check_cost(cost)
     except ValueError as error:
         raise invalid_value(f"{place}: cost", cost, error) from None
     held = {it: claim for claim in _HELD.get() for it in claim.taken if it.limit.name}

@@ -26,7 +26,7 @@ from loopkit._kernel.steps import BoundBody
 from loopkit._kernel.tolerance import is_tolerable, loop_failure
 from loopkit._language import rules
 from loopkit._language.errors import ActionError, Drained, InputError, Mismatch, Suspended
-from loopkit._language.plan import Call, Loop
+from loopkit._language.plan import Loop
 from loopkit._language.policy import Rate
 from loopkit._language.sandbox import Unknowable
 from loopkit._store.batch_items import follow, join
@@ -190,7 +190,7 @@ class _Execution:
 
     def _leave(self, item: ItemAttempt, interruption: Suspended) -> None:
         """Leave an item that has been drawn for a resume, which may not get it from the source."""
-        for member in (item.members or (item,)) if self._takes_items else ():
+        for member in (item.members or (item,)) if self._loop.takes_items else ():
             member.entry.begin()
             member.entry.close(interruption)
             self.progress.started += 1
@@ -250,13 +250,8 @@ class _Execution:
         if self._loop.until:
             await self._ask_until(attempt)
 
-    @property
-    def _takes_items(self) -> bool:
-        """Whether a look at the next item takes it away from its source."""
-        return isinstance(self._loop.source, Call) and not self._loop.source.action.read_only
-
     def _would_take_an_item(self) -> bool:
-        return self._takes_items and self._drawn != self.progress.total
+        return self._loop.takes_items and self._drawn != self.progress.total
 
     async def _has_room(self, attempt: ItemAttempt, quota: Quota) -> bool:
         if self._batches and self._batches.completes(attempt):

@@ -6,7 +6,7 @@ from itertools import chain
 
 from loopkit._kernel.attempt import Attempt
 from loopkit._kernel.items import ItemAttempt, Items
-from loopkit._language.plan import Call, Loop
+from loopkit._language.plan import Loop
 from loopkit._store.item_entry import ItemEntry
 from loopkit._store.item_index import Candidate, ItemIndex, Match
 from loopkit._store.loop_entry import LoopEntry
@@ -82,8 +82,7 @@ class ResumedItems:
         """An item that failed before it did anything was taken away by someone else."""
         if not self._keeps_old or row.position == GONE:
             return False
-        takes_items = isinstance(self._loop.source, Call) and not self._loop.source.action.read_only
-        return takes_items or ItemEntry.at(self._entry, row).has_done_something()
+        return self._loop.takes_items or ItemEntry.at(self._entry, row).has_done_something()
 
     async def end(self, is_cut_short: bool) -> list[int]:
         """Settle the rows that the loop has not reached.

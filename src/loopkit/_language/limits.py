@@ -16,14 +16,13 @@ class Limit(NamedTuple):
     rate: Rate | None = None
     cost: Rate | None = None
 
-    def fit_cost(self, cost: float) -> float:
+    def check_cost(self, cost: float) -> None:
         """Raises `ValueError`, as a converter does, for a cost that could never be granted."""
         if self.cost and cost > self.cost.amount:
             raise ValueError(
                 f"is more than all that the limit '{self.name}' allows, {self.cost}. Make the call "
                 "smaller, or state the limit for a longer time"
             )
-        return cost
 
 
 def _slots(value: Any) -> int:

@@ -138,6 +138,11 @@ class Loop:
     reads_previous: bool = False
 
     @property
+    def takes_items(self) -> bool:
+        """Whether a look at the next item takes it away from its source."""
+        return isinstance(self.source, Call) and not self.source.action.read_only
+
+    @property
     def can_be_reordered(self) -> bool:
         """Whether the order of its items has no say in which of them run, or in its data."""
         reshapes = isinstance(self.source, Call) and self.source.action.reshape is not None
@@ -185,7 +190,7 @@ class Step:
     @has_parts.default
     def _has_parts(self) -> bool:
         """Whether the journal holds more of this step than its result."""
-        return self.loop is not None or not isinstance(self.work, Call) or bool(self.work.child)
+        return self.loop is not None or not self.is_action
 
     @property
     def child(self) -> Child | None:

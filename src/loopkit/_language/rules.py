@@ -77,7 +77,7 @@ def limit_problems(
         yield "cost", "cost is counted against a limit, and this step has none. Add limit: NAME."
     elif limit and cost and limit.is_literal and cost.is_literal and limit.known:
         try:
-            project.limit(limit.known).fit_cost(cost.known or 0)
+            project.limit(limit.known).check_cost(cost.known or 0)
         except ValueError as error:
             yield "cost", str(invalid_value("cost", cost.known, error))
 

@@ -12,7 +12,7 @@ from loopkit._events import IterationFinished
 from loopkit._language.actions import Iteration
 from loopkit._language.errors import ActionError, InputError, ResumeRefused
 from loopkit._language.plain import plain
-from loopkit._language.plan import Body, Call, Step
+from loopkit._language.plan import Body, Step
 from loopkit._language.sandbox import MISSING
 from loopkit._language.values import PositionalRow, as_text
 from loopkit._store import files, queries
@@ -107,7 +107,7 @@ class ItemEntry(Entry):
 
     @property
     def has_parts(self) -> bool:
-        return not isinstance(self._step.work, Call) or self._step.work.child is not None
+        return not self._step.is_action
 
     def describe(self, key: Any) -> None:
         """Put the item and its key in the row. Raises `InputError` if they cannot be kept."""
