@@ -1,16 +1,25 @@
 """What a run tells its listeners. No event holds a secret."""
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from functools import partial
 from inspect import iscoroutinefunction
 from typing import Any
+
+from loopkit._language.statuses import Status
 
 
 @dataclass(frozen=True)
 class Event:
-    """`run_id` is that of the run, or the child, in which it happened."""
+    """`run_id` is that of the run, or the child, in which it happened.
+
+    `path` leads from the top-level run to the step, item or child, as in `.days.17.load`.
+    """
 
     run_id: str
+    path: str = field(default="", kw_only=True, compare=False)
+    time: datetime = field(default_factory=partial(datetime.now, UTC), kw_only=True, compare=False)
 
 
 @dataclass(frozen=True)
@@ -27,7 +36,7 @@ class RunFinished(Event):
 
     pipeline: str
     parent_id: str | None
-    status: str
+    status: Status
     error: str | None
     ignored: int
 
@@ -42,7 +51,7 @@ class StepFinished(Event):
     """A step has ended or was skipped. There is no event for one that a resume leaves as it is."""
 
     step: str
-    status: str
+    status: Status
     error: str | None
 
 
@@ -79,7 +88,7 @@ class LoopStarted(Event):
 class IterationFinished(Event):
     step: str
     index: int
-    status: str
+    status: Status
     error: str | None
 
 

@@ -13,6 +13,7 @@ from loopkit._language.errors import ActionError
 from loopkit._language.policy import default_policy
 from loopkit._language.reader import literal
 from loopkit._language.rules import to_items
+from loopkit._language.signature import signature_of
 from loopkit._runtime.runtime import Runtime
 
 __all__ = ["call"]
@@ -25,6 +26,8 @@ async def call(function: Callable[..., Any], /, **params: Any) -> Any:
 
     The params are converted and checked as in a pipeline, and a wrong one raises `PipelineError`.
     `ctx` is that of a run in the working directory's project, whose records are then deleted.
+    Unless the action has a param of that name, `vars` gives the run's variables, and `settings`
+    a mapping for each `[plugin.NAME]`.
     Whatever the action raises is raised, and a result or an item that a run would refuse raises
     `ActionError`.
     """
@@ -32,6 +35,9 @@ async def call(function: Callable[..., Any], /, **params: Any) -> Any:
     if action is None:
         raise TypeError(f"{function!r} is not marked with @loopkit.action or @loopkit.loop_action")
     default_policy(action.defaults)
+    own = {name.removesuffix("_") for name in signature_of(function).parameters}
+    given = {it: params.pop(it) for it in ("vars", "settings") if it in params.keys() - own}
+    variables, settings = given.get("vars", {}), given.get("settings", {})
     watcher = _Watcher(action.is_loop)
     step = {
         "name": "call",
@@ -40,7 +46,10 @@ async def call(function: Callable[..., Any], /, **params: Any) -> Any:
         **(_EMPTY_BODY if action.is_loop else {}),
     }
     async with Runtime() as runtime:
-        result = await runtime.run({"steps": [step]})
+        runtime._projects.settings = dict(settings)
+        runtime._projects.registry(runtime._projects.root).stray_settings.clear()
+        pipeline = {"vars": {name: {"required": True} for name in variables}, "steps": [step]}
+        result = await runtime.run(pipeline, vars=variables)
     if result.status != "success":
         raise watcher.raised or ActionError(result.error or "", retry=False)
     return watcher.items if action.is_loop else result.steps["call"].data

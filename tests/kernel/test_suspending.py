@@ -7,7 +7,7 @@ from contextlib import asynccontextmanager
 import pytest
 
 import loopkit
-from loopkit._kernel.options import Options
+from loopkit._runtime.arguments import new_request, of_pipeline
 
 BUDGET = """
     vars: {budget: 10, wide: 4, label: a, spent: {default: 0, shared: true}}
@@ -36,7 +36,7 @@ def started(project, probe):
     async def start(*steps):
         project.write("p.yaml", f"steps: [{', '.join(steps)}]")
         async with project.runtime() as runtime:
-            handle = runtime._start(runtime._request("p", {}, None, Options()))
+            handle = runtime._start(of_pipeline(new_request(), runtime._projects, "p"))
             await asyncio.sleep(1)
             yield handle
             await handle.result()

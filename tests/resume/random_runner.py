@@ -16,6 +16,8 @@ from pathlib import Path
 
 import loopkit
 from loopkit._kernel.options import Options
+from loopkit._runtime.arguments import of_pipeline
+from loopkit._runtime.request import Request
 from loopkit._store.database import Database
 from loopkit._store.redo import Redo
 
@@ -99,7 +101,8 @@ async def run(folder, stop, options):
     plugins = [sys.modules[__name__]]
     async with loopkit.Runtime(folder, plugins=plugins, state_dir=folder / "state") as runtime:
         redo = options.pop("redo", None)
-        request = runtime._request("main", {}, "r", Options(**options, redo=redo and Redo(redo)))
+        how = Request(None, None, run_id="r", options=Options(**options, redo=redo and Redo(redo)))
+        request = of_pipeline(how, runtime._projects, "main")
         handles.append(runtime._start(request))
         try:
             result = await handles[0].result()

@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from loopkit._kernel.options import Options
+from loopkit._runtime.arguments import new_request, of_pipeline
 from loopkit._store.database import Database
 
 PARENT = """
@@ -67,7 +67,7 @@ async def test_a_halt_at_any_commit_repeats_no_call(project, probe, monkeypatch,
         shutil.rmtree(project.state)
         commits = itertools.count(1)
         async with project.runtime() as runtime:
-            handle = runtime._start(runtime._request("p", {}, "r", Options()))
+            handle = runtime._start(of_pipeline(new_request(run_id="r"), runtime._projects, "p"))
             first = await handle.result()
         if next(commits) <= last:
             break

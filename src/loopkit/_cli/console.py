@@ -11,7 +11,7 @@ from loopkit._cli.causes import Causes
 from loopkit._cli.loops import Loops, Reading
 from loopkit._cli.progress import Bars, Lines, display
 from loopkit._events import Event, Logged, LoopStarted
-from loopkit._runtime.handle import Savings
+from loopkit._runtime.live_run import Savings
 from loopkit._store.history import RunResult
 
 _FAILURES_SHOWN = 20

@@ -26,7 +26,7 @@ from loopkit._language.errors import PipelineError
 from loopkit._language.policy import to_age, to_seconds
 from loopkit._language.project import STARTING_FOLDER, shown_path
 from loopkit._runtime.export import STDOUT
-from loopkit._runtime.handle import RunHandle
+from loopkit._runtime.live_run import LiveRun
 from loopkit._runtime.request import Request
 from loopkit._runtime.runtime import Runtime
 from loopkit._store.database import FILE_NAME
@@ -178,7 +178,7 @@ def _say_how_to_resume(
 
 async def _run(
     runtime: Runtime, request: Request, console: Console, grace: float | None
-) -> tuple[RunResult, RunHandle]:
+) -> tuple[RunResult, LiveRun]:
     try:
         async with runtime:
             handle = runtime._start(request)

@@ -10,7 +10,7 @@ import time
 
 from loopkit._cli.main import FAILED
 from loopkit._kernel.options import DEFAULT_GRACE
-from loopkit._runtime.handle import RunHandle
+from loopkit._runtime.live_run import LiveRun
 from loopkit._store.history import RunInfo
 
 SUSPENDED = 3
@@ -30,7 +30,7 @@ def exit_code(run: RunInfo, number: int | None) -> int:
     return 0 if run.status in ("success", "skipped") else FAILED
 
 
-def drain_on_signals(handle: RunHandle, grace: float | None) -> None:
+def drain_on_signals(handle: LiveRun, grace: float | None) -> None:
     """The first signal drains the run, the second stops it, and the third ends the process."""
     loop, times = asyncio.get_running_loop(), list[float]()
     usual = DEFAULT_GRACE if grace is None else grace
@@ -58,7 +58,7 @@ def drain_on_signals(handle: RunHandle, grace: float | None) -> None:
             signal.signal(number, on_signal)
 
 
-def _exit_if_stuck(handle: RunHandle, number: int) -> None:
+def _exit_if_stuck(handle: LiveRun, number: int) -> None:
     end = time.monotonic() + _SECONDS_TO_STOP
     while time.monotonic() < end:
         time.sleep(0.1)

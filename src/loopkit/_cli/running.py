@@ -16,7 +16,6 @@ from loopkit._cli.loop_options import CHOICE, EXPORT, KEYS, refuse_given, take, 
 from loopkit._cli.options import run_argument
 from loopkit._cli.table_input import READER, TABLE, TableInput
 from loopkit._kernel.options import Options
-from loopkit._language.backends import caveats
 from loopkit._language.errors import PipelineError
 from loopkit._language.loader import WRAPPED
 from loopkit._language.secret_cells import SecretCells, cells_at
@@ -178,12 +177,7 @@ def check(files: tuple[str, ...]) -> None:
     problems: dict[str, None] = {}
     for name in files:
         try:
-            root, file = projects.locate(name)
-            problems.update(dict.fromkeys(projects.registry(root).stray_settings))
-            (loader := projects.loader(root)).load(file)
-            has_cap = loader.catalog.project.max_parallel is not None
-            for caveat in caveats(loader.remote_steps(loader.pipelines), has_cap):
-                text.warn(caveat)
+            projects.check(*projects.locate(name), text.warn)
         except PipelineError as error:
             problems.update(dict.fromkeys(error.problems))
     if problems:

@@ -140,7 +140,8 @@ def _steps(run: StoredRun, frame: str, depth: int) -> list[_Node]:
         if counts := run.counts(step):
             notes, below = [text.outcomes(counts)], _iterations(run, step, counts, depth)
         elif child := queries.iteration_at(run.database, f"{step.path}.0"):
-            notes, below = [_child(run, child)], _steps(run, child.path, depth + 1)
+            notes = [_child(run, child)] if child.child else []
+            below = _steps(run, child.path, depth + 1)
         nodes.append(_node(run, step, text.one_line(step.name), notes, below))
     return nodes
 

@@ -2,12 +2,15 @@
 
 import asyncio
 from collections.abc import Callable, Mapping
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, closing
+from contextvars import copy_context
+from functools import partial
 from typing import Any
 
+from loopkit._concurrency.threads import Thread
 from loopkit._language.errors import describe
 
-Factory = Callable[..., AbstractAsyncContextManager[Any]]
+Factory = Callable[..., AbstractAsyncContextManager[Any] | AbstractContextManager[Any]]
 
 
 class _Unhashable:
@@ -94,6 +97,32 @@ class _Resource:
             self.released.set_result(failure)
 
 
+def _entered(factory: Factory, arguments: tuple[Any, ...]) -> AbstractAsyncContextManager[Any]:
+    manager = factory(*arguments)
+    return manager if hasattr(manager, "__aenter__") else _OnThread(manager)  # type: ignore[return-value]
+
+
+class _OnThread:
+    """Enters and leaves a plain context manager on one thread, since both may block."""
+
+    def __init__(self, manager: Any) -> None:
+        if not hasattr(manager, "__enter__"):
+            raise TypeError(f"a resource must be a context manager, not a {type(manager).__name__}")
+        self._manager, self._thread, self._context = manager, Thread(), copy_context()
+
+    async def __aenter__(self) -> Any:
+        try:
+            return await self._thread.call(partial(self._context.run, self._manager.__enter__))
+        except BaseException:
+            self._thread.close()
+            raise
+
+    async def __aexit__(self, *ending: Any) -> Any:
+        leave = partial(self._context.run, self._manager.__exit__, *ending)
+        with closing(self._thread):
+            return await self._thread.call(leave)
+
+
 def _is_only(failure: Exception | None, error: BaseException) -> bool:
     if isinstance(error, BaseExceptionGroup):
         return all(_is_only(failure, inner) for inner in error.exceptions)
@@ -118,7 +147,7 @@ class Resources:
             if resource:
                 resource.release(None)
             resource = self._by_key[key] = _Resource(
-                lambda: factory(*arguments), self._opened, warn
+                lambda: _entered(factory, arguments), self._opened, warn
             )
         if error := await asyncio.shield(resource.opened):
             raise error

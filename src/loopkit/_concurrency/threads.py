@@ -17,11 +17,15 @@ _Arguments = TypeVarTuple("_Arguments")
 
 
 class Thread:
-    """Makes calls one after another, so that they may share what belongs to one thread."""
+    """Makes calls one after another, so that they may share what belongs to one thread.
 
-    def __init__(self) -> None:
+    Unless it `is_new`, that is the thread which calls `serve`.
+    """
+
+    def __init__(self, is_new: bool = True) -> None:
         self._calls: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
-        threading.Thread(target=self._serve, name="loopkit", daemon=True).start()
+        if is_new:
+            threading.Thread(target=self.serve, name="loopkit", daemon=True).start()
 
     async def call(self, function: Callable[[], _Result]) -> _Result:
         outcome = asyncio.get_running_loop().create_future()
@@ -36,7 +40,7 @@ class Thread:
         self._calls.put(last)
         self._calls.put(None)
 
-    def _serve(self) -> None:
+    def serve(self) -> None:
         while call := self._calls.get():
             call()
             del call

@@ -1,6 +1,7 @@
 """The handler that calls an action."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from functools import partial
 from inspect import isawaitable
 from typing import Any
@@ -9,9 +10,11 @@ from loopkit._concurrency.tasks import next_turn
 from loopkit._concurrency.threads import Thread, to_thread
 from loopkit._kernel import calls, gate
 from loopkit._kernel.attempt import Attempt, Handler
+from loopkit._kernel.caller import CALLER, Caller
 from loopkit._kernel.context import Context
 from loopkit._kernel.dry_run import evaluate_arguments
 from loopkit._kernel.limiter import Claim
+from loopkit._language import middleware
 from loopkit._language.plan import Call
 from loopkit._language.values import SCALARS
 
@@ -24,9 +27,9 @@ async def call_action(
     thread: Thread | None = None,
 ) -> Any:
     """Call an action once all that came before it is in the journal. `child` is for its `ctx`."""
-    run, action, signature = attempt.run, call.action, call.signature
+    run, action = attempt.run, call.action
     is_work, item, policy = call is attempt.step.work, attempt.scope.item, attempt.policy
-    is_own, own, claim, failure = is_work and child is None, None, None, None
+    own, claim, failure = None, None, None
     if not (child and action.read_only):
         if run.checkpoint():
             await next_turn()
@@ -37,7 +40,7 @@ async def call_action(
             await gate.take_turn(attempt)
     elif (
         (own := run.allowances[attempt.step]).cuts
-        or (policy.rate or policy.limit or run.slots)
+        or (policy.rate or policy.limit or (run.slots and not call.is_nested))
         or (item and item.turn and not item.turn.is_taken)
     ):
         claim = await gate.admit(attempt, is_work)
@@ -45,30 +48,17 @@ async def call_action(
         own.running += 1
     if deadline := attempt.deadline if own else None:
         deadline.count(waiting=0, running=1)
-    attempt.needs, stamp, invocation = {}, None, attempt.invocation
+    attempt.needs = {}
     try:
         if run.halt:
             attempt.stop_if_halted()
-        # Nothing waits between here and the call, so `vars.set` reads and writes in one piece.
         if run.options.is_dry and arguments is None:
             arguments = evaluate_arguments(call, attempt.scope, attempt)
-        elif arguments is None:
-            arguments = invocation.arguments if invocation else call.arguments(attempt.scope)
-        if is_own and attempt.entry.view.is_kept and not call.only_sets:
-            stamp = calls.stamp(attempt, invocation.counted if invocation else arguments)
-        if signature.context:
-            arguments[signature.context] = Context(attempt, child)
-        if not (action.read_only or action.is_loop):
-            run.has_acted = True
-        if signature.is_async:
-            result = action.function(**arguments)
-            result = result if signature.is_generator else await result
+        if run.middleware:
+            inner = partial(_call, call, child, attempt, arguments, thread)
+            result = await _through_middleware(call, attempt, inner)
         else:
-            result = await (thread.call if thread else to_thread)(
-                partial(action.function, **arguments)
-            )
-            # A plain decorator round an async function hands on its coroutine.
-            result = await result if isawaitable(result) else result
+            result = await _call(call, child, attempt, arguments, thread)
     except BaseException as error:
         raise (failure := attempt.failure(error)) from None
     finally:
@@ -81,9 +71,71 @@ async def call_action(
                 own.running -= 1
                 own.successes += 1
         finally:
-            if stamp:
-                calls.note_call(attempt, stamp, attempt.needs)
             if not action.read_only:  # It may have changed a file that a resume must read.
                 for watch in attempt.entry.watches:
                     watch.keep_if_changed()
     return result if type(result) in SCALARS or action.is_loop else attempt.as_result(result)
+
+
+def _through_middleware(
+    call: Call, attempt: Attempt, inner: Callable[[], Awaitable[Any]]
+) -> Awaitable[Any]:
+    entry = attempt.entry
+    place = entry.pipeline.run_id, entry.path, attempt.step.name
+
+    def call_next(_: middleware.Attempt) -> Awaitable[Any]:
+        return inner()
+
+    outermost: middleware.CallNext = call_next
+    for layer in reversed(attempt.run.middleware):
+        outermost = partial(_call_layer, layer, outermost)
+    number = attempt.scope.attempt
+    return outermost(middleware.Attempt(*place, call.action.name, number, entry.redact))
+
+
+def _call_layer(
+    layer: middleware.Middleware, call_next: middleware.CallNext, attempt: middleware.Attempt
+) -> Awaitable[Any]:
+    return layer(attempt, call_next)
+
+
+async def _call(
+    call: Call,
+    child: Handler | None,
+    attempt: Attempt,
+    arguments: dict[str, Any] | None,
+    thread: Thread | None,
+) -> Any:
+    """Raises what the function raises."""
+    action, signature, invocation, stamp = call.action, call.signature, attempt.invocation, None
+    # Nothing waits between here and the call, so `vars.set` reads and writes in one piece.
+    if arguments is None:
+        arguments = invocation.arguments if invocation else call.arguments(attempt.scope)
+    is_work = call is attempt.step.work
+    if attempt.entry.view.is_kept and is_work and not (child or call.only_sets or call.is_nested):
+        stamp = calls.stamp(attempt, invocation.counted if invocation else arguments)
+    if signature.context:
+        arguments[signature.context] = Context(attempt, child)
+    if not (action.read_only or action.is_loop):
+        attempt.run.has_acted = True
+    caller, failure = Caller(attempt), None
+    token = CALLER.set(caller if is_work else None)
+    try:
+        if signature.is_async:
+            result = action.function(**arguments)
+            return result if signature.is_generator else await result
+        result = await (thread.call if thread else to_thread)(partial(action.function, **arguments))
+        # A plain decorator round an async function hands on its coroutine.
+        return await result if isawaitable(result) else result
+    except BaseException as error:
+        failure = error
+        raise
+    finally:
+        caller.has_returned, caller.has_failed = failure is None, failure is not None
+        if stamp:
+            calls.note_call(attempt, stamp, attempt.needs)
+        # The garbage collector closes a coroutine in another context, where nothing can wait.
+        if type(failure) is not GeneratorExit:
+            CALLER.reset(token)
+            if caller.steps:
+                await caller.steps.settle(failure)

@@ -14,11 +14,10 @@ from loopkit._kernel.limits import Deadline
 from loopkit._kernel.run import Run
 from loopkit._kernel.scope import Scope
 from loopkit._language.errors import (
-    ActionError,
     InputError,
     RunStopped,
     Suspended,
-    describe,
+    as_failure,
     traceback_of,
 )
 from loopkit._language.expressions import Evaluate, Text
@@ -103,7 +102,7 @@ class Work:
             return error
         if text := traceback_of(error):
             self.entry.log_unheard("debug", text)
-        return error if isinstance(error, ActionError) else ActionError(describe(error))
+        return as_failure(error)
 
     def as_result(self, value: Any) -> Any:
         """Return a value as a resume would get it back."""
@@ -154,6 +153,11 @@ class Attempt(Work):
     claim: Claim | None = attrs.field(default=None, init=False)
     #: How many of its attempts were refused while other calls succeeded.
     refusals: int = attrs.field(default=0, init=False)
+
+    @property
+    def holds_event_loop(self) -> bool:
+        """Whether it is of a plain function that async code has called, and so cannot await."""
+        return False
 
     @property
     def paths(self) -> list[Path]:

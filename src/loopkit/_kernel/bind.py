@@ -53,14 +53,14 @@ def _bind_step(step: Step, run: Run) -> BoundStep:
     else:
         handler = partial(run_child, work, bind_pipeline)
     if loop is None:
-        return BoundStep(step, _chain(handler, step, run, frozenset()), body, None)
+        return BoundStep(step, bind_chain(handler, step, run, frozenset()), body, None)
     # A loop action may bring a default for any key, which only its call shows.
-    chain = lru_cache(partial(_chain, handler, step, run))
+    chain = lru_cache(partial(bind_chain, handler, step, run))
     follow = partial(realign, loop) if loop.can_be_reordered else None
     return BoundStep(step, partial(run_loop, loop, chain, body), None, follow)
 
 
-def _chain(handler: Handler, step: Step, run: Run, defaults: frozenset[str]) -> Handler:
+def bind_chain(handler: Handler, step: Step, run: Run, defaults: frozenset[str]) -> Handler:
     """Wrap a handler in the layers that a step needs, the innermost first."""
     keys = defaults | step.policy.keys()
     may_be_refused = isinstance(step.work, Call) and not step.work.action.is_free

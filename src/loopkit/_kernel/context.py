@@ -2,16 +2,17 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractAsyncContextManager, nullcontext
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from datetime import UTC, date, datetime
 from functools import partial
 from pathlib import Path
 from types import MappingProxyType, ModuleType
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar, overload
 
 import attrs
 
+from loopkit._concurrency.crossing import from_thread, running_loop
 from loopkit._concurrency.tasks import wait_shielded
 from loopkit._kernel import gate, variables
 from loopkit._kernel.attempt import Attempt, Handler
@@ -29,6 +30,7 @@ from loopkit._language.values import LazyMapping, as_text
 from loopkit._store import queries, records
 from loopkit._store.entry import PRINTED
 from loopkit._store.inputs import InputKind, stamp_of
+from loopkit._store.loop_entry import LoopEntry
 from loopkit._store.output_file import ONE_TARGET, OutputFile
 from loopkit._store.records import stored_path
 from loopkit._store.step_entry import Result, StepEntry
@@ -193,12 +195,42 @@ class Context:
             invocation.written.extend((stdout, stderr))
         self._run.journal.on_own_thread(self._attempt.write, stdout, stderr)
 
-    async def resource(
-        self, factory: Callable[..., AbstractAsyncContextManager[_Value]], *arguments: Any
-    ) -> _Value:
-        """Enter `factory(*arguments)` once for the top-level run, which leaves it at its end."""
+    @overload
+    def resource(
+        self,
+        factory: Callable[..., AbstractAsyncContextManager[_Value]],
+        *arguments: Any,
+        scope: Literal["run", "runtime"] = "run",
+    ) -> Coroutine[Any, Any, _Value]: ...
+    @overload
+    def resource(
+        self,
+        factory: Callable[..., AbstractContextManager[_Value]],
+        *arguments: Any,
+        scope: Literal["run", "runtime"] = "run",
+    ) -> _Value: ...
+    def resource(self, factory: Any, *arguments: Any, scope: str = "run") -> Any:
+        """Enter `factory(*arguments)` once for the top-level run, or the runtime, until its end.
+
+        Await this in async code. On a thread it blocks, and returns the value.
+        """
+        if scope not in ("run", "runtime"):
+            raise InputError(f"the scope of a resource is 'run' or 'runtime', not {scope!r}.")
+        opening = self._resource(factory, arguments, scope)
+        if running_loop() is self._run.loop:
+            return opening
+        return from_thread(self._run.loop, lambda _: opening)
+
+    async def _resource(self, factory: Any, arguments: tuple[Any, ...], scope: str) -> Any:
+        run = self._run
+        resources = (scope == "runtime" and run.options.resources) or run.resources
         with gate.starting(self._attempt) if self._attempt.claim else nullcontext():
-            return await self._run.resources.get(factory, arguments, self.warn_once)  # type: ignore[no-any-return]
+            return await resources.get(factory, arguments, self.warn_once)
+
+    @property
+    def cursor(self) -> Any:
+        """For a loop action: the `cursor` after which it is to go on. None at the start."""
+        return self._entry.read_cursor() if isinstance(self._entry, LoopEntry) else None
 
     @property
     def import_module(self) -> Callable[[str], ModuleType]:

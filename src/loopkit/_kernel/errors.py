@@ -1,6 +1,6 @@
 """A step's failure, on its way up through the steps around it."""
 
-from loopkit._language.errors import ActionError
+from loopkit._language.errors import ActionError, standing_for
 from loopkit._language.plan import Step
 
 
@@ -10,6 +10,7 @@ class StepFailure(ActionError):
     def __init__(self, error: ActionError, step: Step, is_final: bool = False) -> None:
         super().__init__(str(error), error.retry, error.retry_after, error.throttled)
         self.step, self.place, self.is_final = step, step.place, is_final
+        standing_for(error, self)
 
     @classmethod
     def of(cls, error: ActionError, step: Step) -> "StepFailure":

@@ -48,7 +48,9 @@ async def admit(attempt: Attempt, is_own: bool = True) -> Claim:
         rates: Rates = {run.allowances[step]: policy.rate}
         if policy.limit:
             rates[_named(attempt)] = None
-        if run.slots and (step.is_action or not is_own):
+        # The action around a nested call has a slot already, and would wait for itself.
+        is_nested = isinstance(work, Call) and work.is_nested
+        if run.slots and (step.is_action or not is_own) and not is_nested:
             rates[run.slots] = None
         is_free = not is_own or (isinstance(work, Call) and step.is_action and work.action.is_free)
         turn = attempt.scope.item.turn if attempt.scope.item and not is_free else None

@@ -13,6 +13,7 @@ import attrs
 from loopkit._concurrency.drawing import END, InTask, OnThread, next_in
 from loopkit._kernel import variables
 from loopkit._kernel.attempt import Attempt
+from loopkit._kernel.cursors import Cursors
 from loopkit._kernel.scope import Item, LoopRun, Scope
 from loopkit._kernel.sources import OpenSource
 from loopkit._language.actions import Iteration
@@ -47,7 +48,8 @@ class Items:
         self.passes_over: Callable[[Any, int], bool] | None = None
         self._loop, self._attempt, self._shared, self._view = loop, attempt, shared, view
         self._path, self._lacks_secrets = attempt.entry.path, attempt.run.secrets.are_missing
-        self._is_async = isinstance(opened.drawer, OnThread | InTask)
+        self._is_async = isinstance(opened.drawer, OnThread | InTask | Cursors)
+        self.cursors = opened.drawer if isinstance(opened.drawer, Cursors) else None
         self._context, self._has_columns = copy_context(), False
         self._turn = attempt.scope.item.turn if attempt.scope.item else None
         self._secret_paths = attempt.run.secret_cells.in_item(
@@ -82,6 +84,8 @@ class Items:
             attempt.entry.describe(attempt.key)
         if self._loop.is_live and type(drawn) is Iteration:
             attempt.entry.keep_iteration(drawn)
+        if self.cursors:
+            self.cursors.note_item(attempt.entry, drawn)
         return attempt
 
     def enter(self, drawn: Any, position: int) -> ItemAttempt:

@@ -10,7 +10,7 @@ from loopkit._kernel import gate
 from loopkit._kernel.attempt import Attempt, Handler
 from loopkit._kernel.limits import Deadline
 from loopkit._kernel.scope import Scope
-from loopkit._language.errors import ActionError
+from loopkit._language.errors import ActionError, standing_for
 from loopkit._language.sandbox import UNKNOWN
 from loopkit._language.table import Table
 from loopkit._language.values import as_text, brief
@@ -48,10 +48,11 @@ async def timeout(inner: Handler, attempt: Attempt) -> Any:
         attempt.deadline = deadline.outer
         if attempt.is_cancelled() or not deadline.has_expired:
             raise
-        raise ActionError(f"timed out after {seconds:g} s, the step's timeout.") from None
+        message = f"timed out after {seconds:g} s, the step's timeout."
+        raise standing_for(TimeoutError(message), ActionError(message)) from None
     finally:
         attempt.deadline = deadline.outer
-        deadline.stop()
+        deadline.end()
         if deadline.has_expired and task:
             task.uncancel()
 

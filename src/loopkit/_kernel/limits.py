@@ -32,7 +32,11 @@ class Deadline:
         self._most_grace = seconds
         self._set_timer(seconds)
 
-    def stop(self) -> None:
+    def end(self) -> None:
+        self._left = 0
+        self._stop()
+
+    def _stop(self) -> None:
         if self._timer:
             self._timer.cancel()
             self._timer = None
@@ -62,7 +66,7 @@ class Deadline:
         is_paused = self._waiting > 0 and self._running == 0
         if is_paused and self._timer:
             self._left = max(self._timer.when() - asyncio.get_running_loop().time(), 1e-9)
-            self.stop()
+            self._stop()
         elif self._left and not is_paused:
             self._set_timer(self._left)
             self._left = 0

@@ -25,7 +25,15 @@ from loopkit._kernel.run import CANCELLED_BY_CODE
 from loopkit._kernel.steps import BoundBody
 from loopkit._kernel.tolerance import is_tolerable, loop_failure
 from loopkit._language import rules
-from loopkit._language.errors import ActionError, Drained, InputError, Mismatch, Suspended
+from loopkit._language.errors import (
+    ActionError,
+    Drained,
+    InputError,
+    Mismatch,
+    Suspended,
+    raised_by,
+    standing_for,
+)
 from loopkit._language.plan import Loop
 from loopkit._language.policy import Rate
 from loopkit._language.sandbox import Unknowable
@@ -53,9 +61,7 @@ class _Execution:
         self.progress, self._context = Progress(), copy_context()
         self._workers = Workers(self._work, attempt.run)
         self._results = None if self._entry.frame else attempt.run.options.results
-        self._is_announced = (
-            loop.description or IterationFinished in attempt.run.journal.events.wants
-        )
+        self._heard = attempt.run.journal.events.wants
         self._drawn = self._number = self._counter = 0
         self._is_ended = self._is_stopped = self._has_items_left = False
         self._batches: Batches | None = None
@@ -108,14 +114,20 @@ class _Execution:
             self._number, self._counter = resumed.index.last_number, resumed.index.last_counter
             self._next = resumed.next
             # One at a time, the next item may read this one as `iteration.previous`.
-            is_heard = self._results or self._is_announced or self._policy.parallel == 1
+            is_announced = loop.description or IterationFinished in self._heard
+            is_heard = self._results or is_announced or self._policy.parallel == 1
             if not (is_heard or loop.key or owner.shared or entry.is_checking):
                 items.passes_over = partial(self._count_if_done, resumed.index)
         if self._policy.batch:
             self._batches = Batches(attempt, self._draw)
         policy, is_outer = self._policy, entry.item is None
         self._pacing = Pacing(loop, attempt)
+        if self._results:
+            self._results.is_running = lambda: (
+                progress.started > progress.succeeded + progress.failed
+            )
         if is_outer:
+            self._run.progress = progress
             self._run.loops.append(self)
             exits.callback(self._run.loops.remove, self)
         await self._workers.run(min(policy.parallel, progress.total or policy.parallel), is_outer)
@@ -387,20 +399,24 @@ class _Execution:
         is_inner = failure.step.loop and failure.step is not self.step and not failure.is_final
         cause = f"items of '{failure.step.name}' failed" if is_inner else str(error)
         entry.log("warning", failure.with_place(f"{entry.title_with_label()} failed"), cause=cause)
-        self._first_failure = self._first_failure or InputError(f"{entry.title}: {entry.row.error}")
+        if self._first_failure is None:
+            first = InputError(f"{entry.title}: {entry.row.error}")
+            self._first_failure = standing_for(error, first)
         self._first_failure.retry |= error.retry
-        self._report(attempt)
+        self._report(attempt, raised_by(error))
         if isinstance(error, Mismatch):
             self._stop(error)
         self._stop_unless_tolerable()
 
-    def _report(self, attempt: ItemAttempt) -> None:
+    def _report(self, attempt: ItemAttempt, exception: BaseException | None = None) -> None:
         entry = attempt.entry
         if self._policy.parallel == 1 and entry.row.status != "skipped":
             self._items.previous = entry.result
+        if self._items.cursors:
+            self._items.cursors.note_end(entry)
         if self._results:
-            self._results.put(entry.result())
-        if self._is_announced:
+            self._results.put(entry.result(), exception)
+        if self._loop.description or IterationFinished in self._heard:
             entry.announce_end()
 
     def _stop_unless_tolerable(self) -> None:

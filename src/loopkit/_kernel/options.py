@@ -8,6 +8,7 @@ from typing import Any
 import attrs
 
 from loopkit._concurrency.channel import Channel
+from loopkit._concurrency.resources import Resources
 from loopkit._store.redo import Redo
 
 DEFAULT_GRACE = 5
@@ -60,6 +61,8 @@ class Options:
     place: str = ""
     #: Receives the rows of the top-level loop, as they finish.
     results: Channel | None = None
+    #: Those that last as long as the runtime. A worker has only those of its run.
+    resources: Resources | None = None
     #: What was piped to the command line, which the pipelines behind it know as `run.input`.
     input: Any = None
     #: Opens a backend by its name, and returns what runs a child on it. A worker has none.

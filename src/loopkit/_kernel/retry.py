@@ -2,13 +2,15 @@
 
 import asyncio
 import random
+import time
 from contextlib import nullcontext
 from typing import Any
 
 from loopkit._concurrency.threads import Abandoned
 from loopkit._kernel import gate
 from loopkit._kernel.attempt import Attempt, Handler
-from loopkit._language.errors import ActionError
+from loopkit._language.errors import ActionError, is_retried
+from loopkit._language.policy import Policy
 from loopkit._language.sandbox import MISSING
 
 _LONGEST_DELAY = 60
@@ -79,6 +81,7 @@ async def retry(inner: Handler, attempt: Attempt) -> Any:
                 return value
             if step.group:
                 scope.owner.operations = operations
+            attempt.run.has_retried = True
             await entry.start_again()
     finally:
         # Only what the last attempt wrote counts, and not what a step of the same level wrote.
@@ -91,7 +94,7 @@ async def retry(inner: Handler, attempt: Attempt) -> Any:
 async def _may_retry(
     attempt: Attempt, error: ActionError, retries: _Retries, abandoned: Abandoned
 ) -> bool:
-    if not error.retry or attempt.is_cancelled():
+    if not is_retried(error, attempt.policy.retry_on) or attempt.is_cancelled():
         return False
     gate.suspend_if_far_off(attempt, error)
     await retries.count(error)
@@ -108,13 +111,17 @@ async def _may_retry(
     return False
 
 
+def delay_after(error: ActionError, policy: Policy, failures: int) -> float:
+    if error.retry_after is not None:
+        return error.retry_after
+    doubled: float = policy.retry_delay * 2 ** min(max(failures - 1, 0), 30)
+    return min(doubled * random.uniform(1, 1.25), max(_LONGEST_DELAY, policy.retry_delay))
+
+
 async def _back_off(attempt: Attempt, error: ActionError, used: int) -> None:
     step, policy, entry, item = attempt.step, attempt.policy, attempt.entry, attempt.scope.item
     attempt.stop_if_halted(is_item=True)
-    delay = error.retry_after
-    if delay is None:
-        doubled = policy.retry_delay * 2 ** min(max(used - 1, 0), 30)
-        delay = min(doubled * random.uniform(1, 1.25), max(_LONGEST_DELAY, policy.retry_delay))
+    delay = delay_after(error, policy, used)
     what = f"'{step.name}'"
     if entry.item:
         what = ("" if step.loop else f"{what} in ") + entry.item.title_with_label()
@@ -128,7 +135,10 @@ async def _back_off(attempt: Attempt, error: ActionError, used: int) -> None:
         item.count_retrying(1)
     try:
         with gate.off_the_clock(attempt) if error.throttled else nullcontext():
-            await gate.sleep(attempt, delay)
+            if attempt.holds_event_loop:
+                time.sleep(delay)
+            else:
+                await gate.sleep(attempt, delay)
     finally:
         if item:
             item.count_retrying(-1)

@@ -93,6 +93,7 @@ class Run:
         self.cache, self.limiter = cache, limiter
         self.id, self.loader, self.importer = journal.codec.run_id, loader, importer
         self.project, self.files = loader.catalog.project, files
+        self.middleware = loader.catalog.middleware
         self.today = date.fromisoformat(journal.head.today)
         most = options.max_parallel or self.project.max_parallel
         self.slots = Allowance("max_parallel", Limit("", most), is_shared=True) if most else None
@@ -101,12 +102,13 @@ class Run:
         self.limits: set[Allowance] = set()
         #: For each loop with a body: the allowance by which its items make their first calls.
         self.first_calls = _StepAllowances()
-        self.clock = asyncio.get_running_loop().time
+        self.loop = asyncio.get_running_loop()
+        self.clock = self.loop.time
         self.resources = Resources()
         self.feed = lru_cache(maxsize=256)(_feed)
         self.secret_cells = SecretCells(loader)
-        #: The steps of each pipeline, once they are bound to their handlers.
-        self.bound: dict[Pipeline, Any] = {}
+        #: The steps of each pipeline, and each function that is one, once they have handlers.
+        self.bound: dict[object, Any] = {}
         #: Whether a body or a child of those has `retries`.
         self.has_retried_parts = False
         #: The values that the project's variables have where nothing changed them.
@@ -133,6 +135,8 @@ class Run:
         self.is_past_limit = False
         self.halt: Halt | None = None
         self.loops: list[OuterLoop] = []
+        #: That of the last of them to start.
+        self.progress = Progress()
         #: What tasks wait for that a halt interrupts.
         self.waits = Waits()
         #: One for each `finally` step that is under way.
@@ -140,8 +144,12 @@ class Run:
         #: The status and the error of a run that was told to stop, and the exception behind that.
         self.ending: tuple[str, str] | None = None
         self.fatal_error: Exception | None = None
+        #: What its first failure began with, once it has failed.
+        self.exception: BaseException | None = None
         #: Whether this process has started an item, or an action that changes something.
         self.has_acted = False
+        #: Whether anything has been tried again in this process.
+        self.has_retried = False
         #: How many tasks may be running steps.
         self.tasks = 1
         self.checkpoints = 0

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterable, Awaitable, Callable, Iterable, Iterator, Sized
 from contextlib import AsyncExitStack
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import attrs
@@ -11,6 +12,7 @@ from loopkit._concurrency.threads import Thread, to_thread
 from loopkit._kernel.actions import call_action
 from loopkit._kernel.attempt import Attempt, scalars_in
 from loopkit._kernel.context import Context
+from loopkit._kernel.cursors import Cursors, Drawer
 from loopkit._kernel.dry_run import evaluate_arguments
 from loopkit._kernel.scope import Scope
 from loopkit._kernel.variables import learn_cells
@@ -25,7 +27,7 @@ from loopkit._store.loop_entry import LoopEntry
 class OpenSource(NamedTuple):
     #: With its `total`, if it has one.
     source: Source
-    drawer: Iterator[Any] | OnThread | InTask
+    drawer: Drawer | Cursors
     #: Returns the same items once more, if that is safe.
     again: Callable[[], Awaitable[Iterable[Any]]] | None
     #: Whether the items of an earlier process stay, though the source may have lost them.
@@ -35,60 +37,108 @@ class OpenSource(NamedTuple):
 async def open_source(
     loop: Loop, attempt: Attempt, entry: LoopEntry, exits: AsyncExitStack
 ) -> OpenSource:
-    shared, call, thread = attempt.scope.owner.shared.keys(), loop.source, None
+    shared, call, known = attempt.scope.owner.shared.keys(), loop.source, 0
     names = attempt.first_seen(
         entry, shared if "vars" in loop.uses.names else shared & loop.uses.names
     )
+    opener = _Opener(loop, attempt, names, exits)
+
+    def is_same(inputs: Any) -> bool:
+        both = [loop.source_digest, inputs]
+        return inputs is not None and entry.is_unchanged("source", entry.journal.fingerprint(both))
+
     if isinstance(call, Call) and loop.adapt:
         is_unchanged = entry.is_unchanged("source", loop.source_digest)
         given = loop.adapt(await _query(call, loop, attempt, entry, names, is_unchanged))
+    elif loop.is_live:
+        is_unchanged = is_same(opener.arguments)
+        known = entry.restore_cursor(is_unchanged and not attempt.step.reread)
+        given = await opener.evaluate()
     else:
-        if isinstance(call, Call) and not call.signature.is_async:
-            exits.callback((thread := Thread()).close)
-        given, arguments = await _evaluate(loop, attempt, names, thread)
-        inputs = arguments if loop.is_live else _volatile_inputs(loop, names, given)
-        is_unchanged = inputs is not None and entry.is_unchanged(
-            "source", entry.journal.fingerprint([loop.source_digest, inputs])
-        )
+        given = await opener.evaluate()
+        is_unchanged = is_same(_volatile_inputs(loop, names, given))
     source = given if isinstance(given, Source) else Source(given)
-    try:
-        items = to_items(source.items)
-    except ValueError as error:
-        raise invalid_value("the loop's items", source.items, error) from None
+    items = _items_of(source)
     is_reiterable = isinstance(items, list | tuple | range | Table)
 
     async def again() -> Iterable[Any]:
-        anew = items if is_reiterable else (await _evaluate(loop, attempt, names, None))[0]
-        return to_items(anew.items if isinstance(anew, Source) else anew)  # type: ignore[no-any-return]
+        anew = items if is_reiterable else await _Opener(loop, attempt, names).evaluate()
+        return _items_of(anew)  # type: ignore[no-any-return]
 
-    drawer: Iterator[Any] | OnThread | InTask
+    async def reopen() -> Drawer:
+        await opener.close()
+        return opener.drawer(_items_of(await opener.evaluate()))
+
     try:
         if source.total is None and isinstance(items, Sized):
-            source = attrs.evolve(source, total=len(items))
-        if isinstance(items, AsyncIterable):
-            # What a caller of `map` gave is the caller's to close.
-            drawer = InTask(aiter(items), is_own=isinstance(call, Call))
-        else:
-            drawer = (
-                OnThread(items, thread) if thread and isinstance(items, Iterator) else iter(items)
-            )
+            source = attrs.evolve(source, total=known + len(items))
     except Exception as error:
         raise attempt.failure(error) from None
-    if isinstance(drawer, OnThread | InTask):
-        exits.push_async_callback(_close, drawer, attempt)
+    drawer: Drawer | Cursors = opener.drawer(items)
     can_repeat = is_reiterable or (loop.is_repeatable and isinstance(drawer, Iterator))
+    if isinstance(call, Call) and call.signature.context and not call.action.is_builtin:
+        drawer = Cursors(attempt, opener.open, known, reopen)
     keeps_old_items = is_unchanged and not attempt.step.reread
-    return OpenSource(source, drawer, again if can_repeat else None, keeps_old_items)
+    return OpenSource(source, drawer, again if can_repeat and not known else None, keeps_old_items)
 
 
-async def _evaluate(
-    loop: Loop, attempt: Attempt, names: Scope, thread: Thread | None
-) -> tuple[Any, dict[str, Any]]:
-    """Return what the source gives, and the arguments of its action."""
-    if not isinstance(loop.source, Call):
-        return loop.source(names), {}
-    arguments = evaluate_arguments(loop.source, names, attempt)
-    return await call_action(loop.source, None, attempt, arguments.copy(), thread), arguments
+def _items_of(given: Any) -> Any:
+    items = given.items if isinstance(given, Source) else given
+    try:
+        return to_items(items)
+    except ValueError as error:
+        raise invalid_value("the loop's items", items, error) from None
+
+
+class _Opener:
+    """Evaluates a source, and closes it with `exits`. Without those, its items are only read."""
+
+    def __init__(
+        self, loop: Loop, attempt: Attempt, names: Scope, exits: AsyncExitStack | None = None
+    ) -> None:
+        self._source, self._attempt, self._names = loop.source, attempt, names
+        self._thread: Thread | None = None
+        self._is_drawn = exits is not None
+        self.open: Drawer = iter(())
+        if exits is not None:
+            exits.push_async_callback(self.close)
+
+    @cached_property
+    def arguments(self) -> dict[str, Any]:
+        assert isinstance(self._source, Call)
+        return evaluate_arguments(self._source, self._names, self._attempt)
+
+    async def evaluate(self) -> Any:
+        if not isinstance(call := self._source, Call):
+            return call(self._names)
+        arguments = self.arguments.copy()
+        if self._is_drawn and not call.signature.is_async:
+            self._thread = Thread()
+        return await call_action(call, None, self._attempt, arguments, self._thread)
+
+    def drawer(self, items: Any) -> Drawer:
+        try:
+            if isinstance(items, AsyncIterable):
+                # What a caller of `map` gave is the caller's to close.
+                self.open = InTask(aiter(items), is_own=isinstance(self._source, Call))
+            elif self._thread and isinstance(items, Iterator):
+                self.open = OnThread(items, self._thread)
+            else:
+                self.open = iter(items)
+        except Exception as error:
+            raise self._attempt.failure(error) from None
+        return self.open
+
+    async def close(self) -> None:
+        drawer, self.open = self.open, iter(())
+        try:
+            if isinstance(drawer, OnThread | InTask):
+                await drawer.close()
+        except Exception as error:
+            raise self._attempt.failure(error) from None
+        finally:
+            if self._thread:
+                self._thread.close()
 
 
 def _volatile_inputs(loop: Loop, names: Scope, given: Any) -> Any:
@@ -113,13 +163,6 @@ async def _query(
     if paths := run.secret_cells.in_item(attempt.step, names.owner.pipeline):
         await to_thread(learn_cells, paths, loop.adapt(rows), run)
     return await entry.keep_query(rows)
-
-
-async def _close(drawer: OnThread | InTask, attempt: Attempt) -> None:
-    try:
-        await drawer.close()
-    except Exception as error:
-        raise attempt.failure(error) from None
 
 
 async def reshape(loop: Loop, attempt: Attempt, entry: LoopEntry) -> None:

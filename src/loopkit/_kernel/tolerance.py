@@ -4,7 +4,7 @@ import math
 from fractions import Fraction
 
 from loopkit._events import Progress
-from loopkit._language.errors import ActionError
+from loopkit._language.errors import ActionError, standing_for
 from loopkit._language.policy import Policy
 
 
@@ -24,4 +24,5 @@ def loop_failure(progress: Progress, policy: Policy, first: ActionError) -> Acti
     if (untried := (progress.total or 0) - progress.started - progress.skipped) > 0:
         more += f", and {untried:,} were not tried"
     more += ". First, "
-    return ActionError(f"{more if progress.failed > 1 else ''}{first}", first.retry)
+    message = f"{more if progress.failed > 1 else ''}{first}"
+    return standing_for(first, ActionError(message, first.retry))

@@ -13,6 +13,7 @@ from loopkit._store.staleness import Finished, changed_steps, follows_rerun, kee
 from loopkit._store.stamps import UNKNOWN_CODE, Stamp
 
 _COMPARED = (InputKind.FILE, InputKind.FUNCTION, InputKind.SETTING, InputKind.VARIABLE)
+_REFUSED = "fail_when refuses its result"
 _USES_RESULT = "it uses the result of a step that would run"
 
 
@@ -37,6 +38,8 @@ async def is_current(attempt: Attempt, old: Finished) -> bool:
         why = _USES_RESULT
     if why:
         entry.renew(why)
+        if not await _may_keep_calls(attempt, was, why):
+            entry.journal.delete_calls(entry.path)
         run.would_write.update(was.names(InputKind.WRITTEN) if run.options.is_dry else ())
     return not why
 
@@ -93,8 +96,20 @@ async def _why_stale(attempt: Attempt, old: Finished, was: Stamp) -> str | None:
         if step.fail_when and not step.creates:
             await judge(attempt.entry.unpack(old.data), attempt, attempt.scope)
     except ActionError:
-        return "fail_when refuses its result"
+        return _REFUSED
     return None
+
+
+async def _may_keep_calls(attempt: Attempt, was: Stamp, why: str) -> bool:
+    """The steps that an action calls are known by their code and arguments, and by no more."""
+    step = attempt.step
+    if why == _REFUSED or step.creates or (step.cache and step.cache.files):
+        return False
+    for kind, name, content in was.needs:
+        is_code = kind == InputKind.FUNCTION or (kind == InputKind.FILE and name.endswith(".py"))
+        if kind in _COMPARED and not is_code and await _has_changed(attempt, kind, name, content):
+            return False
+    return True
 
 
 def _has_unknown_code(attempt: Attempt, was: Stamp) -> bool:

@@ -17,13 +17,15 @@ class Iteration:
     """What a loop action yields where an item is not enough.
 
     `vars` become variables, as a row's columns do. `pipeline` names this item's child. `skip`
-    makes the row `skipped`; as text, it is also the reason in the row's `error`.
+    makes the row `skipped`; as text, it is also the reason in the row's `error`. `cursor` says
+    where the source would go on after this item.
     """
 
     item: Any
     vars: Mapping[str, Any] | None = None
     pipeline: str | None = attrs.field(default=None, kw_only=True)
     skip: bool | str = attrs.field(default=False, kw_only=True)
+    cursor: Any = attrs.field(default=None, kw_only=True)
 
 
 @attrs.frozen

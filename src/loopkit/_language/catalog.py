@@ -1,6 +1,6 @@
 """What a project's pipelines can use: its settings, and all that its plugins gave."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from loopkit._language.actions import Action
@@ -9,6 +9,7 @@ from loopkit._language.errors import nearest, suggest
 from loopkit._language.expressions import Compiler
 from loopkit._language.filters import standard_filters
 from loopkit._language.formats import Format, Formats
+from loopkit._language.middleware import Middleware
 from loopkit._language.project import Project
 from loopkit._language.signature import Signature, read_signature
 
@@ -24,11 +25,14 @@ class Catalog:
         filters: Mapping[str, Callable[..., Any]],
         backends: Mapping[str, Any],
         formats: Mapping[str, Format],
+        middleware: Sequence[Middleware] = (),
     ) -> None:
         self.project = project
         self.actions = actions
         self.clashes = clashes
         self.backends = backends
+        #: The outermost first.
+        self.middleware = middleware
         self.formats = Formats(formats)
         self.compiler = Compiler(standard_filters(project.root), filters)
         self._converter = strict_converter(project.root)

@@ -9,7 +9,7 @@ from typing import Any
 import attrs
 import yaml
 
-from loopkit._language.errors import PipelineError, Place, suggest, without_passwords
+from loopkit._language.errors import InvalidError, Place, suggest, without_passwords
 from loopkit._language.values import kind_of
 
 MAX_BYTES = 5 * 1024 * 1024
@@ -79,7 +79,7 @@ class Problems:
         lines = {file: _LINE_END.split(text) for file, text in self.sources.items()}
         files = list(dict.fromkeys(place.file for place, _ in self._found))
         found = sorted(self._found, key=lambda found: (files.index(found[0].file), found[0]))
-        raise PipelineError(
+        raise InvalidError(
             *(f"{at}: {message}{_excerpt(lines.get(at.file, []), at)}" for at, message in found)
         )
 

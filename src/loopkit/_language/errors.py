@@ -20,6 +20,8 @@ class ActionError(Exception):
 
     retry, throttled = True, False
     retry_after: float | None = None
+    #: What some Python code has raised, if the failure began with that.
+    _raised: BaseException | None = None
 
     def __init__(
         self,
@@ -32,6 +34,45 @@ class ActionError(Exception):
         self.retry = retry
         self.retry_after = None if retry_after is None else _seconds_to_wait(retry_after)
         self.throttled = throttled or self.retry_after is not None
+
+
+def raised_by(error: ActionError) -> BaseException:
+    """Return the exception that a failure began with."""
+    return error if error._raised is None else error._raised
+
+
+def standing_for(error: BaseException, failure: ActionError) -> ActionError:
+    """Return `failure`, as one that began where `error` did."""
+    failure._raised = error._raised if isinstance(error, ActionError) else error
+    return failure
+
+
+def as_failure(error: BaseException) -> ActionError:
+    """Return the failure for an exception from a user's code."""
+    if not isinstance(error, ActionError):
+        return standing_for(error, ActionError(describe(error)))
+    error._raised = raised_by(error)
+    return error
+
+
+RetryOn = tuple[type[BaseException], ...]
+
+
+def to_retry_on(given: Any) -> RetryOn:
+    kinds = tuple(given) if isinstance(given, tuple | list) else (given,)
+    if not all(isinstance(it, type) and issubclass(it, BaseException) for it in kinds):
+        raise TypeError(f"retry_on takes a tuple of exception types, not {given!r}.")
+    return kinds
+
+
+def is_retried(error: ActionError, retry_on: RetryOn | None) -> bool:
+    """`retry_on` has no say in a service's pushback, or in a failure that is no exception."""
+    raised = error._raised
+    if retry_on is None or raised is None or error.throttled or not error.retry:
+        return error.retry
+    if isinstance(raised, BaseExceptionGroup):
+        return raised.subgroup(retry_on) is not None
+    return isinstance(raised, retry_on)
 
 
 def _seconds_to_wait(given: Any) -> float | None:
@@ -59,8 +100,20 @@ class PipelineError(Exception):
         return "\n".join(self.problems)
 
 
+class NotFoundError(PipelineError):
+    """There is no such run or pipeline."""
+
+
+class BusyError(PipelineError):
+    """The run, or its pipeline's lock, is held. The same call may work later."""
+
+
+class InvalidError(PipelineError):
+    """The pipeline, or what it was given, is wrong."""
+
+
 class RunFailed(Exception):
-    """The loop of a `Runtime.map` failed. `run_id` resumes it."""
+    """The loop of a `map` failed. `run_id` resumes it, and `__cause__` is the first exception."""
 
     def __init__(self, message: str, run_id: str = "") -> None:
         super().__init__(message)

@@ -56,6 +56,8 @@ class Call:
     is_given: bool = False
     #: Whether the action's check has said that it writes variables.
     sets_variables: bool = False
+    #: Whether it is of a function that is marked as a step, which an action calls.
+    is_nested: bool = False
 
     @property
     def only_sets(self) -> bool:

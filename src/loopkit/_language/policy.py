@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from loopkit._language.coerce import to_bool, to_decimal, to_float, to_int, to_text
-from loopkit._language.errors import InputError, suggest
+from loopkit._language.errors import InputError, RetryOn, suggest
 from loopkit._language.reader import Expr, choice, invalid_value
 from loopkit._language.sandbox import Names
 
@@ -154,6 +154,8 @@ class Policy:
     verbosity: str | None = None
     silent: bool = False
     backend: str | None = None
+    #: Only Python can give this.
+    retry_on: RetryOn | None = None
 
     def overlaid(self, keys: Mapping[str, Expr], names: Names) -> Policy:
         """Evaluate some keys over this policy. Null leaves a key as it is, but lifts the guard."""

@@ -10,7 +10,7 @@ from typing import Any
 import attrs
 
 from loopkit._language.document import paste_hint
-from loopkit._language.errors import InputError, PipelineError, suggest
+from loopkit._language.errors import InputError, InvalidError, suggest
 from loopkit._language.limits import Limit, read_limit
 from loopkit._language.values import brief
 from loopkit._language.variables import RESERVED
@@ -112,7 +112,7 @@ def load_project(root: Path) -> Project:
         cause, *at = re.split(r" \(at line (\d+), column (\d+)\)$", str(error))
         place = ":".join([shown_path(file), *at[:2]])
         hint = paste_hint(text.split("\n")[int(at[0]) - 1]) if at else ""
-        raise PipelineError(f"{place}: this is not readable TOML: {cause}.{hint}") from None
+        raise InvalidError(f"{place}: this is not readable TOML: {cause}.{hint}") from None
     problems = []
     for key, value in settings.items():
         place = _place_of(file, text, key)
@@ -134,7 +134,7 @@ def load_project(root: Path) -> Project:
                 except ValueError as error:
                     problems.append(f"{_place_of(file, text, f'limits.{name}', key)}: {error}")
     if problems:
-        raise PipelineError(*problems)
+        raise InvalidError(*problems)
     return Project(root, **settings)
 
 

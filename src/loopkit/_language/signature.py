@@ -4,7 +4,7 @@ import inspect
 import re
 import sys
 import typing
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from functools import partial
 from typing import Annotated, Any, get_args, get_origin
 
@@ -67,7 +67,7 @@ def read_signature(function: Callable[..., Any], converter: cattrs.Converter) ->
     """Raises `ValueError` if an annotation cannot be used."""
     params, context, others = {}, None, None
     namespace = getattr(inspect.unwrap(function), "__globals__", {})
-    for keyword, parameter in parameters_of(function).items():
+    for keyword, parameter in signature_of(function).parameters.items():
         spelt = getattr(parameter.annotation, "__forward_arg__", parameter.annotation)
         if keyword == "ctx" or _CONTEXT.fullmatch(inspect.formatannotation(spelt)):
             context = keyword
@@ -87,19 +87,19 @@ def read_signature(function: Callable[..., Any], converter: cattrs.Converter) ->
     return Signature(params, context, others, is_async, is_generator)
 
 
-def parameters_of(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    """Return a function's parameters, also where an annotation is only for type checkers."""
+def signature_of(function: Callable[..., Any]) -> inspect.Signature:
+    """This also works where an annotation is only for type checkers."""
     if sys.version_info >= (3, 14):
         from annotationlib import Format
 
-        return inspect.signature(function, annotation_format=Format.FORWARDREF).parameters
-    return inspect.signature(function).parameters
+        return inspect.signature(function, annotation_format=Format.FORWARDREF)
+    return inspect.signature(function)
 
 
 def _param(
     parameter: inspect.Parameter, namespace: dict[str, Any], converter: cattrs.Converter
 ) -> Param:
-    annotation: Any = _resolved(parameter.annotation, namespace)
+    annotation: Any = resolved(parameter.annotation, namespace)
     default, make_default = parameter.default, None
     if is_instance(field := default, "pydantic.fields", "FieldInfo"):
         annotation, default = Annotated[annotation, field], REQUIRED
@@ -113,7 +113,7 @@ def _param(
     return Param(keyword.removesuffix("_"), keyword, annotation, default, convert, make_default)
 
 
-def _resolved(annotation: Any, namespace: dict[str, Any]) -> Any:
+def resolved(annotation: Any, namespace: dict[str, Any]) -> Any:
     if annotation is inspect.Parameter.empty:
         return Any
     # One at a time, so that a return type imported only for type checkers does no harm.

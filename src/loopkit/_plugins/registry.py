@@ -9,11 +9,12 @@ from typing import Any
 import attrs
 import pluggy
 
-from loopkit._events import Event, Listener
+from loopkit._events import Event, Listener, OnEvent, listeners_in
 from loopkit._language.actions import Action, action_of, may_mention
 from loopkit._language.catalog import Catalog
 from loopkit._language.errors import describe, nearest
 from loopkit._language.formats import Format
+from loopkit._language.middleware import Middleware
 from loopkit._language.project import SETTINGS_FILE, Project, shown_path
 from loopkit._plugins.importer import Importer
 
@@ -29,6 +30,14 @@ class _Hooks:
     @_hookspec
     def loopkit_event(self, event: Event) -> None:
         """Hear an event, on the event loop's thread."""
+
+    @_hookspec
+    def loopkit_listeners(self) -> OnEvent:
+        """Return a function for each type of event to hear."""
+
+    @_hookspec
+    def loopkit_middleware(self) -> Middleware | None:
+        """Return an async function that stands round each call of an action or a step."""
 
     @_hookspec
     def loopkit_filters(self) -> Mapping[str, Callable[..., Any]] | None:
@@ -52,9 +61,18 @@ class Registry:
 
     catalog: Catalog
     importer: Importer
-    listeners: list[Listener]
+    listeners: list[tuple[type[Event], Listener]]
     warnings: list[str]
     stray_settings: list[str]
+
+
+class _Added:
+    """What the hooks have given. `by_name` has that of each `loopkit_NAME` that gives a mapping."""
+
+    def __init__(self) -> None:
+        self.by_name: dict[str, Any] = {"filters": {}, "backends": {}, "formats": {}}
+        self.listeners: list[tuple[type[Event], Listener]] = []
+        self.middleware: list[Middleware] = []
 
 
 def load_plugins(project: Project, importer: Importer, given: Iterable[Any]) -> Registry:
@@ -63,7 +81,7 @@ def load_plugins(project: Project, importer: Importer, given: Iterable[Any]) -> 
     manager.add_hookspecs(_Hooks)
     actions: dict[str, Action] = {}
     owners: dict[str, list[str]] = {}
-    added: dict[str, dict[str, Any]] = {"filters": {}, "backends": {}, "formats": {}}
+    added = _Added()
     warnings, names, plugins = [], [], []
     # Not pluggy's own loader, which stops at the first plugin that is broken.
     installed: list[Any] = [*entry_points(group=GROUP)]
@@ -90,13 +108,11 @@ def load_plugins(project: Project, importer: Importer, given: Iterable[Any]) -> 
         except Exception as error:
             warnings.append(f"the hooks of the plugin '{name}' were left out: {describe(error)}")
     clashes = {name: rivals for name, rivals in owners.items() if len(rivals) > 1}
-    hears = manager.hook.loopkit_event.get_hookimpls()
-    listeners = [
-        hook.function if hook.argnames else _deaf(hook.function) for hook in reversed(hears)
-    ]
-    catalog = Catalog(project, actions, clashes, **added)
+    for hook in reversed(manager.hook.loopkit_event.get_hookimpls()):
+        added.listeners.append((Event, hook.function if hook.argnames else _deaf(hook.function)))
+    catalog = Catalog(project, actions, clashes, **added.by_name, middleware=added.middleware)
     stray = list(_stray_settings(catalog, names, plugins)) if project.plugin else []
-    return Registry(catalog, importer, listeners, warnings, stray)
+    return Registry(catalog, importer, added.listeners, warnings, stray)
 
 
 def _stray_settings(catalog: Catalog, names: list[str], plugins: list[Any]) -> Iterator[str]:
@@ -144,23 +160,35 @@ def _is_routine(member: Any) -> bool:
     return callable(member) or isinstance(member, classmethod)
 
 
-def _register(manager: pluggy.PluginManager, plugin: Any, added: dict[str, dict[str, Any]]) -> None:
-    """`added` gets what each of the hooks `loopkit_NAME` gives, by that name."""
+def _register(manager: pluggy.PluginManager, plugin: Any, added: _Added) -> None:
     if manager.is_registered(plugin):
         return
+
+    def ask(name: str) -> list[Any]:
+        others = manager.get_plugins() - {plugin}
+        return manager.subset_hook_caller(f"loopkit_{name}", others)()  # type: ignore[no-any-return]
+
     try:
         manager.register(plugin, name=str(id(plugin)))
         manager.check_pending()
-        if any(
-            iscoroutinefunction(it.function) for it in manager.hook.loopkit_event.get_hookimpls()
-        ):
-            raise TypeError("loopkit_event must be a plain function. Let it fill a queue.")
-        others = manager.get_plugins() - {plugin}
-        for name, found in added.items():
-            for given in manager.subset_hook_caller(f"loopkit_{name}", others)():
+        _refuse_unusable_listeners(manager)
+        listeners = [it for given in ask("listeners") for it in listeners_in(given)]
+        if not all(map(callable, middleware := ask("middleware"))):
+            raise TypeError("loopkit_middleware must return an async function, or None.")
+        for name, found in added.by_name.items():
+            for given in ask(name):
                 if name == "formats" and not all(type(it) is Format for it in given.values()):
                     raise TypeError("loopkit_formats must map each suffix to a loopkit.Format.")
                 found.update(given)
     except Exception:
         manager.unregister(plugin)
         raise
+    added.listeners += listeners
+    added.middleware += middleware
+
+
+def _refuse_unusable_listeners(manager: pluggy.PluginManager) -> None:
+    """They are called directly, since a call through pluggy takes microseconds."""
+    for hook in manager.hook.loopkit_event.get_hookimpls():
+        if iscoroutinefunction(hook.function) or hook.wrapper or hook.hookwrapper:
+            raise TypeError("loopkit_event must be a plain function. Let it fill a queue.")

@@ -24,6 +24,7 @@ from loopkit._language.table import Table
 from loopkit._remote import cache
 from loopkit._remote.messages import MANIFEST, Answer, Bundle, Job, decode, encode
 from loopkit._store.cache import Stored
+from loopkit._store.codec import from_timestamp
 from loopkit._store.rows import SecretRow
 
 Send = Callable[[bytes], Awaitable[bytes]]
@@ -135,7 +136,7 @@ async def _run_child(name: str, work: Work) -> Any:
         if isinstance(line, str):
             run.print(line)
         else:
-            entry.emit(Logged(*line))
+            entry.emit(Logged(**line | {"time": from_timestamp(line["time"])}))
     entry.count_ignored(answer.ignored)
     entry.take_in(answer.rows, answer.has_tables)
     if answer.suspension:

@@ -122,7 +122,7 @@ class Worker:
         order, answer = decode(Job, job), Answer()
 
         def hear(event: Event) -> None:
-            answer.console.append([*vars(event).values()])
+            answer.console.append(vars(event) | {"time": event.time.timestamp()})
 
         def write(*streams: bytes) -> None:
             stdout, stderr = (it.decode(errors="backslashreplace") for it in streams)

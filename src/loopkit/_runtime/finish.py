@@ -1,7 +1,7 @@
 """A top-level run from its first step to its result."""
 
 import shutil
-from typing import Any
+from typing import Any, cast
 
 from loopkit._concurrency.threads import to_thread
 from loopkit._events import RunFinished, RunStarted
@@ -9,21 +9,23 @@ from loopkit._kernel.bind import bind_pipeline
 from loopkit._language.errors import (
     ActionError,
     InputError,
-    PipelineError,
+    InvalidError,
     RunFailed,
     describe,
+    raised_by,
 )
 from loopkit._language.sandbox import UNKNOWN, Unknowable
+from loopkit._language.statuses import Status
 from loopkit._runtime.start import TopLevel
 from loopkit._runtime.steering import spelt
 from loopkit._store.codec import from_timestamp
-from loopkit._store.history import RunResult, StepResult
+from loopkit._store.history import RunResult, StepResult, labels_of
 
 
 async def run_to_end(top: TopLevel) -> RunResult:
     """Raises `PipelineError` if a resume turns out to be unsafe before it has done anything."""
     run, entry, options = top.run, top.entry, top.run.options
-    entry.emit(RunStarted(run.id, top.target.name, None))
+    entry.announce(RunStarted, top.target.name, None)
     for notice in top.notices:
         entry.log("warning", notice)
     for name, keys in top.request.keys_by_loop.items():
@@ -33,10 +35,11 @@ async def run_to_end(top: TopLevel) -> RunResult:
     try:
         output = await run.supervise(_run_steps(top))
     except ActionError as error:
-        failure = str(error)
+        failure, run.exception = str(error), raised_by(error)
     except Exception as error:
         run.crash(error)
     run.log_crash(entry)
+    run.exception = run.exception or run.fatal_error
     cause = (run.ending[1] or "the run was cancelled.") if run.ending else failure
     # A suspended run keeps what its steps have done, so no resource must take that back.
     is_clean = cause is None or (run.ending and run.ending[0] == "suspended")
@@ -57,9 +60,9 @@ async def run_to_end(top: TopLevel) -> RunResult:
     if not run.ending:
         entry.drop_copies()
     run.journal.stop()
-    entry.emit(RunFinished(run.id, result.pipeline, None, result.status, result.error, ignored))
+    entry.announce(RunFinished, result.pipeline, None, result.status, result.error, ignored)
     if run.is_refused:
-        raise PipelineError(result.error or "")
+        raise InvalidError(result.error or "")
     return result
 
 
@@ -101,11 +104,12 @@ def _result(top: TopLevel, output: Any) -> RunResult:
     return RunResult(
         id=top.run.id,
         pipeline=head.pipeline,
-        status=head.status,
+        status=cast(Status, head.status),
         parent_id=None,
         started=from_timestamp(head.started),
         ended=from_timestamp(head.ended),
         error=head.error or None,
         output=shown(output) if head.status == "success" else None,
         steps=steps,
+        labels=labels_of(head),
     )

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NoReturn
 
-from loopkit._language.errors import PipelineError
+from loopkit._language.errors import InvalidError
 from loopkit._language.project import shown_path
 from loopkit._runtime.each import TABLE_STEP, table_of
 from loopkit._runtime.map import MAP_STEP
@@ -42,7 +42,7 @@ def refuse_another_job(request: Request, state: Path, run: StoredRun) -> None:
 
 
 def _refuse(run: StoredRun, job: str) -> NoReturn:
-    raise PipelineError(
+    raise InvalidError(
         f"the run {run.id} is a run of {job}. Resume it as that, or choose another id."
     )
 

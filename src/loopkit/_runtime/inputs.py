@@ -6,7 +6,7 @@ from typing import Any
 
 from loopkit._kernel.run import Run
 from loopkit._kernel.variables import learn_cells
-from loopkit._language.errors import InputError, PipelineError, suggest
+from loopkit._language.errors import InputError, InvalidError, suggest
 from loopkit._language.plain import plain
 from loopkit._language.plan import Pipeline
 from loopkit._language.reader import invalid_value
@@ -25,9 +25,7 @@ def supplied(request: Request, pipeline: Pipeline, run: Run) -> dict[str, Any]:
     try:
         given = dict(run.project.var_set(request.var_set)) if request.var_set else {}
     except ValueError as error:
-        raise PipelineError(
-            str(invalid_value("the variable set", request.var_set, error))
-        ) from None
+        raise InvalidError(str(invalid_value("the variable set", request.var_set, error))) from None
     problems, values = [], given | dict(request.vars)
     _learn_supplied_secrets(values, request, pipeline, run)
     for name, value in values.items():
@@ -44,7 +42,7 @@ def supplied(request: Request, pipeline: Pipeline, run: Run) -> dict[str, Any]:
         except InputError as error:
             problems.append(str(error) if name in str(error) else f"the variable '{name}': {error}")
     if problems:
-        raise PipelineError(*map(run.secrets.redact_text, problems))
+        raise InvalidError(*map(run.secrets.redact_text, problems))
     return given
 
 
@@ -87,7 +85,7 @@ def continued(
             "have used that. Leave it out, resume with --update, or start a new run."
         )
     if problems:
-        raise PipelineError(*problems)
+        raise InvalidError(*problems)
     for name in stored.keys() - given.keys():
         if cause := why_unavailable(stored[name]):
             env = pipeline.variables[name].env if name in pipeline.variables else None
@@ -161,7 +159,8 @@ def describe_changes(run: Run) -> list[str]:
     for change in changes[:MOST_WARNINGS]:
         counts, name = {"item": change.items, "step": change.steps}, name_of_input(*change[:2])
         if users := [f"{n:,} {word}{'s' * (n > 1)}" for word, n in counts.items() if n]:
-            kept = "What has succeeded is kept, unless you resume with --update."
+            how = "give update=True" if run.inputs.functions else "resume with --update"
+            kept = f"What has succeeded is kept, unless you {how}."
             warnings.append(f"{name} has changed since {' and '.join(users)} used it. {kept}")
         else:
             cause = f"{name} has changed since it was read, perhaps by the step that was in flight."

@@ -1,35 +1,51 @@
-"""`map`: the one-step pipelines that run a function or a pipeline for each item, and its rows."""
+"""`map`: the one-step pipelines that run a function or a pipeline for each item."""
 
-import asyncio
 import inspect
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sized
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sized
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from loopkit._concurrency.channel import Channel
 from loopkit._concurrency.threads import to_thread
+from loopkit._kernel.context import Context
 from loopkit._language.actions import Action, Iteration, Source
-from loopkit._language.errors import InputError, RunFailed, describe, suggest
+from loopkit._language.errors import ActionError, InputError, describe, standing_for, suggest
 from loopkit._language.loader import WRAPPED
 from loopkit._language.policy import ITEM_CONDITIONS, LOOP_KEYS
 from loopkit._language.reader import Expr
+from loopkit._language.results import Results
 from loopkit._language.reuse import TARGET
 from loopkit._language.rules import to_items
-from loopkit._language.signature import parameters_of
+from loopkit._language.signature import signature_of
 from loopkit._language.table import Table
-from loopkit._store.history import RunResult
 
 Items = Iterable[Any] | AsyncIterable[Any]
 
 MAP_STEP = "map"
 
-_KEYS = (*LOOP_KEYS, "fail_when", "rerun", "cache", "creates")
+_KEYS = (*LOOP_KEYS, "fail_when", "rerun", "cache", "creates", "retry_on", "in")
 
 
-def over_function(function: Callable[..., Any], items: Items, keys: Mapping[str, Any]) -> Any:
+class _AsTheyAre:
+    """Stands in for `Results`, where outputs are not rebuilt."""
+
+    def keep(self, value: Any) -> Any:
+        return value
+
+    def rebuild(self, data: Any, is_entry: bool = False) -> Any:
+        return data
+
+
+def over_function(
+    function: Callable[..., Any],
+    items: Callable[[], Items],
+    keys: Mapping[str, Any],
+    typed: Results | None = None,
+) -> Any:
     is_async, wants_context = inspect.iscoroutinefunction(function), _takes(function, "ctx")
     wants_target = bool(keys.get("creates")) and _takes(function, TARGET)
+    results = typed or _AsTheyAre()
+    is_in_process = _is_in_process(function, keys.get("in_", keys.get("in")), wants_context)
 
     async def call(item: Any) -> Any:
         return await function(item)
@@ -37,17 +53,41 @@ def over_function(function: Callable[..., Any], items: Items, keys: Mapping[str,
     async def call_any(ctx: Any, item: Any, target: Any = None) -> Any:
         more = {"ctx": ctx} if wants_context else {}
         bound = partial(function, item, **more, **{TARGET: Path(target)} if target else {})
+        if is_in_process:
+            return results.keep(await _call_in_process(ctx, bound))
         result = bound() if is_async else await to_thread(bound)
-        return await result if inspect.isawaitable(result) else result
+        return results.keep(await result if inspect.isawaitable(result) else result)
 
-    is_bare = is_async and not (wants_context or wants_target)
+    is_bare = is_async and not (wants_context or wants_target or is_in_process or typed)
     step = {
         "action": Action("map", call if is_bare else call_any),
         "params": {"item": Expr(_item), **({TARGET: "{{ target }}"} if wants_target else {})},
-        "loop": Expr(lambda _: items),
+        "loop": Expr(lambda _: items()),
         "pause": 0,
     }
-    return _pipeline(step, keys)
+    return _pipeline(step, {k: it for k, it in keys.items() if k not in ("in", "in_")}, results)
+
+
+def _is_in_process(function: Callable[..., Any], place: Any, wants_context: bool) -> bool:
+    if place not in (None, "thread", "process"):
+        raise TypeError(f"map() takes 'thread' or 'process' for in_, not {place!r}.")
+    if place == "process" and wants_context:
+        raise TypeError("map() cannot give ctx to a function in another process.")
+    if place == "process" and "<" in (name := name_of(function)):
+        raise TypeError(
+            f"map() cannot send {name} to another process. Define it with def, at the top level of "
+            "a module."
+        )
+    return bool(place == "process")
+
+
+async def _call_in_process(ctx: Context, bound: Callable[[], Any]) -> Any:
+    python_call = ctx._run.loader.catalog.action("python.call").function
+    return await python_call(ctx, f"{__name__}:apply", {"bound": bound}, "process")
+
+
+def apply(bound: Callable[[], Any]) -> Any:
+    return bound()
 
 
 def name_of(function: Any) -> str:
@@ -58,7 +98,7 @@ def name_of(function: Any) -> str:
 
 def _takes(function: Callable[..., Any], name: str) -> bool:
     try:
-        return name in list(parameters_of(function))[1:]
+        return name in list(signature_of(function).parameters)[1:]
     except (TypeError, ValueError):  # Some built-in functions have no signature.
         return False
 
@@ -80,15 +120,22 @@ def over_pipeline(items: Items, keys: Mapping[str, Any]) -> Any:
 
     action = Action("map", rows, is_loop=True, reread=True)
     step = {"action": action, "params": {"pipeline": WRAPPED}}
-    return _pipeline(step, keys)
+    return _pipeline(step, keys, _AsTheyAre())
 
 
-def _pipeline(step: dict[str, Any], keys: Mapping[str, Any]) -> dict[str, Any]:
+def _pipeline(
+    step: dict[str, Any], keys: Mapping[str, Any], results: Results | _AsTheyAre
+) -> dict[str, Any]:
     for spelt, value in keys.items():
         if (key := spelt.removesuffix("_")) not in _KEYS:
             raise TypeError(f"map() has no key '{spelt}'.{suggest(key, _KEYS)}")
+        if key == "in":
+            raise TypeError("map() takes in_ only with a function.")
+        if key == "retry_on":  # No pipeline can spell it, so its request has it.
+            continue
         if callable(value) and key in (*ITEM_CONDITIONS, "key", "fail_when"):
-            value = _applied(key, value)
+            is_entry = key == "until" and bool(keys.get("batch"))
+            value = _applied(key, value, partial(results.rebuild, is_entry=is_entry))
         elif key in ("creates", "limit", "cost") or (key == "cache" and isinstance(value, Mapping)):
             value = _of_item(key, value)
         if value is not None:
@@ -116,41 +163,25 @@ def _of_item(key: str, value: Any) -> Any:
         try:
             return value(_item(scope))
         except Exception as error:
-            raise InputError(f"{key} raised {describe(error)}", retry=True) from None
+            raise _key_failure(key, error) from None
 
     return Expr(evaluate)
 
 
-def _applied(key: str, function: Callable[[Any], Any]) -> Expr:
+def _applied(key: str, function: Callable[[Any], Any], rebuilt: Callable[[Any], Any]) -> Expr:
     """A condition that is a function is judged by Python's truth, so the text "no" is true."""
 
     async def evaluate(scope: Any) -> Any:
         try:
             is_of_output = key in ("until", "fail_when")
-            answer = function(scope.lookup("output") if is_of_output else _item(scope))
+            answer = function(rebuilt(scope.lookup("output")) if is_of_output else _item(scope))
             answer = await answer if inspect.isawaitable(answer) else answer
             return answer if key == "key" else bool(answer)
         except Exception as error:
-            raise InputError(f"{key} raised {describe(error)}", retry=True) from None
+            raise _key_failure(key, error) from None
 
     return Expr(evaluate)
 
 
-class Rows(AsyncIterator[dict[str, Any]]):
-    """The result rows of the run that `task` is, as they finish."""
-
-    def __init__(self, channel: Channel, task: asyncio.Task[RunResult]) -> None:
-        self._channel, self._task = channel, task
-        task.add_done_callback(lambda _: channel.has_news.set())
-
-    async def __anext__(self) -> dict[str, Any]:
-        channel = self._channel
-        while not channel.rows:
-            if self._task.done():
-                result = self._task.result()
-                if result.status != "success":
-                    raise RunFailed(result.error or "the run was cancelled.", result.id)
-                raise StopAsyncIteration
-            channel.has_news.clear()
-            await channel.has_news.wait()
-        return channel.take()
+def _key_failure(key: str, error: Exception) -> ActionError:
+    return standing_for(error, InputError(f"{key} raised {describe(error)}", retry=True))

@@ -3,7 +3,8 @@
 import asyncio
 from collections.abc import Callable
 
-from loopkit._language.errors import PipelineError
+from loopkit._language.errors import BusyError
+from loopkit._language.statuses import Status
 from loopkit._runtime.start import TopLevel
 from loopkit._store.history import RunResult
 from loopkit._store.pipeline_lock import PipelineLocks
@@ -14,7 +15,7 @@ _SECONDS_BETWEEN_TRIES = 0.05
 class NotStarted(Exception):
     """The run was skipped, or cancelled as it waited. Nothing of it is stored."""
 
-    def __init__(self, top: TopLevel, status: str, cause: str) -> None:
+    def __init__(self, top: TopLevel, status: Status, cause: str) -> None:
         name = top.target.name
         self.result = RunResult(top.run.id, name, status, None, None, None, cause, None, {})
 
@@ -35,7 +36,7 @@ async def take_locks(top: TopLevel, locks: PipelineLocks, is_cancelled: Callable
             top.entry.log("warning", f"{cause}, so this one is skipped.", is_stored=False)
             raise NotStarted(top, "skipped", f"{cause}.")
         if pipeline.lock != "wait":
-            raise PipelineError(f"{cause}, so this one is refused. Try again once that has ended.")
+            raise BusyError(f"{cause}, so this one is refused. Try again once that has ended.")
         if not has_waited:
             top.entry.log("info", f"{cause}, so this one waits.", is_stored=False)
         has_waited = True

@@ -1,13 +1,14 @@
 """The projects that a runtime has loaded, each with its plugins."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
 import attrs
 
 from loopkit._kernel.limiter import Limiter
-from loopkit._language.errors import InputError, PipelineError
+from loopkit._language.backends import caveats
+from loopkit._language.errors import InputError, InvalidError, NotFoundError, PipelineError
 from loopkit._language.limits import Limit
 from loopkit._language.loader import SUFFIXES, PipelineLoader
 from loopkit._language.project import SETTINGS_FILE, find_root, load_project
@@ -33,19 +34,22 @@ class Projects:
         self._folder = folder.resolve() if folder else None
         self._plugins, self._state, self._warn = list(plugins), state, warn
         self._registries: dict[Path, Registry] = {}
+        #: These take the place of each project's `[plugin.NAME]`.
+        self.settings: dict[str, Any] = {}
 
     @property
     def root(self) -> Path:
         """The project of a pipeline that is given by name or as a mapping."""
         if self._folder and not self._folder.is_dir():
-            raise PipelineError(f"the project {self._folder} is not a folder.")
+            raise NotFoundError(f"the project {self._folder} is not a folder.")
         return find_root(self._folder or Path.cwd())
 
     def registry(self, root: Path) -> Registry:
         if root not in self._registries:
             home = find_root(root)  # `loopkit each` has the folder in which the user stands.
             project = load_project(home)
-            project = attrs.evolve(project, root=root, limits=project.limits | self._limits)
+            limits, settings = project.limits | self._limits, project.plugin | self.settings
+            project = attrs.evolve(project, root=root, limits=limits, plugin=settings)
             registry = load_plugins(project, Importer(home), self._plugins)
             self._registries[root] = registry
             for message in registry.warnings:
@@ -69,7 +73,22 @@ class Projects:
         try:
             return root, self.loader(root).locate(str(pipeline), self._folder or Path.cwd())
         except InputError as error:
-            raise PipelineError(str(error)) from None
+            raise NotFoundError(str(error)) from None
+
+    def check(
+        self, root: Path, source: Path | Mapping[str, Any], warn: Callable[[str], None]
+    ) -> None:
+        """Raises `InvalidError` with all that is wrong in a pipeline and its children."""
+        problems, loader = [*self.registry(root).stray_settings], self.loader(root)
+        try:
+            loader.load(source)
+        except PipelineError as error:
+            problems += error.problems
+        if problems:
+            raise InvalidError(*problems)
+        has_cap = loader.catalog.project.max_parallel is not None
+        for caveat in caveats(loader.remote_steps(loader.pipelines), has_cap):
+            warn(caveat)
 
     def close(self) -> None:
         for registry in self._registries.values():

@@ -9,16 +9,19 @@ from typing import Any
 import attrs
 
 from loopkit._kernel.options import Options
-from loopkit._language.errors import InputError, PipelineError
+from loopkit._language.errors import InputError, InvalidError, RetryOn
 from loopkit._runtime.each import without_command
+from loopkit._runtime.job import Job
 from loopkit._runtime.piped import Piped
 from loopkit._runtime.printing import Printing
 from loopkit._runtime.steering import Keys
 from loopkit._store.code import outline_fingerprint
 from loopkit._store.codec import Codec
+from loopkit._store.history import labels_of
 from loopkit._store.journal import Journal
 from loopkit._store.output_file import is_stream
 from loopkit._store.records import stored_path
+from loopkit._store.rows import RunRow
 
 Definition = Path | Mapping[str, Any]
 
@@ -36,6 +39,12 @@ class Request:
     function: Callable[..., Any] | None = None
     #: Tells the function or the mapping of a `map`, or the command of `each`, from others.
     body: str | None = None
+    retry_on: RetryOn | None = None
+    #: Only a function that `start` was given has this.
+    job: Job | None = None
+    #: Whether it is refused unless the run is suspended or interrupted.
+    recovers: bool = False
+    labels: Mapping[str, Any] = attrs.field(factory=dict)
     vars: Mapping[str, Any] = attrs.field(factory=dict)
     #: The variables that are secrets, whether or not they are declared so.
     secret_names: frozenset[str] = frozenset()
@@ -71,13 +80,14 @@ def pack_request(request: Request, values: StartingValues, starts: int, journal:
     codec, state = journal.codec, journal.folder.parent.parent
     root, export = request.root, request.export
     assert root is not None
+    before = json.loads(journal.head.request) or {}
 
     def packed(source: Definition | None) -> str | None:
         if isinstance(source, Path):
             return codec.pack(stored_path(source, root))
         # What only Python can give, only Python can give again.
         with suppress(InputError):
-            return codec.pack(source) if request.options.results is None else None
+            return None if request.options.results or request.function else codec.pack(source)
         return None
 
     stored = {
@@ -93,7 +103,7 @@ def pack_request(request: Request, values: StartingValues, starts: int, journal:
         "named": sorted(values.named),
         "pinned": codec.pack(values.pinned),
         "starts": starts,
-        "var_set": request.var_set or (json.loads(journal.head.request) or {}).get("var_set"),
+        "var_set": request.var_set or before.get("var_set"),
         "updated": request.options.updated,
         "is_updating": request.options.updates and request.options.is_resumed,
         "refreshed": request.options.refreshed,
@@ -102,6 +112,8 @@ def pack_request(request: Request, values: StartingValues, starts: int, journal:
         "piped": request.piped is not None,
         "holds_password": request.holds_password,
         "printing": request.printing,
+        "labels": labels_of(journal.head) | journal.secrets.redact_value(dict(request.labels)),
+        "job": request.job and request.job.pack(codec, before.get("job")),
     }
     return json.dumps(stored)
 
@@ -146,12 +158,17 @@ def completed(request: Request, journal: Journal, state: Path) -> Request:
     if request.source is not None:
         return attrs.evolve(request, options=options)
     if stored.get("holds_password"):
-        raise PipelineError(
+        raise InvalidError(
             f"the command of the run {codec.run_id} holds a password, and was not stored. To go "
             f"on, repeat it with --run-id {codec.run_id}."
         )
+    if stored.get("job"):
+        raise InvalidError(
+            f"the run {codec.run_id} is of the function {stored['body']}. To go on, give that "
+            f"to runtime.recover, or to runtime.start with run_id='{codec.run_id}'."
+        )
     if stored["source"] is None or not codec.can_unpack(stored["source"]):
-        raise PipelineError(
+        raise InvalidError(
             f"the run {codec.run_id} was started from Python, with what a journal cannot hold. "
             f"To resume it, make the same call with run_id='{codec.run_id}'."
         )
@@ -172,3 +189,9 @@ def completed(request: Request, journal: Journal, state: Path) -> Request:
         printing=Printing(*printing) if printing else None,
         options=options,
     )
+
+
+def is_recoverable(head: RunRow) -> bool:
+    """Say this of a run that no process holds. One may have died as it was being cancelled."""
+    was_cancelled = (json.loads(head.request) or {}).get("signal")
+    return head.status == "suspended" or (head.status == "running" and not was_cancelled)

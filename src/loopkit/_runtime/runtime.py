@@ -1,74 +1,88 @@
 """How Python programs run pipelines."""
 
 import asyncio
-import contextvars
+import math
 import shutil
-import signal
-import threading
 import warnings
 import weakref
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping
-from concurrent.futures import Future
-from contextlib import asynccontextmanager, closing, suppress
-from os import PathLike
+from collections.abc import AsyncIterable, AsyncIterator, Callable, Collection, Iterable, Mapping
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
+from datetime import timedelta
+from functools import partial
 from pathlib import Path
-from time import time
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import Any, Self, TypeVar, Unpack, overload
 
 import attrs
 
-from loopkit._concurrency.channel import Channel
+from loopkit._concurrency.channel import Channel, Row
+from loopkit._concurrency.resources import Resources
 from loopkit._concurrency.tasks import wait_shielded
 from loopkit._concurrency.threads import to_thread
 from loopkit._events import EventBus, Logged, OnEvent, listeners_in
-from loopkit._kernel.options import DEFAULT_GRACE, Options
-from loopkit._language.errors import PipelineError
-from loopkit._language.limits import Limit, read_limit
-from loopkit._language.naming import digest_of
-from loopkit._language.plain import is_instance
+from loopkit._language.errors import (
+    BusyError,
+    InvalidError,
+    NotFoundError,
+    PipelineError,
+    describe,
+    suggest,
+)
+from loopkit._language.results import Results
+from loopkit._language.statuses import Status
+from loopkit._runtime import arguments, recovery
+from loopkit._runtime.arguments import AnyPath, AnyPipeline, Labels, RunId, new_request
+from loopkit._runtime.functions import Frame, Function, Item
 from loopkit._runtime.handle import RunHandle
+from loopkit._runtime.job import Job
+from loopkit._runtime.keys import ItemKeys, LoopKeys, RunKeys
+from loopkit._runtime.live_run import LiveRun
 from loopkit._runtime.mailbox import Mailboxes
-from loopkit._runtime.map import MAP_STEP, Rows, name_of, over_function, over_pipeline
+from loopkit._runtime.map import Items
 from loopkit._runtime.projects import Projects
 from loopkit._runtime.request import Request
+from loopkit._runtime.rows import Rows
 from loopkit._store.cache import CACHE_FILE, Cache
 from loopkit._store.database import Database
 from loopkit._store.history import RunInfo, RunResult, StoredRun, find_run, list_runs
 
-if TYPE_CHECKING:
-    from uuid import UUID
-
-_Path = str | PathLike[str]
-_Pipeline = _Path | Mapping[str, Any]
+_Result = TypeVar("_Result")
+_Items = Iterable[Item] | AsyncIterable[Item]
+_Map = AbstractAsyncContextManager[AsyncIterator[Row]]
+_RECOVERED_AT_ONCE = 16
 
 
 class Runtime:
-    """Runs pipelines, any number at once, within `async with`. Leaving cancels those under way.
+    """Runs pipelines, any number at once, within `async with`.
 
     `project` is the folder in which names are looked up; the default is the working directory's.
     `plugins` are modules, their names, files or single actions. Runs are kept in `state_dir`;
     without it, nothing stays on disk after the block. `on_event` is called with each event of each
     run, or maps the types of event that it wants to functions. `limits` are shared by all runs, as
-    those in `loopkit.toml` are.
+    those in `loopkit.toml` are. Leaving the block cancels the runs that are under way. With
+    `grace`, it suspends them, and their actions in flight get that many seconds.
     """
 
     def __init__(
         self,
-        project: _Path | None = None,
+        project: AnyPath | None = None,
         *,
         plugins: Iterable[object] = (),
-        state_dir: _Path | None = None,
+        state_dir: AnyPath | None = None,
         on_event: OnEvent = None,
         limits: Mapping[str, Mapping[str, Any]] | None = None,
+        grace: float | None = None,
     ) -> None:
         if isinstance(plugins, str):
             raise TypeError(f"plugins takes a list: plugins=[{plugins!r}]")
         folder, state = (None if path is None else Path(path) for path in (project, state_dir))
         self._is_durable, self._state_dir = state is not None, state and state.absolute()
         self._listeners = listeners_in(on_event)
-        self._projects = Projects(folder, plugins, self._state_dir, self._warn, _limits(limits))
-        self._mailboxes = Mailboxes()
-        self._handles: set[RunHandle] = set()
+        self._grace = None if grace is None else arguments.read_grace(grace)
+        own_limits = arguments.read_limits(limits)
+        self._projects = Projects(folder, plugins, self._state_dir, self._warn, own_limits)
+        self._mailboxes, self._resources = Mailboxes(), Resources()
+        #: The runs that are under way, each with its handle once one has been asked for.
+        self._runs: dict[LiveRun, RunHandle | None] = {}
         #: The tables of a result outlive a temporary state folder, if they are still in use.
         self._still_read: weakref.WeakSet[Database] = weakref.WeakSet()
         self._is_open = False
@@ -88,10 +102,18 @@ class Runtime:
         await wait_shielded(asyncio.create_task(self._close()))
 
     async def _close(self) -> None:
-        for handle in self._handles:
-            handle.cancel()
-        if self._handles:
-            await asyncio.wait([handle.task for handle in self._handles])
+        if self._runs and self._grace is not None:
+            for live in self._runs:
+                live.suspend("the run was suspended, as its runtime was closed.")
+            timeout = None if self._grace == math.inf else self._grace
+            await asyncio.wait([live.task for live in self._runs], timeout=timeout)
+        for live in self._runs:
+            (live.cancel if self._grace is None else live.suspend_now)()
+        if self._runs:
+            await asyncio.wait([live.task for live in self._runs])
+        for error in await self._resources.close(None):
+            self._warn(f"a resource failed as it was closed: {describe(error)}")
+        self._resources = Resources()
         self._projects.close()
         if self._cache:
             await to_thread(self._cache.close)
@@ -119,34 +141,38 @@ class Runtime:
         else:
             warnings.warn(message, RuntimeWarning, stacklevel=2)
 
-    def _start(self, request: Request, on_event: OnEvent = None) -> RunHandle:
+    async def _on_thread(self, work: Callable[[Callable[[str], None]], _Result]) -> _Result:
+        """Do some work in the state folder. It is given a function for its warnings."""
+        self._require_open()
+        problems: list[str] = []
+        result = await to_thread(work, problems.append)
+        for problem in problems:
+            self._warn(problem)
+        return result
+
+    def _start(self, request: Request, on_event: OnEvent = None) -> LiveRun:
         """Every run starts here, also one of the command line."""
+        self._require_open()
         listeners = self._listeners + listeners_in(on_event)
         self._cache = self._cache or Cache(self._state / CACHE_FILE)
-        handle = RunHandle(request, self._state, self._projects, self._cache, listeners)
-        if self._is_durable and not request.options.is_dry:
-            self._mailboxes.open(handle.folder, handle)
+        options = attrs.evolve(request.options, resources=self._resources)
+        request = attrs.evolve(request, options=options)
+        live = LiveRun(request, self._state, self._projects, self._cache, listeners)
+        if self._is_durable and not options.is_dry:
+            self._mailboxes.open(live.folder, live)
 
         def forget(_: object) -> None:
-            self._handles.discard(handle)
-            self._mailboxes.forget(handle)
-            if handle.database:
-                self._still_read.add(handle.database)
+            del self._runs[live]
+            self._mailboxes.forget(live)
+            if live.database:
+                self._still_read.add(live.database)
 
-        self._handles.add(handle)
-        handle.task.add_done_callback(forget)
-        return handle
+        self._runs[live] = None
+        live.task.add_done_callback(forget)
+        return live
 
     async def run(
-        self,
-        pipeline: _Pipeline,
-        *,
-        vars: Mapping[str, Any] | None = None,
-        var_set: str | None = None,
-        run_id: "str | UUID | None" = None,
-        max_parallel: int | None = None,
-        refresh: bool = False,
-        on_event: OnEvent = None,
+        self, pipeline: AnyPipeline, *, var_set: str | None = None, **how: Unpack[RunKeys]
     ) -> RunResult:
         """Run a pipeline, given by its name, its path or as a mapping.
 
@@ -154,12 +180,131 @@ class Runtime:
         exists resumes that run. Cancelling the caller cancels the run. `refresh` makes cached
         calls anew.
         """
-        request = self._request(pipeline, vars, run_id, _options(max_parallel, refresh))
-        return await self._start(attrs.evolve(request, var_set=var_set), on_event).result()
+        request, on_event, keys = self._read({**how, "var_set": var_set})
+        return await self._start(self._of_pipeline(request, pipeline, keys), on_event).result()
+
+    def _read(
+        self, given: dict[str, Any], **options: Any
+    ) -> tuple[Request, OnEvent, dict[str, Any]]:
+        """Return a request and a listener, and the arguments that are left for a loop."""
+        self._require_open()
+        on_event = given.pop("on_event", None)
+        own = {it: given.pop(it) for it in ("var_set", *RunKeys.__annotations__) if it in given}
+        return new_request(**own, **options), on_event, given
+
+    def _of_pipeline(self, request: Request, pipeline: Any, keys: Mapping[str, Any]) -> Request:
+        for key in keys:
+            hint = suggest(key, ["var_set", *RunKeys.__annotations__])
+            raise TypeError(f"a run of a pipeline takes no '{key}'.{hint}")
+        return arguments.of_pipeline(request, self._projects, pipeline)
+
+    @overload
+    async def start(
+        self, body: AnyPipeline, *, var_set: str | None = None, **how: Unpack[RunKeys]
+    ) -> RunHandle: ...
+    @overload
+    async def start(
+        self, body: Callable[..., Any], items: Frame | None = None, **keys: Unpack[LoopKeys]
+    ) -> RunHandle: ...
+    @overload
+    async def start(
+        self, body: Function[Item, Any], items: _Items[Item], **keys: Unpack[ItemKeys]
+    ) -> RunHandle: ...
+    @overload
+    async def start(
+        self,
+        body: Function[list[Item], Any],
+        items: _Items[Item],
+        *,
+        batch: int,
+        **keys: Unpack[ItemKeys],
+    ) -> RunHandle: ...
+    async def start(self, body: Any, items: Any = None, **given: Any) -> RunHandle:
+        """Start a pipeline as `run` does, or a function for some items as `map` does.
+
+        This returns once the run exists, and raises `PipelineError` if it is refused. The items are
+        stored. Without them, a `run_id` goes on with those that it has, and with its keys.
+        """
+        request, on_event, keys = self._read(given, reopens=callable(body))
+        if not callable(body):
+            if items is not None:
+                raise TypeError("start takes items only with a function. Give a pipeline vars.")
+            return await self._launch(self._of_pipeline(request, body, keys), on_event)
+        if items is None:
+            if request.run_id is None:
+                raise TypeError("start needs items with a function: start(function, items=…)")
+            folder, _ = await to_thread(_find, self._state, request.run_id)
+            if (
+                job := await to_thread(recovery.stored_job, folder, [body, *keys.values()])
+            ) is None:
+                raise InvalidError(f"the run {folder.name} has no stored items. Give them again.")
+            keys = job.keys | keys
+        return await self._launch(self._of_job(request, body, items, keys), on_event)
+
+    def _of_job(self, request: Request, function: Any, items: Any, keys: dict[str, Any]) -> Request:
+        job = Job(function, items, keys)
+        request = attrs.evolve(request, job=job)
+        return arguments.of_function(request, self._projects, function, job.items, keys)
+
+    async def _launch(self, request: Request, on_event: OnEvent) -> RunHandle:
+        live = self._start(request, on_event)
+        handle = self._handle_of(live)
+        try:
+            await live.started.wait()
+        except asyncio.CancelledError:
+            (live.suspend if request.recovers else live.cancel)()
+            raise
+        if live.task.done():
+            live.task.result()
+        return handle
+
+    def _handle_of(self, live: LiveRun) -> RunHandle:
+        handle = self._runs[live] = self._runs[live] or RunHandle(live.folder, live, self.result)
+        return handle
+
+    def handle(self, run_id: RunId) -> RunHandle:
+        """Find a top-level run, be it of this runtime, of another process, or over."""
+        self._require_open()
+        for live in self._runs:
+            if live.id == str(run_id) and live.started.is_set() and not live.task.done():
+                return self._handle_of(live)
+        folder, path = _find(self._state, run_id)
+        if path:
+            raise NotFoundError(f"{run_id} is a child. Its top-level run is {folder.name}.")
+        return RunHandle(folder, None, self.result)
+
+    async def recover(
+        self, functions: Iterable[Callable[..., Any]] = (), *, on_event: OnEvent = None
+    ) -> list[RunHandle]:
+        """Start each suspended or interrupted run again, and give their handles, oldest first.
+
+        `functions` are those that `start` was given. A run that cannot go on draws a warning, and
+        one that another process takes first is left to that.
+        """
+        if not self._is_durable:
+            raise InvalidError("this Runtime keeps nothing to recover. Give it a state_dir.")
+        known, room = [*functions], asyncio.Semaphore(_RECOVERED_AT_ONCE)
+
+        async def recover_one(run_id: str) -> RunHandle | None:
+            try:
+                async with room:
+                    job = await to_thread(recovery.stored_job, self._state / "runs" / run_id, known)
+                    request = attrs.evolve(new_request(run_id=run_id), recovers=True)
+                    if job:
+                        request = self._of_job(request, job.function, None, job.keys)
+                    return await self._launch(request, on_event)
+            except BusyError:
+                return None
+            except PipelineError as error:
+                self._warn(f"the run {run_id} is not recovered: {error}")
+                return None
+
+        run_ids = await self._on_thread(partial(recovery.unfinished_runs, self._state))
+        return [it for it in await asyncio.gather(*map(recover_one, run_ids)) if it]
 
     async def resume(
         self,
-        run_id: "str | UUID | None" = None,
+        run_id: "RunId | None" = None,
         *,
         retry_failed: bool = False,
         update: bool = False,
@@ -172,11 +317,10 @@ class Runtime:
         """
         self._require_open()
         folder, _ = await to_thread(_find, self._state, run_id)
-        options = Options(retries_failed=retry_failed, updates=update)
-        request = Request(None, None, vars=vars or {}, run_id=folder.name, options=options)
+        request = new_request(vars, run_id=folder.name, retries_failed=retry_failed, update=update)
         return await self._start(request, on_event).result()
 
-    async def result(self, run_id: "str | UUID") -> RunResult:
+    async def result(self, run_id: RunId) -> RunResult:
         """Return a run or a child as it now stands in its journal."""
 
         def read(state: Path) -> tuple[RunResult, Database]:
@@ -189,112 +333,123 @@ class Runtime:
         self._still_read.add(database)
         return result
 
-    async def runs(self) -> list[RunInfo]:
-        """List the top-level runs, newest first."""
-        self._require_open()
-        problems: list[str] = []
-        runs = await to_thread(list_runs, self._state, problems.append)
-        for problem in problems:
-            self._warn(problem)
-        return runs
-
-    @asynccontextmanager
-    async def map(
+    async def runs(
         self,
-        body: _Pipeline | Callable[..., Any],
-        items: Iterable[Any] | AsyncIterable[Any],
         *,
-        vars: Mapping[str, Any] | None = None,
-        run_id: "str | UUID | None" = None,
-        max_parallel: int | None = None,
-        refresh: bool = False,
-        update: bool = False,
-        on_event: OnEvent = None,
-        **keys: Any,
-    ) -> AsyncIterator[AsyncIterator[dict[str, Any]]]:
+        status: Status | Collection[Status] | None = None,
+        labels: Labels | None = None,
+        limit: int | None = None,
+    ) -> list[RunInfo]:
+        """List the top-level runs, newest first: those with such a status, and all these labels."""
+        statuses = arguments.read_statuses(status)
+        wanted = arguments.read_labels(labels).items()
+        if limit is not None and (type(limit) is not int or limit < 0):
+            raise TypeError(f"limit takes a whole number, 0 or more, not {limit!r}.")
+        runs = await self._on_thread(partial(list_runs, self._state))
+        return [it for it in runs if it.status in statuses and wanted <= it.labels.items()][:limit]
+
+    async def prune(
+        self,
+        *,
+        keep: int | None = None,
+        older_than: str | timedelta | None = None,
+        all: bool = False,
+        cache: bool = False,
+    ) -> list[str]:
+        """Delete old runs, or cached results, as `loopkit prune` does. Gives the runs' ids."""
+        pruning = arguments.read_pruning(keep, older_than, all, cache)
+        return await self._on_thread(lambda warn: pruning.apply(self._state, warn).runs or [])
+
+    async def check(self, pipeline: AnyPipeline) -> None:
+        """Raises `InvalidError` with all that `loopkit check` would find. Nothing runs."""
+        self._require_open()
+        request = arguments.of_pipeline(new_request(), self._projects, pipeline)
+        assert request.root is not None and request.source is not None
+        self._projects.registry(request.root)  # Its plugins load on this thread, as for a run.
+        await self._on_thread(partial(self._projects.check, request.root, request.source))
+
+    @overload
+    def map(
+        self,
+        body: AnyPipeline,
+        items: Items | Frame,
+        *,
+        ordered: bool = False,
+        **keys: Unpack[LoopKeys],
+    ) -> _Map: ...
+    @overload
+    def map(
+        self,
+        body: Callable[..., Any],
+        items: Frame,
+        *,
+        ordered: bool = False,
+        **keys: Unpack[LoopKeys],
+    ) -> _Map: ...
+    @overload
+    def map(
+        self,
+        body: Function[Item, Any],
+        items: _Items[Item],
+        *,
+        ordered: bool = False,
+        **keys: Unpack[ItemKeys],
+    ) -> _Map: ...
+    @overload
+    def map(
+        self,
+        body: Function[list[Item], Any],
+        items: _Items[Item],
+        *,
+        batch: int,
+        ordered: bool = False,
+        **keys: Unpack[ItemKeys],
+    ) -> _Map: ...
+    def map(self, body: Any, items: Any, *, ordered: bool = False, **given: Any) -> _Map:
         """Run a pipeline for each row, or call a function with each item, and give the result rows.
 
         A function that has a further argument `ctx` is given the `Context`.
-        `keys` are those of any loop, such as `parallel` and `retries`. Rows come as they finish,
-        and a slow reader slows the loop. If the loop fails, reading ends with `RunFailed`. With a
-        `run_id` that exists, it resumes, and gives the earlier successes too. Leaving the block
-        cancels what has not finished. `refresh` and `update` are as for `run` and `resume`.
+
+        It takes the keys of any loop, such as `parallel` and `retries`. Rows come as they finish,
+        or `ordered` as their items are, and a slow reader slows the loop. If the loop fails,
+        reading ends with `RunFailed`. With a `run_id` that exists, it resumes, and gives the
+        earlier successes too. Leaving the block cancels what has not finished.
         """
-        if run_id is not None and not self._is_durable:
-            raise PipelineError(
+        return self._map(body, items, given, Channel(ordered))
+
+    @asynccontextmanager
+    async def _map(
+        self,
+        body: Any,
+        items: Items,
+        given: dict[str, Any],
+        rows: Channel,
+        typed: Results | None = None,
+    ) -> AsyncIterator[Rows]:
+        is_kept = self._is_durable
+        request, on_event, keys = self._read(given, results=rows, is_kept=is_kept, reopens=True)
+        if request.run_id is not None and not is_kept:
+            raise InvalidError(
                 "run_id is for a map that can be resumed, and this Runtime keeps nothing. Give it "
                 "a state_dir, or leave out run_id."
             )
-        if keys.get("cache") and not self._is_durable:
+        if keys.get("cache") and not is_kept:
             self._warn("this Runtime has no state_dir, so its cache ends with its block.")
-        results = Channel()
-        options = attrs.evolve(
-            _options(max_parallel, refresh),
-            updates=update,
-            results=results,
-            is_kept=self._is_durable,
-            reopens=True,
-        )
         if callable(body):
-            request = self._request(over_function(body, items, keys), vars, run_id, options)
-            request = attrs.evolve(request, name=MAP_STEP, function=body, body=name_of(body))
+            request = arguments.of_function(
+                request, self._projects, body, lambda: items, keys, typed
+            )
         else:
-            request = self._request(body, vars, run_id, options)
-            request = attrs.evolve(
-                request,
-                source=over_pipeline(items, keys),
-                inner=request.source,
-                body=digest_of(body),
-            )
-        handle = self._start(request, on_event)
+            request = arguments.of_rows(request, self._projects, body, items, keys)
+        live = self._start(request, on_event)
         try:
-            await handle.started.wait()
-            if handle.task.done():
-                handle.task.result()
-            yield Rows(results, handle.task)
+            await live.started.wait()
+            if live.task.done():
+                live.task.result()
+            yield Rows(rows, live)
         finally:
-            handle.cancel()
-            await handle.result()
-
-    def _request(
-        self,
-        pipeline: _Pipeline,
-        vars: Mapping[str, Any] | None,
-        run_id: "str | UUID | None",
-        options: Options,
-    ) -> Request:
-        self._require_open()
-        run_id = str(run_id) if is_instance(run_id, "uuid", "UUID") else cast("str | None", run_id)
-        if isinstance(pipeline, Mapping):
-            return Request(
-                self._projects.root, pipeline, vars=vars or {}, run_id=run_id, options=options
-            )
-        root, file = self._projects.locate(
-            pipeline if isinstance(pipeline, str) else Path(pipeline)
-        )
-        return Request(root, file, vars=vars or {}, run_id=run_id, options=options)
-
-
-def _find(state: Path, run_id: "str | UUID | None") -> tuple[Path, str]:
-    """A program's ids match whole, or `order-1` would find `order-12`."""
-    return find_run(state, None if run_id is None else str(run_id), lambda _: None, by_start=False)
-
-
-def _limits(given: Mapping[str, Any] | None) -> list[Limit]:
-    if not isinstance(given, Mapping | None):
-        raise TypeError("limits takes a mapping, such as {'crm': {'rate': '50/s'}}.")
-    try:
-        return [read_limit(*it) for it in (given or {}).items()]
-    except ValueError as error:
-        raise PipelineError(str(error)) from None
-
-
-def _options(max_parallel: int | None, refresh: bool) -> Options:
-    if max_parallel is not None and (type(max_parallel) is not int or max_parallel < 1):
-        raise PipelineError(
-            f"max_parallel must be a whole number, 1 or more, not {max_parallel!r}."
-        )
-    return Options(max_parallel=max_parallel, refreshed=time() if refresh else 0)
+            live.cancel()
+            await live.result()
 
 
 def _delete_state(state: Path, still_read: list[Database]) -> None:
@@ -305,67 +460,6 @@ def _delete_state(state: Path, still_read: list[Database]) -> None:
         shutil.rmtree(state, ignore_errors=True)
 
 
-def run(
-    pipeline: _Pipeline,
-    *,
-    vars: Mapping[str, Any] | None = None,
-    var_set: str | None = None,
-    run_id: "str | UUID | None" = None,
-    max_parallel: int | None = None,
-    refresh: bool = False,
-    project: _Path | None = None,
-    plugins: Iterable[object] = (),
-    state_dir: _Path | None = None,
-    on_event: OnEvent = None,
-    limits: Mapping[str, Mapping[str, Any]] | None = None,
-) -> RunResult:
-    """Run a pipeline, and block until it ends. The arguments are `Runtime`'s and its `run`'s.
-
-    It has an event loop of its own, so it also works where one is running, as in a notebook.
-    """
-    outcome: Future[RunResult] = Future()
-    running: Future[asyncio.AbstractEventLoop] = Future()
-    runtime = Runtime(
-        project, plugins=plugins, state_dir=state_dir, on_event=on_event, limits=limits
-    )
-
-    def interrupt() -> None:
-        for handle in runtime._handles:
-            handle.interrupt(signal.SIGINT, DEFAULT_GRACE)
-
-    async def main() -> None:
-        running.set_result(asyncio.get_running_loop())
-        try:
-            async with runtime:
-                result = await runtime.run(
-                    pipeline,
-                    vars=vars,
-                    var_set=var_set,
-                    run_id=run_id,
-                    max_parallel=max_parallel,
-                    refresh=refresh,
-                )
-        except BaseException as error:
-            outcome.set_exception(error)
-        else:
-            outcome.set_result(result)
-
-    context = contextvars.copy_context()
-    thread = threading.Thread(target=context.run, args=(asyncio.run, main()), daemon=True)
-    thread.start()
-
-    def interrupt_and_wait() -> None:
-        with suppress(RuntimeError):
-            running.result().call_soon_threadsafe(interrupt)
-        outcome.exception()
-
-    try:
-        outcome.exception()
-    except BaseException:  # Ctrl-C
-        try:
-            interrupt_and_wait()
-        except KeyboardInterrupt:
-            interrupt_and_wait()
-        raise
-    thread.join()
-    return outcome.result()
+def _find(state: Path, run_id: "RunId | None") -> tuple[Path, str]:
+    """A program's ids match whole, or `order-1` would find `order-12`."""
+    return find_run(state, None if run_id is None else str(run_id), lambda _: None, by_start=False)

@@ -18,10 +18,11 @@ from loopkit._kernel.attempt import Work
 from loopkit._kernel.limiter import Limiter
 from loopkit._kernel.run import Run
 from loopkit._kernel.scope import PipelineRun, Scope
-from loopkit._language.errors import InputError, PipelineError, RunStopped
+from loopkit._language.errors import InputError, InvalidError, RunStopped
 from loopkit._language.loader import PipelineLoader
 from loopkit._language.plan import Pipeline
 from loopkit._language.project import shown_path
+from loopkit._language.reader import literal
 from loopkit._remote.client import connect
 from loopkit._runtime import inputs
 from loopkit._runtime.projects import Projects
@@ -85,6 +86,8 @@ async def check(
             request = completed(request, journal, path.parent.parent)
         run, pipeline, target = await _load(request, journal, folder, projects, cache, listeners)
         notices += _replace_keys(request, pipeline, run.loader)
+        if request.retry_on is not None:
+            pipeline.body.stages[0][0].policy["retry_on"] = literal(request.retry_on)
         given = inputs.supplied(request, target, run)
         view = Visibility(request.options.is_kept, verbosity=request.options.verbosity)
         entry = RunEntry(journal, view, pipeline.name, resumes=bool(stored))
@@ -135,13 +138,12 @@ async def _load(
     registry, loader = projects.registry(request.root), projects.loader(request.root)
     # A function of `map` may ask for any settings.
     if registry.stray_settings and not request.function:
-        raise PipelineError(*registry.stray_settings)
+        raise InvalidError(*registry.stray_settings)
     inner = None
     if request.inner is not None:
         loader.set_wrapped(inner := await to_thread(loader.load, request.inner, request.name))
     pipeline = await to_thread(loader.load, request.source, request.name)
-    hooks = [(Event, hook) for hook in registry.listeners]
-    journal.project, journal.events = request.root, EventBus([*listeners, *hooks])
+    journal.project, journal.events = request.root, EventBus([*listeners, *registry.listeners])
     # A secret that is given by name also reaches the child that takes it from the environment.
     envs = {env: name for name, env in envs_of(folder.secrets).items() if name in request.vars}
     overlay = {env: str(request.vars[name]) for env, name in envs.items() if env}
@@ -175,6 +177,8 @@ async def begin(top: TopLevel, folder: RunFolder) -> None:
     given, own = top.scope.values.copy(), top.scope.owner.pipeline
     with _refusing(journal):
         variables.declare(top.work)
+        if request.job:
+            await request.job.read(journal)
         await to_thread(folder.open_to_write)
         if entry.is_checking or request.options.redo:
             refuse_unowned_writes(journal)
@@ -243,4 +247,4 @@ def _refusing(journal: Journal) -> Iterator[None]:
         with journal.database.explaining_damage():
             yield
     except (InputError, RunStopped) as error:
-        raise PipelineError(journal.secrets.redact_text(str(error))) from None
+        raise InvalidError(journal.secrets.redact_text(str(error))) from None

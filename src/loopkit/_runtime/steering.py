@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from loopkit._language.errors import PipelineError, suggest
+from loopkit._language.errors import InvalidError, suggest
 from loopkit._language.loader import PipelineLoader
 from loopkit._language.plan import Call, Pipeline, Step
 from loopkit._language.policy import CONVERTERS
@@ -22,7 +22,7 @@ def main_loop(pipeline: Pipeline, remedy: str) -> Step:
     """Return the only loop that is within no other. Raises `PipelineError`."""
     if len(loops := outer_loops(pipeline)) != 1:
         found = f"several: {', '.join(map(repr, loops))}" if loops else "none"
-        raise PipelineError(
+        raise InvalidError(
             f"this option is for a run of one loop, and {pipeline.name} has {found}. {remedy}"
         )
     return next(iter(loops.values()))
@@ -37,10 +37,10 @@ def loop_to_adjust(pipeline: Pipeline, name: str | None, running: list[Step]) ->
         return next(iter(loops.values()))
     if name is None:
         found = f"several. Choose one with --step: {', '.join(loops)}" if loops else "none"
-        raise PipelineError(f"adjust is for a top-level loop, and {pipeline.name} has {found}.")
+        raise InvalidError(f"adjust is for a top-level loop, and {pipeline.name} has {found}.")
     if name not in loops:
         cause = f"'{name}' is not a top-level loop of {pipeline.name}."
-        raise PipelineError(f"{cause}{suggest(name, loops)}")
+        raise InvalidError(f"{cause}{suggest(name, loops)}")
     return loops[name]
 
 
@@ -56,7 +56,7 @@ def set_keys(step: Step, keys: Keys, pipeline: Pipeline, loader: PipelineLoader)
     if "parallel" in new and new["parallel"].known > 1 and _reads_previous(step, loader):
         problems.append("iteration.previous needs one item at a time. Leave out -j.")
     if problems:
-        raise PipelineError(*(f"{step.place}: {message}" for message in problems))
+        raise InvalidError(*(f"{step.place}: {message}" for message in problems))
     step.policy.update(new)
 
 

@@ -34,6 +34,7 @@ class Code(NamedTuple):
     attributes: frozenset[str]
     attributes_read: frozenset[str]
     attributes_filled: frozenset[str]
+    attributes_stored: frozenset[str]
     #: The names whose values it uses as a whole, and not only for an attribute.
     passes_on: frozenset[str]
     #: The modules that it imports, or may, each with the name that it then has.
@@ -66,6 +67,7 @@ def read(function: CodeType) -> Code:
         attributes=frozenset(name for code in codes for name in code.co_names),
         attributes_read=frozenset(name for name, writes in looked_up if not writes),
         attributes_filled=frozenset(name for name, writes in looked_up if writes),
+        attributes_stored=frozenset(it.argval for it in steps if it.opname == "STORE_ATTR"),
         passes_on=frozenset({_UNNAMED, *_passed_on(steps)}),
         imports=[*_imports(steps)],
     )

@@ -28,7 +28,7 @@ MOST_PARTS = 100_000
 
 _CODE = (FunctionType, MethodType, partial, type, ModuleType)
 _CONTAINERS = (list, tuple, dict, set, frozenset, MappingProxyType)
-_FIXED = (str, int, float, tuple, frozenset, *BY_REPR)
+FIXED = (str, int, float, tuple, frozenset, *BY_REPR)
 _DOCS = frozenset({"__doc__", "getdoc"})
 # Further in, a library's objects hold pools, counters and the like.
 _LIBRARY_DEPTH = 2
@@ -59,10 +59,12 @@ def outline_fingerprint(function: Any) -> str | None:
         given = [*enumerate(function.args), *sorted(function.keywords.items())]
         parts = [
             outline_fingerprint(function.func),
-            *(it for it in given if isinstance(it[1], _FIXED)),
+            *(it for it in given if isinstance(it[1], FIXED)),
         ]
     elif isinstance(function, FunctionType):
-        parts = [it.__qualname__ for it in _closure(function).values() if type(it) is FunctionType]
+        parts = [
+            it.__qualname__ for it in closure_of(function).values() if type(it) is FunctionType
+        ]
         parts += bytecode.read(function.__code__).body if function.__name__ == "<lambda>" else []
     return code_fingerprint(parts)
 
@@ -151,14 +153,14 @@ class _Walk:
             yield from self._parts_of_function(code)
         elif is_own(type(code)):
             tallies = _tallies(type(code))
-            fields = _fields(code).items()
+            fields = fields_of(code).items()
             yield type(code)
             yield {name: it for name, it in fields if name not in tallies or self._wants([name])}
         else:
             yield from (type(code), *self._parts_of_library_object(code))
 
     def _parts_of_function(self, function: FunctionType) -> Iterator[Any]:
-        cells, names = _closure(function), function.__globals__
+        cells, names = closure_of(function), function.__globals__
         # A wrapper bears the name and the module of what it wraps, but has its own globals.
         if is_installed(names.get("__name__", ""), function.__code__.co_filename):
             yield from (function.__module__, function.__qualname__)
@@ -194,7 +196,7 @@ class _Walk:
         is_shared = value is os.environ or is_instance(value, "logging", "Logger")
         if is_shared or self._depth > _LIBRARY_DEPTH:
             return
-        fields = _fields(value)
+        fields = fields_of(value)
         if all(name[0] == "_" for name in fields) and not isinstance(value, Table):
             yield None if "0x" in (text := repr(value)) else text
         yield from (getattr(value, "__value__", None), *_wrapped(value))
@@ -245,7 +247,7 @@ def _annotations(code: Any, names: Mapping[str, Any]) -> list[Any]:
     return found
 
 
-def _fields(instance: Any) -> dict[str, Any]:
+def fields_of(instance: Any) -> dict[str, Any]:
     slots = (vars(kind).get("__slots__", ()) for kind in type(instance).__mro__)
     names = [name for of_kind in slots for name in sorted(of_kind) if not name.startswith("__")]
     return {it: getattr(instance, it, None) for it in names} | dict(
@@ -253,7 +255,7 @@ def _fields(instance: Any) -> dict[str, Any]:
     )
 
 
-def _closure(function: FunctionType) -> dict[str, Any]:
+def closure_of(function: FunctionType) -> dict[str, Any]:
     values = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         with suppress(ValueError):  # It has no value yet.

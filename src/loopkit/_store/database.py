@@ -142,6 +142,12 @@ class Database:
             with closing(self._reader(self.file)) as connection:
                 return connection.execute(sql, values).fetchall()
 
+    def committed(self, sql: str, *values: Any) -> list[Any]:
+        """Query the open journal, and leave the writer's waiting rows to their one commit."""
+        assert self._connection is not None
+        with self.lock:
+            return self._connection.execute(sql, values).fetchall()
+
     def rows(self, kind: type[_Row], where: str = "true", *values: Any) -> list[_Row]:
         return [kind(*row) for row in self.query(f"{LAYOUTS[kind].select} WHERE {where}", *values)]
 

@@ -18,6 +18,7 @@ from loopkit._concurrency.threads import to_thread
 from loopkit._events import Event, Logged
 from loopkit._language.errors import ActionError, InputError, RunStopped, Suspended
 from loopkit._language.plan import Body, Step
+from loopkit._language.statuses import Status
 from loopkit._language.table import Table
 from loopkit._language.template import Template
 from loopkit._language.updates import Update
@@ -52,8 +53,8 @@ class Entry:
     """What pipelines, steps and items have in common."""
 
     __slots__ = (
-        "_saw", "frame", "is_checking", "journal", "parent", "plan", "resumes", "row", "view",
-        "watches", "why",
+        "_saw", "frame", "is_checking", "journal", "parent", "plan", "resumes", "row",
+        "unkept_calls", "view", "watches", "why",
     )  # fmt: skip
 
     is_item: ClassVar[bool] = False
@@ -74,6 +75,8 @@ class Entry:
     plan: ResumePlan | None
     #: The files that have been read with `reread`, in its frame and those around it.
     watches: tuple[FileWatch, ...]
+    #: Set at its first use: the results that a retry gets back, where no journal holds them.
+    unkept_calls: dict[str, str]
     _saw: dict[str, Any] | None
 
     @property
@@ -241,7 +244,7 @@ class Entry:
         for path in self._paths() if self.is_checking else ():
             for row in queries.unchecked_steps(self.journal.database, path):
                 self.renew(self.why, row.path)
-        await self.forget()
+        await self.forget(keeps_calls=True)
         self.row.attempts += 1
         self.row.ignored, self.resumes = 0, False
 
@@ -249,18 +252,21 @@ class Entry:
         """Return those at and below which its work is stored."""
         return [self.path]
 
-    async def forget(self) -> None:
-        """Delete what the entry has done: its rows, shared writes and children's records."""
-        await self._forget(self._paths())
+    async def forget(self, keeps_calls: bool = False) -> None:
+        """Delete what the entry has done: its rows, shared writes and children's records.
 
-    async def _forget(self, paths: list[str]) -> None:
+        With `keeps_calls`, the results of functions that are marked as steps stay.
+        """
+        await self._forget(self._paths(), keeps_calls)
+
+    async def _forget(self, paths: list[str], keeps_calls: bool = False) -> None:
         folders = [folder for path in paths for folder in self._folders_of_children(path)]
         if self.is_checking and not self.journal.is_copy:
             for record in (it for path in paths for it in files.records_below(self.journal, path)):
                 record.unlink(missing_ok=True)
         if self.pipeline.shared:
             self.pipeline.shared.discard(paths)
-        self.journal.delete(paths)
+        self.journal.delete(paths, keeps_calls)
         for folder in () if self.journal.is_copy else filter(Path.exists, folders):
             await to_thread(shutil.rmtree, folder, True)
 
@@ -337,7 +343,7 @@ class Entry:
             is_silenced = level == "info" and self.view.verbosity == "silent"
             quiet = quiet or is_silenced or level == "debug"
             cause = cause and self.redact(cause)
-            self.emit(Logged(self.pipeline.run_id, level, message, quiet, cause))
+            self.announce(Logged, level, message, quiet, cause)
 
     def log_unheard(self, level: str, message: str) -> None:
         """Put a line in the log, and tell no listener."""
@@ -347,12 +353,16 @@ class Entry:
         if self.view.is_kept:
             self.journal.save(LogRow(self.pipeline.frame, time(), level, message))
 
+    def announce(self, kind: type[Event], *fields: Any) -> None:
+        """Emit an event that has happened to this entry."""
+        self.emit(kind(self.pipeline.run_id, *fields, path=self.path))
+
     def emit(self, event: Event) -> None:
         for warning in self.journal.events.emit(event):
             self.log("warning", warning)
 
 
-def status_after(error: BaseException | None) -> str:
+def status_after(error: BaseException | None) -> Status:
     """Any other exception than these has cancelled the work."""
     if error is None:
         return "success"

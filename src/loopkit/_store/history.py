@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import attrs
 
-from loopkit._language.errors import PipelineError
+from loopkit._language.errors import NotFoundError, PipelineError
 from loopkit._language.flat import Outcome
 from loopkit._language.project import shown_path
+from loopkit._language.statuses import Status
 from loopkit._store import queries, records
 from loopkit._store.codec import SECRET_MARK, Codec, from_timestamp
 from loopkit._store.database import FILE_NAME, Database, Unstarted
@@ -39,7 +40,7 @@ from loopkit._store.state import is_held, is_run_id
 class StepResult:
     """How a step ended. `counts` is None unless it is a loop."""
 
-    status: str
+    status: Status
     data: Any
     error: str | None
     counts: dict[str, int] | None
@@ -51,11 +52,12 @@ class RunInfo:
 
     id: str
     pipeline: str
-    status: str
+    status: Status
     parent_id: str | None
     started: datetime | None
     ended: datetime | None
     error: str | None
+    labels: dict[str, Any] = attrs.field(factory=dict, kw_only=True, hash=False)
 
 
 @attrs.frozen
@@ -64,6 +66,12 @@ class RunResult(RunInfo):
 
     output: Any
     steps: dict[str, StepResult]
+
+
+def labels_of(head: RunRow) -> dict[str, Any]:
+    with suppress(ValueError):
+        return (json.loads(head.request) or {}).get("labels", {})  # type: ignore[no-any-return]
+    return {}
 
 
 class StoredRun:
@@ -91,9 +99,9 @@ class StoredRun:
     def close(self) -> None:
         self.database.close()
 
-    def status(self, stored: str) -> str:
+    def status(self, stored: str) -> Status:
         """Return the status to show for that of a run, a step or an iteration."""
-        return "interrupted" if stored == "running" and not self.is_live else stored
+        return "interrupted" if stored == "running" and not self.is_live else cast(Status, stored)
 
     def info(self, path: str = "") -> RunInfo:
         row = self._row(path)
@@ -105,6 +113,7 @@ class StoredRun:
             started=from_timestamp(row.started),
             ended=from_timestamp(row.ended),
             error=row.error or None,
+            labels=labels_of(self.head),
         )
 
     def result(self, path: str = "") -> RunResult:
@@ -301,7 +310,7 @@ def find_run(
         wanted = runs[0].id
     if wanted is None or not names:
         remedy = "Start one with: loopkit run FILE"
-        raise PipelineError(f"there are no runs to open in {shown_path(state)}. {remedy}")
+        raise NotFoundError(f"there are no runs to open in {shown_path(state)}. {remedy}")
     found = [(name, "") for name in names if wanted and name.startswith(wanted)]
     for name in names if wanted not in names else ():
         if wanted.startswith(f"{name}."):
@@ -312,7 +321,7 @@ def find_run(
     whole = [(name, path) for name, path in found if name + path == wanted]
     found = found if by_start and not whole else whole
     if not found:
-        raise PipelineError(f"there is no run '{wanted}'. To list the runs, type: loopkit runs")
+        raise NotFoundError(f"there is no run '{wanted}'. To list the runs, type: loopkit runs")
     if len(found) > 1:
         ids = ", ".join(name + path for name, path in found[:5])
         raise PipelineError(f"'{wanted}' is ambiguous: it starts {ids}. Give more of the id.")

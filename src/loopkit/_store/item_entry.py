@@ -346,8 +346,7 @@ class ItemEntry(Entry):
         row, step = self.row, self._step
         if step.loop and step.loop.description and not self.is_done:
             self.log("info", f"'{step.name}'{self._label()}: {row.status}", quiet=True)
-        run_id, error = self.pipeline.run_id, row.error or None
-        self.emit(IterationFinished(run_id, step.name, row.position, row.status, error))
+        self.announce(IterationFinished, step.name, row.position, row.status, row.error or None)
 
     @property
     def until(self) -> bool | None:
@@ -376,9 +375,9 @@ class ItemEntry(Entry):
         if self.has_parts:
             self.save()
 
-    async def forget(self) -> None:
+    async def forget(self, keeps_calls: bool = False) -> None:
         if self.has_parts:
-            await self._forget([self.frame])
+            await self._forget([self.frame], keeps_calls)
             self._saw = {"iteration": self.saw.get("iteration", {})}
             self.keep_what_it_saw()
         elif self.pipeline.shared:

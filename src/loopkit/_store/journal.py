@@ -15,6 +15,7 @@ from loopkit._store.codec import Codec
 from loopkit._store.database import Database
 from loopkit._store.fingerprint import fingerprint
 from loopkit._store.rows import (
+    CALL,
     GONE,
     LAYOUTS,
     NULL,
@@ -25,8 +26,10 @@ from loopkit._store.rows import (
 from loopkit._store.secrets import Secrets
 
 _TABLE_ID = re.compile(r'"table","id":"(\w+)"')
+_IS_CALL = f"instr(token, '{CALL}')"
+_DELETE_CALLS = f"DELETE FROM steps WHERE {within('frame')} AND {_IS_CALL}"
 _DELETE_BELOW = (
-    f"DELETE FROM steps WHERE {within('frame')}",
+    f"DELETE FROM steps WHERE {within('frame')} AND NOT {_IS_CALL}",
     *(f"DELETE FROM {table} WHERE {within('owner')}" for table in ("writes", "files", "inputs")),
     f"DELETE FROM iterations WHERE {within('loop')} AND number = 0",
     f"UPDATE iterations SET position = {GONE}, counter = 0, status = 'cancelled', started = 0, "
@@ -131,7 +134,7 @@ class Journal:
             for sql, values in statements:
                 connection.execute(sql, values)
 
-    def delete(self, paths: Sequence[str]) -> None:
+    def delete(self, paths: Sequence[str], keeps_calls: bool) -> None:
         """Delete these steps, or what these iterations hold, with all that is below them.
 
         Each item leaves an empty row. If it is met again, in whatever order, it then has the same
@@ -140,7 +143,12 @@ class Journal:
         self.may_have_empty_rows = True
         own = "DELETE FROM steps WHERE frame = ? AND token = ?"
         statements = [(own, path.rpartition(".")[::2]) for path in paths]
-        self.execute([*statements, *((sql, [path]) for path in paths for sql in _DELETE_BELOW)])
+        below = _DELETE_BELOW if keeps_calls else (*_DELETE_BELOW, _DELETE_CALLS)
+        self.execute([*statements, *((sql, [path]) for path in paths for sql in below)])
+
+    def delete_calls(self, path: str) -> None:
+        """Delete the calls that the action at a path has made of functions that are steps."""
+        self.execute([(_DELETE_CALLS, [path])])
 
     def export_rows(self) -> dict[str, list[Any]]:
         """Return the rows of a worker's journal as plain data, by table."""

@@ -3,12 +3,13 @@
 import asyncio
 import base64
 import json
-from collections.abc import AsyncIterator, Iterable
-from itertools import islice
+from collections.abc import AsyncIterator, Iterable, Iterator
+from itertools import islice, takewhile
 from typing import Any
 
 from loopkit._concurrency.threads import to_thread
 from loopkit._events import LoopStarted, Progress
+from loopkit._language.actions import Iteration
 from loopkit._language.plan import Loop, Step
 from loopkit._language.policy import Policy
 from loopkit._language.sandbox import MISSING
@@ -27,7 +28,7 @@ _BATCH = 200
 
 
 class LoopEntry(StepEntry):
-    __slots__ = ("_half_done", "_lost", "has_new_where", "loop")
+    __slots__ = ("_half_done", "_lost", "cursor", "has_new_where", "loop", "uses_cursor")
 
     result: Result
 
@@ -38,7 +39,9 @@ class LoopEntry(StepEntry):
         self.result = Result(new_result(step, "success"))
         #: How many items have left that had succeeded, and that were half done.
         self._lost = self._half_done = 0
-        self.has_new_where = False
+        self.has_new_where = self.uses_cursor = False
+        #: What its action finds in `ctx.cursor`.
+        self.cursor: Any = None
         if self.is_reused and self.old:
             self.row.saw = self.old.saw
 
@@ -46,6 +49,32 @@ class LoopEntry(StepEntry):
         """Say whether the loop's source or `until` is as it was, and note what it is now."""
         was, self.saw[what] = self.saw.get(what), digest
         return was in (digest, self.step.digest)
+
+    def read_cursor(self) -> Any:
+        self.uses_cursor = True
+        return self.cursor
+
+    def restore_cursor(self, is_same_source: bool) -> int:
+        """Take up the stored cursor, and return the number of items that lead up to it.
+
+        Those are taken from the journal, which must hold them whole.
+        """
+        is_whole = not self.journal.secrets.are_missing
+        if not (is_same_source and is_whole and "cursor" in self.saw):
+            self.saw.pop("cursor", None)
+            return 0
+        position, self.cursor = self.saw["cursor"]
+        return position  # type: ignore[no-any-return]
+
+    def items_before_cursor(self, position: int) -> Iterator[Iteration]:
+        rows = queries.in_order(self.journal.database, self.path)
+        before = takewhile(lambda it: it.position <= position, rows)
+        return (ItemEntry.at(self, row).as_drawn() for row in before)
+
+    def keep_cursor(self, position: int, cursor: Any) -> None:
+        """It is committed with the item that has let it advance."""
+        self.saw["cursor"] = [position, cursor]
+        self.keep_what_it_saw()
 
     def stored_query(self) -> Any:
         rows = self.saw.get("query")
@@ -103,8 +132,7 @@ class LoopEntry(StepEntry):
         if loop.description:
             self.log("info", f"'{name}' ({loop.description}): {progress.total:,} values")
         if LoopStarted in self.journal.events.wants:
-            is_nested, verbosity = self.item is not None, self.view.verbosity
-            self.emit(LoopStarted(self.pipeline.run_id, name, progress, is_nested, verbosity))
+            self.announce(LoopStarted, name, progress, self.item is not None, self.view.verbosity)
 
     def end_loop(self, progress: Progress) -> None:
         """Make the loop's table and its counts its result."""

@@ -73,13 +73,13 @@ class PipelineEntry(Entry):
         is_redone = any(it.resume in (Resume.REDO, Resume.REOPENED) for it in steps)
         can_travel = (self.is_checking or is_redone) and not self.journal.secrets.are_missing
         if not (self.row.child == name and steps and (can_travel or not is_remote)):
-            await self.forget()
+            await self.forget(keeps_calls=self.row.child in (name, ""))
             self.resumes = False
             self.note_change()
 
-    async def forget(self) -> None:
+    async def forget(self, keeps_calls: bool = False) -> None:
         assert self.parent is not None
-        await self.parent._forget([self.frame])
+        await self.parent._forget([self.frame], keeps_calls)
 
     def begin(self, name: str) -> None:
         self.name = self.row.child = name
@@ -116,7 +116,7 @@ class PipelineEntry(Entry):
                 files.note_written(journal, file, path, self.path)
 
     def announce_start(self) -> None:
-        self.emit(RunStarted(self.run_id, self.name, self.parent_id))
+        self.announce(RunStarted, self.name, self.parent_id)
         if self.caller and self.view.verbosity == "children":
             self.log("info", f"{self.name} started, as {self.run_id}")
 
@@ -126,5 +126,4 @@ class PipelineEntry(Entry):
             cause = self.redact(str(error))
         if self.caller and self.view.verbosity == "children":
             self.log("info", f"{self.name} ended with {status}, as {self.run_id}")
-        ignored = self.row.ignored
-        self.emit(RunFinished(self.run_id, self.name, self.parent_id, status, cause, ignored))
+        self.announce(RunFinished, self.name, self.parent_id, status, cause, self.row.ignored)

@@ -10,7 +10,7 @@ from loopkit._language.expressions import ANY_STEP
 from loopkit._language.plan import Body, Call, Step
 from loopkit._store import files, queries
 from loopkit._store.journal import Journal
-from loopkit._store.rows import GONE, IterationRow, Resume, StepRow
+from loopkit._store.rows import CALL, GONE, IterationRow, Resume, StepRow
 from loopkit._store.shared import SharedVariables
 
 VARIABLES = "*variables"
@@ -34,7 +34,8 @@ class ResumePlan:
     """A step's mode is what its row says, unless a key or the steps around it say otherwise."""
 
     def __init__(self, journal: Journal, frame: str, body: Body) -> None:
-        self.rows = {row.token: row for row in queries.steps_of(journal.database, frame)}
+        rows = queries.steps_of(journal.database, frame)
+        self.rows = {row.token: row for row in rows if CALL not in row.token}
         self.modes: dict[str, str] = {step.token: Resume.REUSE for step in body.with_members()}
         #: The names of the steps whose data is used by work that is left.
         self.needed: set[str] = set()

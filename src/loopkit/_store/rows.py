@@ -34,6 +34,9 @@ class Resume:
     REREAD: Final = "reread"
 
 
+CALL = "~"
+"""Follows the name in the token of a call of a function that is marked as a step."""
+
 GONE = 0
 """The position of a step or an item that its pipeline or source no longer has."""
 

@@ -6,8 +6,9 @@ import sqlite3
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from time import time
 
-from loopkit._language.errors import PipelineError
+from loopkit._language.errors import BusyError, PipelineError
 from loopkit._language.project import shown_path
 from loopkit._store.database import FILE_NAME, Database, Unstarted
 from loopkit._store.history import RunResult, StoredRun
@@ -76,6 +77,16 @@ class RunFolder:
         with closing(StoredRun(self.path)) as stored:
             return stored.result(), stored.database
 
+    def mark_cancelled(self) -> None:
+        """Cancel a run that is suspended or interrupted. Raises `BusyError` if it is running."""
+        with closing(self):
+            self.open_existing(must_exist=True)
+            if (head := self.head) and head.status in ("suspended", "running"):
+                self.open_to_write()
+                head.status, head.error, head.ended = "cancelled", "", head.ended or time()
+                with self._explaining_errors():
+                    self.database.write({RunRow: [head]})
+
     def work_on_a_copy(self) -> None:
         """Leave the run as it is, whatever is written from now on."""
         with self.database.explaining_damage():
@@ -94,7 +105,7 @@ class RunFolder:
             make_run_folder(path)
             self.open_existing(must_exist=False)
         if self.head:
-            raise PipelineError(f"another process has just started the run {path.name}.")
+            raise BusyError(f"another process has just started the run {path.name}.")
         for leftover in path.glob(f"{FILE_NAME}*"):
             leftover.unlink()
 

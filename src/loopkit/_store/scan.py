@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from loopkit._store.database import Database
-from loopkit._store.rows import GONE
+from loopkit._store.rows import CALL, GONE
 
 Route = tuple[str, ...]
 """The tokens of a path without its numbers, so the same for a step in every iteration."""
@@ -63,7 +63,8 @@ class Scan:
         self._is_gone = lru_cache(maxsize=_PAGE)(self._look_up_gone)
 
     def route(self, path: str) -> Route:
-        return tuple(path[len(self._root) :].split(".")[1::2])
+        """All calls of one function have the same, whatever their arguments."""
+        return tuple(map(_without_arguments, path[len(self._root) :].split(".")[1::2]))
 
     def steps(self) -> Iterator[tuple[Route, list[StepFacts]]]:
         """A route comes after the one that it extends."""
@@ -71,7 +72,7 @@ class Scan:
         for page in self._pages("steps", "frame", "token", columns, f"position != {GONE}"):
             groups = defaultdict(list)
             for row in map(StepFacts._make, page):
-                groups[*self.route(row.frame), row.token].append(row)
+                groups[*self.route(row.frame), _without_arguments(row.token)].append(row)
             yield from groups.items()
 
     def iterations(self, now: float) -> Iterator[tuple[Route, list[IterationFacts]]]:
@@ -122,3 +123,7 @@ class Scan:
         return bool(
             self._database.query(f"SELECT 1 FROM {rows} AND position = {GONE}", above, last)
         )
+
+
+def _without_arguments(token: str) -> str:
+    return token[: token.index(CALL) + 1] if CALL in token else token

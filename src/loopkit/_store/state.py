@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from loopkit._language.errors import PipelineError
+from loopkit._language.errors import BusyError, InvalidError
 from loopkit._language.project import SETTINGS_FILE, find_root
 from loopkit._language.values import brief, kind_of
 
@@ -18,14 +18,14 @@ _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
 _LOCK_TRIES = 10
 
 
-def default_state(pipeline: Path | None = None) -> Path:
-    """Return the state folder of the command line.
+def default_state(pipeline: Path | None = None, folder: Path | None = None) -> Path:
+    """Return the state folder of the command line, in `folder` or the working directory.
 
     That of a pipeline's own project comes first, so that a named run is the same from anywhere.
     """
     root = find_root(pipeline.parent) if pipeline else None
     if root is None or not (root / SETTINGS_FILE).is_file():
-        root = find_root(Path.cwd())
+        root = find_root(folder.resolve() if folder else Path.cwd())
     return Path(os.environ.get("LOOPKIT_STATE_DIR") or root / STATE_FOLDER)
 
 
@@ -66,9 +66,9 @@ def is_run_id(text: object) -> bool:
 
 def run_folder(state: Path, run_id: str) -> Path:
     if not isinstance(run_id, str):
-        raise PipelineError(f"a run's id must be text or a UUID, not {kind_of(run_id)}.")
+        raise InvalidError(f"a run's id must be text or a UUID, not {kind_of(run_id)}.")
     if not is_run_id(run_id):
-        raise PipelineError(
+        raise InvalidError(
             f"{brief(run_id)} cannot name a run. Start with a letter or a digit, and go on with "
             "up to 199 of those, dots, hyphens and underscores."
         )
@@ -86,7 +86,7 @@ class RunLock:
                 return
             time.sleep(0.01)
         os.close(self._descriptor)
-        raise PipelineError(
+        raise BusyError(
             f"the run {folder.name} is running, and one process at a time may hold it. "
             "Wait for it to end, or stop it first."
         )

@@ -22,6 +22,7 @@ from loopkit._store.rows import InputRow, Resume, StepRow
 from loopkit._store.staleness import Finished, changed_steps
 from loopkit._store.stamps import Stamp
 
+_ANEW = (Resume.RESET, Resume.RERUN, Resume.REREAD)
 _DIGESTS = ("source", "until", "where", "listing", "keys", "shapes")
 
 
@@ -96,6 +97,8 @@ class StepEntry(Entry):
         if self.old and self.step.has_parts and self.mode in (Resume.RESET, Resume.REREAD):
             await self.forget()
             self.old = None
+        if self.old and self.step.is_action and not self.step.loop and self.mode in _ANEW:
+            self.journal.delete_calls(self.path)
         if self.old and self.mode == Resume.RESET and self.renewed(past_cache=True):
             self.drop_records(self.step, self.old.ran_on)
         self.row.resume = Resume.CONTINUE if self.mode == Resume.REREAD else self.mode
@@ -135,7 +138,7 @@ class StepEntry(Entry):
                 row.resume = Resume.REUSE if is_final else Resume.RESET
                 entry.save()
             if StepFinished in self.journal.events.wants:
-                self.emit(StepFinished(self.pipeline.run_id, step.name, "skipped", None))
+                entry.announce(StepFinished, step.name, "skipped", None)
             if is_final and self.plan:
                 row.version = self.journal.version if self.is_checking or not old else old.version
                 self.plan.passed[step.name] = step, row
@@ -154,7 +157,7 @@ class StepEntry(Entry):
         if not is_after_failure and not self.is_checking:
             row.resume = Resume.CONTINUE
         if StepStarted in self.journal.events.wants:
-            self.emit(StepStarted(self.pipeline.run_id, step.name))
+            self.announce(StepStarted, step.name)
         if self.plan:
             self.resumes = step.has_parts and self.old is not None
             self.replay_writes([] if step.loop else [step])
@@ -184,7 +187,7 @@ class StepEntry(Entry):
         if error:
             result.update(status=row.status, error=str(error) if row.error else None)
         if StepFinished in self.journal.events.wants:
-            self.emit(StepFinished(self.pipeline.run_id, row.name, row.status, row.error or None))
+            self.announce(StepFinished, row.name, row.status, row.error or None)
         return result
 
     def fail_cut_members(self, results: dict[str, dict[str, Any]], error: str) -> None:
@@ -230,9 +233,9 @@ class StepEntry(Entry):
     def _paths(self) -> list[str]:
         return [f"{self.frame}.{it.token}" for it in self.step.with_members()]
 
-    async def forget(self) -> None:
+    async def forget(self, keeps_calls: bool = False) -> None:
         if self.step.has_parts:
-            await super().forget()
+            await super().forget(keeps_calls)
             if self.plan:
                 self.plan.reset(self.step)
         elif self.pipeline.shared:

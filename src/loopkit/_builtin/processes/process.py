@@ -6,6 +6,7 @@ import os
 import signal
 import subprocess
 import threading
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from typing import IO
@@ -36,6 +37,7 @@ class Process:
         self._popen = popen
         self._on_gone = on_gone
         self._loop = asyncio.get_running_loop()
+        self._unsent: deque[memoryview] = deque()
         self._changed = asyncio.Event()
         self._killed = self._terminated = False
         pipes = ((popen.stdout, self.stdout), (popen.stderr, self.stderr))
@@ -63,17 +65,20 @@ class Process:
     def send(self, data: bytes, *, last: bool = False) -> None:
         """Feed `data` to the child as fast as it reads. With `last`, its input then ends."""
         assert self._popen.stdin
-        descriptor = self._popen.stdin.fileno()
-        unsent = memoryview(data)
+        if self._popen.stdin.closed:
+            return
+        descriptor, unsent = self._popen.stdin.fileno(), self._unsent
+        unsent.append(memoryview(data))
 
         def write() -> None:
-            nonlocal unsent
             try:
-                unsent = unsent[os.write(descriptor, unsent) :]
+                unsent[0] = unsent[0][os.write(descriptor, unsent[0]) :]
             except BlockingIOError:
                 return
             except BrokenPipeError:  # A command is free to leave its input unread.
-                unsent = unsent[:0]
+                unsent.clear()
+            if unsent and not unsent[0]:
+                unsent.popleft()
             if not unsent:
                 self._loop.remove_writer(descriptor)
                 if last:

@@ -9,6 +9,7 @@ import struct
 import sys
 import traceback
 from collections.abc import KeysView, ValuesView
+from contextlib import suppress
 from operator import attrgetter
 from types import MappingProxyType
 from typing import Any, NamedTuple, Self
@@ -18,32 +19,55 @@ from loopkit._builtin.python.function import Importer
 from loopkit._builtin.python.script import NAME_IN_WORKER
 
 LENGTH = struct.Struct("!Q")
+RELAYED = LENGTH.pack(0)
+"""Tells a worker that the next message is about a step. To unpack a call may take an import."""
 
 
 class InWorkerProcess(Exception):
     """Carries a worker's traceback into the log."""
 
 
+class Relayed(NamedTuple):
+    """A message about a step that the function calls."""
+
+    content: Any
+
+
 class RemoteException(NamedTuple):
-    """An exception as text, since many cannot be pickled or rebuilt."""
+    """An exception as text too, since many cannot be pickled or rebuilt."""
 
     message: str
     traceback: str
     retry: bool = True
     retry_after: float | None = None
     throttled: bool = False
+    pickled: bytes = b""
 
     @classmethod
     def of(cls, error: BaseException) -> Self:
         if isinstance(error, ActionError):
             retrying = error.retry, error.retry_after, error.throttled
             return cls(str(error), _traceback(error.__cause__), *retrying)
-        return cls(f"{type(error).__name__}: {error}".removesuffix(": "), _traceback(error))
+        pickled = b""
+        with suppress(Exception):
+            pickled = pack(error, "") if isinstance(error, Exception) else b""
+        return cls(_message(error), _traceback(error), pickled=pickled)
 
-    def exception(self) -> ActionError:
-        error = ActionError(self.message, self.retry, self.retry_after, self.throttled)
+    def exception(self, import_module: Importer) -> Exception:
+        """This may import a module."""
+        error: Exception = ActionError(self.message, self.retry, self.retry_after, self.throttled)
+        with suppress(Exception):
+            if (
+                self.pickled
+                and _message(own := unpack(self.pickled, import_module)) == self.message
+            ):
+                error = own
         error.__cause__ = InWorkerProcess(f"\n{self.traceback}") if self.traceback else None
         return error
+
+
+def _message(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".removesuffix(": ")
 
 
 def _traceback(error: BaseException | None) -> str:
@@ -78,6 +102,14 @@ def pack(value: Any, what: str) -> bytes:
 def is_whole(received: bytearray) -> bool:
     size = len(received) - LENGTH.size
     return size >= 0 and size >= int(LENGTH.unpack_from(received)[0])
+
+
+def take(received: bytearray) -> bytes:
+    """Remove the first message, which must be whole, and return it."""
+    end = LENGTH.size + LENGTH.unpack_from(received)[0]
+    message = bytes(memoryview(received)[:end])
+    del received[:end]
+    return message
 
 
 def unpack(message: bytes, import_module: Importer) -> Any:

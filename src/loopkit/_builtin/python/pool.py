@@ -13,7 +13,15 @@ import loopkit
 from loopkit._builtin.processes.process import Process
 from loopkit._builtin.processes.supervisor import Supervisor
 from loopkit._builtin.python.function import Importer
-from loopkit._builtin.python.messages import RemoteException, is_whole, pack, unpack
+from loopkit._builtin.python.messages import (
+    RELAYED,
+    Relayed,
+    RemoteException,
+    is_whole,
+    pack,
+    take,
+    unpack,
+)
 from loopkit._builtin.python.output import Output
 from loopkit._builtin.python.script import Script
 
@@ -63,22 +71,33 @@ class Pool:
             output.mask, worker.on_stderr = mask, output.write
             try:
                 worker.send(request)
-                await worker.wait(until=lambda: is_whole(worker.stdout))
+                result = await self._reply(worker, reference)
             finally:
                 worker.receive_waiting()
                 output.flush()
-            if not is_whole(worker.stdout):
-                raise loopkit.ActionError(
-                    f"the process that ran {reference} {worker.describe_end()} before the "
-                    "function returned."
-                )
-            reply = bytes(worker.stdout)
-            worker.stdout.clear()
             self._idle[worker] = output
-        result = await loopkit.to_thread(unpack, reply, self._import_module)
         if isinstance(result, RemoteException):
-            raise result.exception()
+            raise await loopkit.to_thread(result.exception, self._import_module)
         return result
+
+    async def _reply(self, worker: Process, reference: str) -> Any:
+        """Serve the steps that the function calls, until it has ended."""
+
+        def send(content: Any) -> None:
+            worker.send(RELAYED + pack(content, "a step's result"))
+
+        with loopkit.StepRelay.in_action(send) as receive:
+            while True:
+                await worker.wait(until=lambda: is_whole(worker.stdout))
+                if not is_whole(worker.stdout):
+                    raise loopkit.ActionError(
+                        f"the process that ran {reference} {worker.describe_end()} before the "
+                        "function returned."
+                    )
+                reply = await loopkit.to_thread(unpack, take(worker.stdout), self._import_module)
+                if not isinstance(reply, Relayed):
+                    return reply
+                receive(reply.content)
 
     def _take_worker(self) -> Process:
         while self._idle:

@@ -1,0 +1,137 @@
+"""`map`: a function for each item, in one line."""
+
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
+from contextlib import closing
+from pathlib import Path
+from time import monotonic
+from typing import Any, Unpack, overload
+
+from loopkit._blocking.waiting import Waiter
+from loopkit._concurrency.channel import Channel
+from loopkit._language.errors import InputError, InvalidError
+from loopkit._language.results import Results
+from loopkit._runtime.arguments import AnyPath, AnyPipeline
+from loopkit._runtime.functions import Frame, Function, Item, Output
+from loopkit._runtime.keys import GapKeys, RunKeys, WholeKeys
+from loopkit._runtime.map import name_of
+from loopkit._runtime.runtime import Runtime
+from loopkit._store.cache import CACHE_FILE, Cache
+from loopkit._store.state import default_state
+
+_Items = Iterable[Item] | AsyncIterable[Item]
+_MOST_DRAWN_AHEAD, _SECONDS_OF_DRAWING = 100, 0.002
+
+
+class _Keys(WholeKeys, RunKeys, total=False):
+    progress: bool
+    project: AnyPath | None
+    plugins: Iterable[object]
+    state_dir: AnyPath | None
+    limits: Mapping[str, Mapping[str, Any]] | None
+
+
+class _KeysWithGaps(_Keys, GapKeys, total=False):
+    pass
+
+
+@overload
+def map(
+    function: Function[dict[str, Any], Output], items: Frame, **keys: Unpack[_Keys]
+) -> list[Output]: ...
+@overload
+def map(
+    function: Function[Item, Output], items: _Items[Item], **keys: Unpack[_Keys]
+) -> list[Output]: ...
+@overload
+def map(
+    function: Function[dict[str, Any], Output], items: Frame, **keys: Unpack[_KeysWithGaps]
+) -> list[Output | None]: ...
+@overload
+def map(
+    function: Function[Item, Output], items: _Items[Item], **keys: Unpack[_KeysWithGaps]
+) -> list[Output | None]: ...
+@overload
+def map(
+    function: Function[list[Item], Any],
+    items: _Items[Item] | Frame,
+    *,
+    batch: int,
+    **keys: Unpack[_KeysWithGaps],
+) -> list[Any]: ...
+@overload
+def map(
+    function: AnyPipeline,
+    items: _Items[Any] | Frame,
+    *,
+    batch: int | None = None,
+    **keys: Unpack[_KeysWithGaps],
+) -> list[Any]: ...
+def map(function: Any, items: Any, **keys: Any) -> list[Any]:
+    """Call a function with each item, and return the outputs in the order of the items.
+
+    It takes the keys of `Runtime.map` and the arguments of `Runtime`. An item that is skipped, or
+    whose failure is let pass, gives None, and a loop that fails raises `RunFailed`. With `run_id`
+    or `cache`, the state is kept in the project's `.loopkit`. A terminal or a notebook shows a
+    bar, unless `progress` is false.
+    """
+    from loopkit._blocking.display import Display
+
+    project, state = keys.pop("project", None), keys.pop("state_dir", None)
+    is_kept = state is not None or keys.get("run_id") is not None or bool(keys.get("cache"))
+    state = Path(state or default_state(folder=project and Path(project))).absolute()
+    typed = _results_of(function) if is_kept and callable(function) else None
+    typed = None if keys.get("creates") else typed
+    display = Display(keys.pop("progress", True))
+    runtime = Runtime(
+        project,
+        plugins=keys.pop("plugins", ()),
+        state_dir=state if is_kept else None,
+        on_event=display.listeners,
+        limits=keys.pop("limits", None),
+    )
+    runtime._cache = Cache(state / CACHE_FILE)  # A step may ask for it, though the map does not.
+    waiter, is_batched = Waiter(runtime), bool(keys.get("batch"))
+    items = _drawn(items, waiter) if isinstance(items, Iterator) else items
+
+    async def outputs() -> list[Any]:
+        found: list[Any] = []
+        async with runtime._map(function, items, keys, Channel(), typed) as rows:
+            async for row in rows:
+                found += [None] * (row["index"] - len(found))
+                if row["status"] == "success":
+                    output = row["output"]
+                    found[row["index"] - 1] = typed.rebuild(output, is_batched) if typed else output
+        return found
+
+    with closing(display):
+        found = waiter.wait(outputs, display.tick)
+    display.tell_of_failures()
+    return found
+
+
+def _results_of(function: Any) -> Results:
+    try:
+        return Results(function, f"the function '{name_of(function).partition(':')[2]}'")
+    except InputError as error:
+        raise InvalidError(str(error)) from None
+
+
+async def _drawn(items: Iterator[Any], waiter: Waiter) -> AsyncIterator[Any]:
+    """Draw on the caller's thread, to which a cursor may belong, and where a wait stops no item."""
+
+    def some() -> tuple[list[Any], Exception | None]:
+        chunk, end = list[Any](), monotonic() + _SECONDS_OF_DRAWING
+        try:
+            while not chunk or (len(chunk) < _MOST_DRAWN_AHEAD and monotonic() < end):
+                chunk.append(next(items))
+        except Exception as error:
+            return chunk, error
+        return chunk, None
+
+    ending = None
+    while ending is None:
+        chunk, ending = await waiter.on_callers_thread(some)
+        for item in chunk:
+            yield item
+    if not isinstance(ending, StopIteration):
+        raise ending

@@ -1,0 +1,80 @@
+"""Runs a runtime on a thread of its own, while the caller's thread waits and hears Ctrl-C."""
+
+import asyncio
+import contextvars
+import signal
+import threading
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+from loopkit._concurrency.crossing import Outcome, outcome_of, result_of
+from loopkit._kernel.options import DEFAULT_GRACE
+from loopkit._runtime.runtime import Runtime
+
+_Result = TypeVar("_Result")
+_SECONDS_BETWEEN_TICKS = 0.1
+
+
+class Waiter:
+    """The event loop is its own, so it also works where one is running, as in a notebook."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime = runtime
+        self._jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
+        self._loop: Future[asyncio.AbstractEventLoop] = Future()
+        self._outcome: Future[Outcome] = Future()
+
+    async def on_callers_thread(self, function: Callable[[], _Result]) -> _Result:
+        """`function` must not raise."""
+        future: Future[_Result] = Future()
+
+        def job() -> None:
+            if future.set_running_or_notify_cancel():
+                future.set_result(function())
+
+        self._jobs.put(job)
+        return await asyncio.wrap_future(future)
+
+    def wait(
+        self, work: Callable[[], Awaitable[_Result]], tick: Callable[[], object] = object
+    ) -> _Result:
+        """Return what `work` gives within the runtime's block. `tick` is called now and then."""
+        arguments = asyncio.run, self._main(work)
+        thread = threading.Thread(
+            target=contextvars.copy_context().run, args=arguments, daemon=True
+        )
+        thread.start()
+        try:
+            while not self._outcome.done():
+                with suppress(Empty):
+                    self._jobs.get(timeout=_SECONDS_BETWEEN_TICKS)()
+                tick()
+        except BaseException:  # Ctrl-C
+            try:
+                self._interrupt_and_wait()
+            except KeyboardInterrupt:
+                self._interrupt_and_wait()
+            raise
+        thread.join()
+        return result_of(self._outcome.result())  # type: ignore[no-any-return]
+
+    async def _main(self, work: Callable[[], Awaitable[Any]]) -> None:
+        async def within_block() -> Any:
+            async with self._runtime:
+                return await work()
+
+        self._loop.set_result(asyncio.get_running_loop())
+        self._outcome.set_result(await outcome_of(within_block()))
+        self._jobs.put(object)
+
+    def _interrupt_and_wait(self) -> None:
+        with suppress(RuntimeError):
+            self._loop.result().call_soon_threadsafe(self._interrupt)
+        self._outcome.result()
+
+    def _interrupt(self) -> None:
+        for live in self._runtime._runs:
+            live.interrupt(signal.SIGINT, DEFAULT_GRACE)

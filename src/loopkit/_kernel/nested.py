@@ -1,0 +1,243 @@
+"""The layer `record` for a function that is marked as a step, which an action calls."""
+
+import asyncio
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import attrs
+
+from loopkit._concurrency.tasks import next_turn
+from loopkit._kernel.actions import call_action
+from loopkit._kernel.attempt import Attempt, Handler
+from loopkit._kernel.bind import bind_chain
+from loopkit._kernel.caller import Caller
+from loopkit._kernel.run import Run
+from loopkit._kernel.scope import Scope
+from loopkit._language.actions import Action
+from loopkit._language.errors import ActionError, Place, RunStopped, Suspended, raised_by
+from loopkit._language.plan import Caching, Call, Step
+from loopkit._language.policy import Policy
+from loopkit._language.reader import Uses, literal
+from loopkit._language.reuse import TARGET
+from loopkit._language.signature import Signature
+from loopkit._language.table import Table
+from loopkit._language.template import Template
+from loopkit._store.call_entry import CallEntry, CallFrame
+from loopkit._store.entry import status_after
+from loopkit._store.exact import Incomparable
+
+
+class Marked(NamedTuple):
+    """What `step` has said of a function. A run binds it to a chain once."""
+
+    name: str
+    #: As `module:name`.
+    reference: str
+    place: Place
+    #: The fields of its policy.
+    keys: tuple[tuple[str, Any], ...]
+    is_cached: bool
+    max_age: float | None
+
+
+@attrs.define(eq=False, repr=False)
+class StepCall:
+    """One call of a marked function. All but `work` can be sent to another process."""
+
+    marked: Marked
+    #: What tells it from other calls in a journal.
+    arguments: str
+    #: The fingerprint of the function. Empty if that cannot be known.
+    code: str
+    #: Calls the function, and gives its result as plain data.
+    work: Callable[[], Awaitable[Any]]
+    #: The fields of its policy that depend on its arguments.
+    keys: Mapping[str, Any] | None = None
+    #: What tells it from other calls in the cache. None if that cannot be known.
+    exact: str | None = None
+    files: Sequence[str] = ()
+    holds_event_loop: bool = False
+    caller: Caller | None = None
+
+
+@attrs.define(eq=False, repr=False)
+class _CallAttempt(Attempt):
+    entry: CallEntry = attrs.field(default=None)
+
+    @property
+    def holds_event_loop(self) -> bool:
+        return self.entry.request.holds_event_loop  # type: ignore[no-any-return]
+
+    def failure(self, error: BaseException) -> BaseException:
+        """The caller may cancel it, as it may any coroutine."""
+        return error if isinstance(error, asyncio.CancelledError) else super().failure(error)
+
+
+class _Bound(NamedTuple):
+    step: Step
+    handler: Handler
+    policy: Policy
+
+
+class NestedCalls:
+    """Those of one attempt of an action or a step. Only the constructor works on any thread."""
+
+    def __init__(self, caller: Caller) -> None:
+        attempt: Attempt = caller.attempt
+        self.loop, self.speller = attempt.run.loop, attempt.run.inputs.speller
+        self._caller, self._attempt = caller, attempt
+        self._scope, self._deadline = attempt.scope, attempt.deadline
+        self._frame: CallFrame | None = None
+        self._in_flight = 0
+        self._are_done: asyncio.Future[None] | None = None
+        self._interruption: BaseException | None = None
+
+    async def call(self, request: StepCall) -> Any:
+        """Return the call's result as plain data, or raise its last exception."""
+        outer, marked, scope = self._attempt, request.marked, self._scope
+        if self._caller.has_failed:
+            raise asyncio.CancelledError
+        run, frame, request.caller = outer.run, self._frame or self._open(), self._caller
+        step, handler, policy = run.bound.get(marked) or _bind(marked, run)
+        number = frame.take_number(token := frame.token_of(step.token, request.arguments))
+        own_token = token if number == 1 else f"{token}-{number}"
+        entry = CallEntry(frame, marked.name, own_token, request.code, request)
+        scope = scope.fork(scope.values)
+        scope.entry, policy = (
+            entry,
+            attrs.evolve(policy, **request.keys) if request.keys else policy,
+        )
+        attempt = _CallAttempt(run, scope, self._deadline, outer.depth, step, policy, entry)
+        self._enter(1)
+        try:
+            if run.has_retried or run.options.is_resumed:
+                packed = entry.earlier_result(run.options.updated)
+                if packed is not None and not self._writes_target(request):
+                    await attempt.give_way()
+                    return entry.unpack(packed)
+            return await self._make(handler, attempt)
+        except BaseException as error:
+            frame.give_back(token, number)
+            if isinstance(error, Suspended | RunStopped):
+                self._interruption = error
+            if not isinstance(error, ActionError):
+                raise
+            raised = raised_by(error)
+        finally:
+            self._enter(-1)
+        raise raised  # Outside the handler, which would become its context.
+
+    async def _make(self, handler: Handler, attempt: _CallAttempt) -> Any:
+        entry, run, is_retried = attempt.entry, attempt.run, attempt.scope.is_retried
+        entry.begin()
+        try:
+            value, packed = await handler(attempt), ""
+            if isinstance(value, Table) and entry.view.is_kept and not attempt.holds_event_loop:
+                packed = await attempt.pack(value)
+            elif entry.view.is_kept or is_retried:
+                packed = entry.journal.codec.pack(value)
+        except BaseException as error:
+            entry.finish(error)
+            raise
+        entry.succeed(packed, is_retried)
+        if attempt.needs:
+            self._attempt.needs.update(attempt.needs)
+        if attempt.holds_event_loop:
+            run.journal.flush()
+        elif run.checkpoint():
+            await next_turn()
+        return value
+
+    def _open(self) -> CallFrame:
+        entry, step = self._attempt.entry, self._attempt.step
+        is_kept = entry.view.is_kept and (entry.is_item or not step.reread)
+        self._frame = CallFrame(entry, is_kept, step.child is not None)
+        return self._frame
+
+    def _writes_target(self, request: StepCall) -> bool:
+        """What was written to the target of `creates` has gone with the attempt that failed."""
+        target = self._scope.values.get(TARGET) if self._attempt.step.creates else None
+        return target is not None and ascii(target)[1:-1] in request.arguments
+
+    def _enter(self, change: int) -> None:
+        """While the caller waits for steps, they count for it towards any `timeout`."""
+        was_waiting, self._in_flight = self._in_flight > 0, self._in_flight + change
+        if was_waiting == (self._in_flight > 0):
+            return
+        if self._deadline:
+            self._deadline.count(waiting=0, running=-change)
+        if self._are_done and not self._are_done.done():
+            self._are_done.set_result(None)
+
+    async def settle(self, error: BaseException | None) -> None:
+        """End the caller's attempt.
+
+        `gather` leaves the other steps running when one fails, and a retry would pay for them
+        again. And it, or a task group, may have hidden that the run is to stop.
+        """
+        try:
+            if self._in_flight and not isinstance(error, asyncio.CancelledError):
+                self._are_done = self.loop.create_future()
+                await self._are_done
+        finally:
+            if self._in_flight and self._deadline:
+                self._deadline.count(waiting=0, running=1)
+            self._deadline = None
+            if self._frame:
+                self._frame.end(_status(self._interruption or error))
+        if self._interruption and not isinstance(error, asyncio.CancelledError):
+            raise self._interruption
+
+
+def _status(error: BaseException | None) -> str:
+    return "failure" if isinstance(error, Exception) else status_after(error)
+
+
+def _bind(marked: Marked, run: Run) -> _Bound:
+    action = Action(marked.reference, _work, is_installed=True)
+    signature = Signature({}, None, None, is_async=True, is_generator=False)
+    call = Call(action, signature, {}, {"entry": lambda scope: scope.entry}, is_nested=True)  # type: ignore[attr-defined]
+    age = None if marked.max_age is None else literal(marked.max_age).evaluate
+    caching = Caching(age, (_files,), _exact, (("entry",),))  # type: ignore[arg-type]
+    step = Step(
+        name=marked.name,
+        token=re.sub(r"\W", "_", marked.name, flags=re.ASCII),
+        is_named=True,
+        digest="",
+        meaning="",
+        place=marked.place,
+        order=0,
+        rank=0,
+        work=call,
+        loop=None,
+        policy={key: literal(value) for key, value in marked.keys},
+        condition=None,
+        fail_when=None,
+        run_on="success",
+        reread=False,
+        rerun=False,
+        overwrite=False,
+        uses=Uses(),
+        cache=caching if marked.is_cached else None,
+    )
+    handler = bind_chain(partial(call_action, call, None), step, run, frozenset())
+    bound = run.bound[marked] = _Bound(step, handler, Policy(**dict(marked.keys)))
+    return bound
+
+
+def _work(entry: CallEntry) -> Awaitable[Any]:
+    if entry.request.caller.has_failed:  # It has waited for a limit or a retry meanwhile.
+        raise asyncio.CancelledError
+    return entry.request.work()  # type: ignore[no-any-return]
+
+
+def _files(scope: Scope) -> list[Template]:
+    return [Template((it,)) for it in scope.entry.request.files]
+
+
+def _exact(scope: Scope) -> str:
+    if (exact := scope.entry.request.exact) is None:
+        raise Incomparable("function")
+    return exact  # type: ignore[no-any-return]

@@ -1,0 +1,314 @@
+"""Gives plain data back the classes that an annotation names.
+
+This undoes `plain`, and converts nothing. The converters of params would read text as a number,
+and apply a class's own conversions to values that have had them.
+"""
+
+import dataclasses
+import inspect
+import sys
+import typing
+from collections import abc
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from functools import partial
+from pathlib import PurePath
+from types import NoneType
+from typing import Annotated, Any, Literal, NotRequired, Required, TypeVar, get_args, get_origin
+
+import attrs
+
+from loopkit._language import constraints
+from loopkit._language.converters import members
+from loopkit._language.plain import plain
+from loopkit._language.signature import resolved, signature_of
+from loopkit._language.table import Table
+from loopkit._language.values import SCALARS
+
+Build = Callable[[Any], Any]
+"""Raises `ValueError` for data of another shape."""
+
+_KEPT = (str, int, float, bytes, bytearray, date, time, timedelta, Decimal, PurePath, Table, range)
+_STREAMS = (abc.Iterator, abc.Generator, abc.AsyncIterator, abc.AsyncGenerator, abc.Callable)
+_LISTS = (abc.Sequence, abc.MutableSequence, abc.Collection, abc.Iterable)
+
+
+class Unkeepable(Exception):
+    """No value of a class could come back as that. The message is its name."""
+
+
+class Shape:
+    """What one annotation says of a value. Raises `Unkeepable`."""
+
+    def __init__(self, annotation: Any, names: dict[str, Any]) -> None:
+        self._names, self._records = names, dict[Any, Build]()
+        self._build = self._builder(self._resolved(annotation), {})
+
+    @classmethod
+    def of(cls, function: Any, of_item: bool = False) -> "Shape":
+        """Return that of a function's result, or of its first argument."""
+        try:
+            signature = signature_of(function)
+        except (TypeError, ValueError):  # Some built-in functions have no signature.
+            return cls(Any, {})
+        if of_item:
+            first = next(iter(signature.parameters.values()), None)
+            return cls(first.annotation if first else Any, _names_in(function))
+        is_class = isinstance(function, type) and _has_fields(function)
+        return cls(function if is_class else signature.return_annotation, _names_in(function))
+
+    @property
+    def is_plain(self) -> bool:
+        return self._build is None
+
+    def rebuild(self, data: Any, is_entry: bool = False) -> Any:
+        """With `is_entry`, the annotation is that of a list of such. Raises `ValueError`."""
+        if self._build is None:
+            return data
+        return _entry(self._build, data) if is_entry else self._build(data)
+
+    def keep(self, value: Any, is_entry: bool = False) -> Any:
+        """Return plain data. Raises `InputError`, or `ValueError` if it would come back changed."""
+        data = plain(value)
+        if self._build:
+            _compare(value, self.rebuild(data, is_entry))
+        return data
+
+    def _resolved(self, annotation: Any, names: dict[str, Any] | None = None) -> Any:
+        try:
+            return resolved(annotation, self._names | (names or {}))
+        except Exception:  # It may have been imported only for type checkers.
+            return Any
+
+    def _builder(self, kind: Any, variables: dict[Any, Any]) -> Build | None:
+        """Returns None where the data is right as it is."""
+        if isinstance(kind, TypeVar):
+            return self._builder(variables.get(kind, Any), {})
+        origin, arguments = get_origin(kind) or kind, get_args(kind)
+        if origin in (Annotated, Required, NotRequired, abc.Awaitable, abc.Coroutine) and arguments:
+            return self._builder(arguments[-1 if origin is abc.Coroutine else 0], variables)
+        if origin is Literal:
+            options = {plain(it): it for it in arguments if isinstance(it, Enum)}
+            return (lambda data: options.get(data, data)) if options else None
+        if len(kinds := members(kind)) > 1:
+            return _union([(it, self._builder(it, variables)) for it in kinds])
+        if not isinstance(origin, type):  # A `NewType`, or an alias.
+            inner = getattr(origin, "__supertype__", None) or getattr(origin, "__value__", Any)
+            return self._once(kind, lambda: self._builder(inner, variables))
+        if origin in _STREAMS:
+            raise Unkeepable(origin.__name__)
+        if constraints.is_pydantic_type(origin) and hasattr(origin, "model_dump"):
+            return constraints.validator(origin)
+        if issubclass(origin, Enum):
+            return partial(_member, origin)
+        if _has_fields(origin):
+            given = [variables.get(it, it) if isinstance(it, TypeVar) else it for it in arguments]
+            own = dict(zip(getattr(origin, "__parameters__", ()), given, strict=False))
+            return self._once(kind, lambda: self._record(origin, own))
+        inner = [self._builder(it, variables) for it in arguments if it is not ...]
+        return _container(origin, inner, is_fixed=origin is tuple and ... not in arguments)
+
+    def _once(self, kind: Any, make: Callable[[], Build | None]) -> Build | None:
+        """A class may hold itself."""
+        if (key := repr(kind)) in self._records:
+            return lambda data: self._records[key](data)
+        self._records[key] = _as_it_is
+        self._records[key] = (build := make()) or _as_it_is
+        return build
+
+    def _record(self, kind: type, variables: dict[Any, Any]) -> Build:
+        builds, wanted = {}, _field_names(kind)
+        for base in reversed(kind.__mro__):
+            names = vars(sys.modules.get(base.__module__, abc)) | {base.__name__: base}
+            for name, it in _annotations(base).items():
+                if name in wanted:
+                    builds[name] = self._builder(self._resolved(it, names), variables)
+        return partial(_instance, kind, {name: builds.get(name) for name in wanted})
+
+
+def _annotations(kind: type) -> Mapping[str, Any]:
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format, get_annotations
+
+        return get_annotations(kind, format=Format.FORWARDREF)
+    return inspect.get_annotations(kind)
+
+
+def _names_in(function: Any) -> dict[str, Any]:
+    """A class that is defined within a function is in the closure of the code that makes one."""
+    while isinstance(function := inspect.unwrap(function), partial):
+        function = function.func
+    if not inspect.isroutine(function):
+        function = type(function).__call__
+    names = dict(getattr(function, "__globals__", {}))
+    for number, cell in enumerate(getattr(function, "__closure__", None) or ()):
+        with suppress(ValueError):  # It has no value yet.
+            names[function.__code__.co_freevars[number]] = cell.cell_contents
+    return names
+
+
+def _as_it_is(data: Any) -> Any:
+    return data
+
+
+def _entry(build: Build, data: Any) -> Any:
+    """A batch's output may also be one value for all of its items."""
+    with suppress(ValueError):
+        if isinstance(entries := build([data]), list | tuple) and len(entries) == 1:
+            return entries[0]
+    return build(data)
+
+
+def _has_fields(kind: type) -> bool:
+    is_tuple = issubclass(kind, tuple) and hasattr(kind, "_fields")
+    return is_tuple or dataclasses.is_dataclass(kind) or attrs.has(kind) or _is_typed_dict(kind)
+
+
+def _is_typed_dict(kind: type) -> bool:
+    return issubclass(kind, dict) and hasattr(kind, "__total__")
+
+
+def _field_names(kind: Any) -> list[str]:
+    if dataclasses.is_dataclass(kind):
+        return [it.name for it in dataclasses.fields(kind)]
+    if attrs.has(kind):
+        return [*attrs.fields_dict(kind)]
+    return [*(_annotations(kind) if _is_typed_dict(kind) else kind._fields)]
+
+
+def _container(kind: type, inner: list[Build | None], is_fixed: bool) -> Build | None:
+    if issubclass(kind, _KEPT) or kind in (Any, object, NoneType) or kind.__name__ == "UUID":
+        return None
+    builds = [it or _as_it_is for it in inner]
+    if issubclass(kind, Mapping):
+        return partial(_mapping, *builds) if len(inner) == 2 and any(inner) else None
+    if is_fixed and inner:
+        return partial(_fixed_tuple, builds)
+    if issubclass(kind, list) or kind in _LISTS:
+        return partial(_entries, list, builds[0]) if any(inner) else None
+    for container in (tuple, frozenset, abc.Set):
+        if issubclass(kind, container):
+            make = set if container is abc.Set else container
+            return partial(_entries, make, builds[0] if builds else _as_it_is)
+    is_interface = inspect.isabstract(kind) or getattr(kind, "_is_protocol", False)
+    is_scalar = any(it.__name__ == "generic" and it.__module__ == "numpy" for it in kind.__mro__)
+    if is_interface or is_scalar or kind.__module__ == "numbers":
+        return None
+    raise Unkeepable(kind.__name__)
+
+
+def _expect(data: Any, kinds: Any, name: str) -> None:
+    if not isinstance(data, kinds):
+        raise ValueError(f"{'None' if data is None else type(data).__name__} is not {name}")
+
+
+def _entries(make: Any, build: Build, data: Any) -> Any:
+    _expect(data, list | set | frozenset | Table, "a list")
+    return make(map(build, data))
+
+
+def _fixed_tuple(builds: list[Build], data: Any) -> Any:
+    if not isinstance(data, list) or len(data) != len(builds):
+        raise ValueError(f"it is not a tuple of {len(builds)}")
+    return tuple(build(it) for build, it in zip(builds, data, strict=True))
+
+
+def _mapping(build_key: Build, build: Build, data: Any) -> Any:
+    _expect(data, dict, "a mapping")
+    return {build_key(key): build(it) for key, it in data.items()}
+
+
+def _member(kind: type[Enum], data: Any) -> Enum:
+    with suppress(ValueError):
+        return kind(tuple(data) if isinstance(data, list) else data)
+    with suppress(StopIteration):
+        return next(it for it in kind if plain(it) == data)
+    raise ValueError(f"it is not a member of {kind.__name__}")
+
+
+def _instance(kind: Any, builds: dict[str, Build | None], data: Any) -> Any:
+    is_tuple = issubclass(kind, tuple)
+    _expect(data, list if is_tuple else dict, kind.__name__)
+    data = dict(zip(builds, data, strict=True)) if is_tuple else data
+    fields = {name: (builds.get(name) or _as_it_is)(it) for name, it in data.items()}
+    if is_tuple or _is_typed_dict(kind):
+        return kind(**fields)
+    try:
+        instance = kind(**{key: it for name, it in fields.items() if (key := _keyword(kind, name))})
+    except Exception:  # It may want more than its fields, or other values than they hold.
+        if fields.keys() != builds.keys():
+            raise ValueError(f"{kind.__name__} has the fields {', '.join(builds)}") from None
+        instance = object.__new__(kind)
+    for name, value in fields.items():  # Its constructor may have converted them once more.
+        object.__setattr__(instance, name, value)
+    return instance
+
+
+def _keyword(kind: Any, name: str) -> str | None:
+    """Return what the constructor calls a field, if it takes it. Raises `KeyError`."""
+    fields = (
+        kind.__dataclass_fields__ if dataclasses.is_dataclass(kind) else attrs.fields_dict(kind)
+    )
+    return getattr(fields[name], "alias", name) if fields[name].init else None
+
+
+def _union(options: list[tuple[Any, Build | None]]) -> Build | None:
+    """Data that one member takes as it is stays so. Else the member that fits it best has it."""
+    builds = [build for _, build in options if build]
+    kept = {get_origin(kind) or kind for kind, build in options if not build} - {dict, list}
+
+    def build_one(data: Any) -> Any:
+        if type(data) in kept:
+            return data
+        causes, built = [], []
+        for kind, build in options:
+            try:
+                built += [build(data)] if build and _has_tags(kind, data) else []
+            except ValueError as error:
+                causes.append(str(error))
+        if built:
+            return next((it for it in built if plain(it) == data), built[0])
+        if len(builds) == len(options) - (NoneType in kept):
+            raise ValueError(", and ".join(causes) or "it fits no member of the union")
+        return data
+
+    return build_one if builds else None
+
+
+def _has_tags(kind: Any, data: Any) -> bool:
+    """Say whether data has the values that a class fixes for some fields by `Literal`."""
+    hints = {}
+    with suppress(Exception):
+        hints = typing.get_type_hints(kind) if isinstance(data, dict) else {}
+    tags = ((name, it) for name, it in hints.items() if get_origin(it) is Literal and name in data)
+    return all(data[name] in plain(get_args(it)) for name, it in tags)
+
+
+def _compare(value: Any, built: Any) -> None:
+    """A part for which the annotation names no class comes back as plain data, and may."""
+    if type(value) in SCALARS:
+        return
+    if _is_instance(value) and _is_instance(built) and type(value) is not type(built):
+        raise ValueError(f"a {type(value).__name__} would come back as a {type(built).__name__}")
+    if hasattr(value, "model_dump") and repr(plain(value)) != repr(plain(built)) and value != built:
+        raise ValueError(f"a {type(value).__name__} would come back with other values")
+    for pair in zip(_parts(value), _parts(built), strict=False):
+        _compare(*pair)
+
+
+def _is_instance(value: Any) -> bool:
+    return isinstance(value, Enum) or hasattr(value, "model_dump") or _has_fields(type(value))
+
+
+def _parts(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple):
+        yield from value
+    elif isinstance(value, Mapping):
+        yield from value.values()
+    elif hasattr(value, "model_dump"):
+        yield from vars(value).values()
+    elif _has_fields(type(value)):
+        yield from (getattr(value, it) for it in _field_names(type(value)))
