@@ -1,105 +1,78 @@
 """A web service that starts, watches, cancels and resumes the pipelines in `pipelines/`."""
 
-import asyncio
-import dataclasses
-import uuid
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import FastAPI, HTTPException
+from fastapi import Depends, FastAPI, Request
+from fastapi.responses import JSONResponse
+from fastapi.sse import EventSourceResponse, ServerSentEvent
 
 import loopkit
 
 HERE = Path(__file__).parent
 PIPELINES = HERE / "pipelines"
+CODES = {loopkit.NotFoundError: 404, loopkit.BusyError: 409, loopkit.InvalidError: 422}
 
-
-class Job:
-    """A run that is under way in this process."""
-
-    task: asyncio.Task[loopkit.RunResult]
-
-    def __init__(self) -> None:
-        self.has_started = asyncio.Event()
-        self.loops: dict[str, loopkit.Progress] = {}
-
-    def hear(self, event: loopkit.Event) -> None:
-        if isinstance(event, loopkit.RunStarted):
-            self.has_started.set()
-        elif isinstance(event, loopkit.LoopStarted) and not event.nested:
-            self.loops[event.step] = event.progress
-
-
-runtime = loopkit.Runtime(PIPELINES, state_dir=HERE / ".loopkit")
-jobs: dict[str, Job] = {}
+runtime = loopkit.Runtime(PIPELINES, state_dir=HERE / ".loopkit", grace=25)
 
 
 @asynccontextmanager
 async def lifespan(_: FastAPI) -> AsyncIterator[None]:
     async with runtime:
+        await runtime.recover()
         yield
 
 
 app = FastAPI(title="Pipelines", lifespan=lifespan)
 
 
+@app.exception_handler(loopkit.PipelineError)
+async def refuse(_: Request, error: loopkit.PipelineError) -> JSONResponse:
+    return JSONResponse({"detail": error.problems}, CODES.get(type(error), 500))
+
+
+async def find(run_id: str) -> loopkit.RunHandle:
+    return runtime.handle(run_id)
+
+
+Run = Annotated[loopkit.RunHandle, Depends(find)]
+
+
 @app.post("/pipelines/{name}", status_code=202)
-async def start(name: str, variables: dict[str, Any] | None = None) -> dict[str, str]:
-    # `run` also takes a path, which a client must not choose.
+async def start(name: str, tenant: str, variables: dict[str, Any] | None = None) -> dict[str, str]:
+    # `runtime.start` also takes a path, which a client must not choose.
     if name not in [file.stem for file in PIPELINES.glob("*.yaml")]:
-        raise HTTPException(404, f"there is no pipeline '{name}'")
-    run_id, job = uuid.uuid4().hex, Job()
-    await launch(run_id, job, runtime.run(name, vars=variables, run_id=run_id, on_event=job.hear))
-    return {"id": run_id}
+        raise loopkit.NotFoundError(f"there is no pipeline '{name}'.")
+    run = await runtime.start(name, vars=variables, labels={"tenant": tenant})
+    return {"id": run.id}
+
+
+@app.get("/runs")
+async def runs(tenant: str) -> list[dict[str, str]]:
+    found = await runtime.runs(labels={"tenant": tenant}, limit=100)
+    return [{"id": it.id, "pipeline": it.pipeline, "status": it.status} for it in found]
 
 
 @app.get("/runs/{run_id}")
-async def watch(run_id: str) -> dict[str, Any]:
-    if job := jobs.get(run_id):
-        loops = {step: dataclasses.asdict(progress) for step, progress in job.loops.items()}
-        return {"status": "running", "loops": loops}
-    run = await find(run_id)
-    if run.status == "success":
-        return {"status": run.status, "output": run.output}
-    return {"status": run.status, "error": run.error}
+async def watch(run: Run) -> dict[str, Any]:
+    now = await runtime.result(run.id)
+    return {"status": now.status, "output": now.output, "error": now.error, "loop": run.progress}
+
+
+@app.get("/runs/{run_id}/events", response_class=EventSourceResponse)
+async def events(run: Run) -> AsyncIterator[ServerSentEvent]:
+    async for event in run.events():
+        yield ServerSentEvent(event=type(event).__name__, data=event)
 
 
 @app.post("/runs/{run_id}/cancel")
-async def cancel(run_id: str) -> dict[str, Any]:
-    if job := jobs.get(run_id):
-        job.task.cancel()
-        await asyncio.wait([job.task])
-    return await watch(run_id)
+async def cancel(run: Run) -> dict[str, str]:
+    return {"status": (await run.cancel()).status}
 
 
 @app.post("/runs/{run_id}/resume", status_code=202)
-async def resume(run_id: str) -> dict[str, str]:
-    await find(run_id)
-    if run_id in jobs:
-        raise HTTPException(409, "the run is under way")
-    job = Job()
-    await launch(run_id, job, runtime.resume(run_id, on_event=job.hear))
-    return {"id": run_id}
-
-
-async def find(run_id: str) -> loopkit.RunResult:
-    with suppress(loopkit.PipelineError):
-        if (run := await runtime.result(run_id)).id == run_id:
-            return run
-    raise HTTPException(404, f"there is no run '{run_id}'")
-
-
-async def launch(run_id: str, job: Job, run: Coroutine[Any, Any, loopkit.RunResult]) -> None:
-    """Leave a run going in the background, once it is past the checks that could refuse it."""
-    jobs[run_id] = job
-    job.task = asyncio.create_task(run)
-    job.task.add_done_callback(lambda _: jobs.pop(run_id))
-    job.task.add_done_callback(lambda _: job.has_started.set())
-    await job.has_started.wait()
-    if job.task.done() and not job.task.cancelled():
-        try:
-            job.task.result()
-        except loopkit.PipelineError as error:
-            raise HTTPException(422, error.problems) from None
+async def resume(run: Run) -> dict[str, str]:
+    await runtime.start((await runtime.result(run.id)).pipeline, run_id=run.id)
+    return {"id": run.id}
