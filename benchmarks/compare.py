@@ -69,6 +69,14 @@ WORKLOADS = [
         {"DBOS": f"{PROGRAM} dbos_steps {{n}}", "Prefect": f"{PROGRAM} prefect_map {{n}}"},
     ),
     Workload(
+        "steps", "{n:,} items of two steps, start-up aside", 2000, f"{EMBEDDED} two_steps {{n}}",
+        {"DBOS": f"{PROGRAM} dbos_two_steps {{n}}"},
+    ),
+    Workload(
+        "step-cost", "{n:,} items of two steps, start-up aside", 30_000,
+        f"{EMBEDDED} two_steps {{n}}", {"loopkit, no steps": f"{EMBEDDED} durable {{n}}"},
+    ),
+    Workload(
         "cache", "{n:,} cached calls, made and then hit", 30_000, f"{EMBEDDED} cached {{n}}",
         CACHES, timed=(True, True),
     ),

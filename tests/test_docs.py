@@ -128,7 +128,8 @@ def members(public):
 
 @pytest.mark.parametrize("name", sorted(set(loopkit.__all__) - {"Worker"}))
 def test_each_public_name_is_in_a_guide_with_its_members(name):
-    code = " ".join(re.findall(r"```.*?```|`[^`]+`", PAGES["plugins"] + PAGES["embedding"], re.S))
+    guides = "".join(PAGES[it] for it in ("plugins", "embedding", "functions", "services"))
+    code = " ".join(re.findall(r"```.*?```|`[^`]+`", guides, re.S))
     names = {name, *members(getattr(loopkit, name))}
     missing = names - set(re.findall(r"\w+", code))
     assert not {it for it in missing if not it.startswith("_")}

@@ -72,7 +72,7 @@ def server(descriptor):
     web.run_app(application, sock=listener, backlog=2048, access_log=None, print=None)
 
 
-def dbos_steps(n):
+def dbos_steps(n, has_two=False):
     """One workflow with a step for each item, which is faster than a workflow for each."""
     from dbos import DBOS
 
@@ -88,13 +88,26 @@ def dbos_steps(n):
     def double(number):
         return number * 2
 
+    @DBOS.step()
+    def triple(number):
+        return number * 3
+
+    @DBOS.step()
+    def subtract(whole, part):
+        return whole - part
+
     @DBOS.workflow()
     def batch(count):
-        return sum(double(number) == number * 2 for number in range(count))
+        work = (lambda number: subtract(triple(number), number)) if has_two else double
+        return sum(work(number) == number * 2 for number in range(count))
 
     DBOS.launch()
     _print_timed(batch, n)
     DBOS.destroy()
+
+
+def dbos_two_steps(n):
+    dbos_steps(n, has_two=True)
 
 
 def prefect_map(n):

@@ -11,10 +11,24 @@ async def double(number):
     return number * 2
 
 
-async def mapped(n, state_dir=None, cache=False):
+@loopkit.step
+async def triple(number: int) -> int:
+    return number * 3
+
+
+@loopkit.step
+async def subtract(whole: int, part: int) -> int:
+    return whole - part
+
+
+async def double_in_steps(number):
+    return await subtract(await triple(number), number)
+
+
+async def mapped(n, state_dir=None, cache=False, function=double):
     async with (
         loopkit.Runtime(state_dir=state_dir) as runtime,
-        runtime.map(double, range(n), parallel=64, cache=cache) as rows,
+        runtime.map(function, range(n), parallel=64, cache=cache) as rows,
     ):
         return sum([row["output"] == row["item"] * 2 async for row in rows])
 
@@ -27,10 +41,14 @@ async def cached(n):
     print(await mapped(n, ".loopkit", cache=True))
 
 
-async def durable(n):
-    await mapped(1, ".loopkit")
+async def durable(n, function=double):
+    await mapped(1, ".loopkit", function=function)
     start = time.perf_counter()
-    print(await mapped(n, ".loopkit"), time.perf_counter() - start)
+    print(await mapped(n, ".loopkit", function=function), time.perf_counter() - start)
+
+
+async def two_steps(n):
+    await durable(n, double_in_steps)
 
 
 async def longest_hold(n):

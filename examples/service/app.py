@@ -74,5 +74,5 @@ async def cancel(run: Run) -> dict[str, str]:
 
 @app.post("/runs/{run_id}/resume", status_code=202)
 async def resume(run: Run) -> dict[str, str]:
-    await runtime.start((await runtime.result(run.id)).pipeline, run_id=run.id)
+    await runtime.start(run_id=run.id)
     return {"id": run.id}

@@ -197,3 +197,17 @@ async def test_testing_call_converts_checks_and_raises_as_a_step_would(project):
     for wrong in ("{{ 1 }}", -1):
         with pytest.raises(loopkit.PipelineError):
             await loopkit.testing.call(upto, n=wrong)
+
+
+async def test_a_test_can_give_an_action_settings_and_variables(project):
+    @loopkit.action("greet")
+    def greet(ctx, name):
+        return f"{ctx.config('shop')['greeting']} {name} from {ctx.vars['town']}"
+
+    @loopkit.action("own")
+    def own(settings, vars):
+        return settings + vars
+
+    given = {"settings": {"shop": {"greeting": "Hi"}}, "vars": {"town": "{{ Lyon }}"}}
+    assert await loopkit.testing.call(greet, name="Ada", **given) == "Hi Ada from {{ Lyon }}"
+    assert await loopkit.testing.call(own, settings=1, vars=2) == 3

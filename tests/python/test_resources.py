@@ -1,6 +1,8 @@
 """Who shares a resource, and what it learns of the run."""
 
 import asyncio
+import contextlib
+import threading
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -112,3 +114,39 @@ async def test_a_resource_learns_of_the_runs_failure(project, keys, ending):
         [run] = await runtime.runs()
     assert endings == [ending]
     assert "resource" not in (run.error or "")
+
+
+async def test_a_plain_function_gets_a_resource_of_either_kind(project):
+    threads = []
+
+    @contextlib.contextmanager
+    def plain():
+        threads.append(threading.current_thread())
+        yield "plain"
+        threads.append(threading.current_thread())
+
+    def work(_, ctx):
+        return ctx.resource(plain), ctx.resource(contextlib.nullcontext, "async")
+
+    assert loopkit.map(work, range(4), parallel=4) == [("plain", "async")] * 4
+    assert len(threads) == 2 and threads[0] is threads[1]
+
+
+async def test_a_resource_can_last_as_long_as_the_runtime(project):
+    history = []
+
+    @contextlib.asynccontextmanager
+    async def client():
+        history.append("opened")
+        yield
+        history.append("closed")
+
+    @loopkit.action("use")
+    async def use(ctx):
+        await ctx.resource(client, scope="runtime")
+        raise KeyError
+
+    async with loopkit.Runtime(plugins=[use]) as runtime:
+        for _ in range(2):
+            history.append((await runtime.run({"steps": [{"action": "use"}]})).status)
+    assert history == ["opened", "failure", "failure", "closed"]

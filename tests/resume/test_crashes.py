@@ -24,6 +24,33 @@ async def note(ctx, text: str, fails: int = 0, seconds: float = 0):
         raise RuntimeError("once more")
     return text
 
+def pay(text):
+    with open(FOLDER + "/notes", "a") as notes:
+        notes.write(f"{text}\\n")
+    return text
+
+FOLDER = os.path.dirname(__file__)
+
+@loopkit.step
+def plain_part(text):
+    return pay(f"plain {text}")
+
+@loopkit.step
+async def part(text):
+    return pay(f"part {text}")
+
+@loopkit.step
+async def parts(text):
+    both = await asyncio.gather(part(f"{text}a"), part(f"{text}b"))
+    return [*both, await asyncio.to_thread(plain_part, text)]
+
+@loopkit.action("in_steps")
+async def in_steps(ctx, text: str):
+    found = await parts(text)
+    if ctx.attempt == 1:
+        raise RuntimeError("once more")
+    return [*found, await part(text)]
+
 @loopkit.action("stuck")
 def stuck():
     print("stuck", flush=True)
@@ -144,6 +171,35 @@ def test_a_crash_at_any_commit_resumes_to_the_same_result(project, wide):
         repeated = Counter(note.rpartition(" ")[0] for note in notes) - once
         assert len({text.partition("#")[0] for text in repeated}) <= wide * wide
         assert len({(note.partition("#")[0], note.rpartition(" ")[2]) for note in notes}) == 6
+
+
+IN_STEPS = """
+    steps:
+      - {name: top, action: in_steps, params: {text: top}, retries: 1, retry_delay: 0}
+      - name: items
+        loop: [x, y]
+        pause: 0
+        retries: 1
+        retry_delay: 0
+        steps: [{name: inner, action: in_steps, params: {text: "{{ item }}"}}]
+        output: "{{ steps.inner.data }}"
+    output: "{{ [steps.top.data] + steps.items.data | map(attribute='output') | list }}"
+"""
+
+
+def test_a_crash_at_any_commit_repeats_only_the_steps_of_a_function_that_were_in_flight(project):
+    project.write("project/p.yaml", IN_STEPS)
+    sweep = subprocess.run(
+        [sys.executable, "-c", SWEEP], capture_output=True, text=True, check=False
+    )
+    assert sweep.returncode == 0, sweep.stderr
+    *resumed, unbroken = map(json.loads, sweep.stdout.splitlines())
+    outputs = [[f"part {it}a", f"part {it}b", f"plain {it}", f"part {it}"] for it in ("top", *"xy")]
+    assert unbroken[:2] == ["success", outputs] and len(unbroken[3]) == 12
+    assert len(resumed) > 15
+    for *result, notes in resumed:
+        assert (result, {*notes}) == (unbroken[:3], {*unbroken[3]})
+        assert len(notes) <= 13  # One of two that `gather` runs may not have had its commit.
 
 
 def notes_of(project):

@@ -1,7 +1,6 @@
 import asyncio
 import contextvars
 import json
-import os
 import re
 import subprocess
 import sys
@@ -75,10 +74,8 @@ def pipeline(action="echo", vars=None, **keys):
     return written(vars=vars or {}, steps=[{"name": "s", "action": action, **keys}])
 
 
-def python(*arguments, **env):
-    done = subprocess.run(
-        [sys.executable, *arguments], env=os.environ | env, capture_output=True, text=True
-    )
+def python(*arguments):
+    done = subprocess.run([sys.executable, *arguments], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     return done.stdout
 
@@ -109,9 +106,9 @@ print(plugin.loopkit_listeners(), plugin.loopkit_middleware(), "opentelemetry" i
     assert python("-c", code) == "None None False\n"
 
 
-def test_the_command_is_traced_with_a_sitecustomize():
-    Path("site").mkdir()
-    Path("site/sitecustomize.py").write_text("""
+def test_the_command_is_traced_by_a_plugin_of_the_project():
+    Path("loopkit.toml").write_text('plugins = ["tracing.py"]')
+    Path("tracing.py").write_text("""
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider, export
 trace.set_tracer_provider(provider := TracerProvider())
@@ -119,7 +116,7 @@ exporter = export.ConsoleSpanExporter(formatter=lambda span: span.name + "\\n")
 provider.add_span_processor(export.SimpleSpanProcessor(exporter))
 """)
     Path("p.yaml").write_text("steps: [{name: s, params: {output: hello}}]")
-    printed = python(Path(sys.executable).with_name("loopkit"), "run", "p.yaml", PYTHONPATH="site")
+    printed = python(Path(sys.executable).with_name("loopkit"), "run", "p.yaml")
     assert printed == "hello\nattempt s\nrun p\n"
 
 

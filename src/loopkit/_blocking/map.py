@@ -1,16 +1,17 @@
 """`map`: a function for each item, in one line."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Iterable, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 from time import monotonic
-from typing import Any, Unpack, overload
+from typing import Any, Literal, Unpack, overload
 
 from loopkit._blocking.waiting import Waiter
 from loopkit._concurrency.channel import Channel
+from loopkit._kernel.options import DEFAULT_GRACE
 from loopkit._language.errors import InputError, InvalidError
 from loopkit._language.results import Results
-from loopkit._runtime.arguments import AnyPath, AnyPipeline
+from loopkit._runtime.arguments import AnyPath, AnyPipeline, read_grace
 from loopkit._runtime.functions import Frame, Function, Item, Output
 from loopkit._runtime.keys import GapKeys, RunKeys, WholeKeys
 from loopkit._runtime.map import name_of
@@ -22,21 +23,30 @@ _Items = Iterable[Item] | AsyncIterable[Item]
 _MOST_DRAWN_AHEAD, _SECONDS_OF_DRAWING = 100, 0.002
 
 
-class _Keys(WholeKeys, RunKeys, total=False):
+class _OwnKeys(WholeKeys, RunKeys, total=False):
     progress: bool
+    grace: float
     project: AnyPath | None
     plugins: Iterable[object]
     state_dir: AnyPath | None
     limits: Mapping[str, Mapping[str, Any]] | None
 
 
-class _KeysWithGaps(_Keys, GapKeys, total=False):
+class _Keys(_OwnKeys, total=False):
+    on_error: Literal["stop", "finish"]
+
+
+class _KeysWithGaps(_OwnKeys, GapKeys, total=False):
     pass
 
 
 @overload
 def map(
-    function: Function[dict[str, Any], Output], items: Frame, **keys: Unpack[_Keys]
+    function: Function[dict[str, Any], Any], items: Frame, **keys: Unpack[_KeysWithGaps]
+) -> list[Any]: ...
+@overload
+def map(
+    function: Function[Item, Awaitable[Output]], items: _Items[Item], **keys: Unpack[_Keys]
 ) -> list[Output]: ...
 @overload
 def map(
@@ -44,7 +54,7 @@ def map(
 ) -> list[Output]: ...
 @overload
 def map(
-    function: Function[dict[str, Any], Output], items: Frame, **keys: Unpack[_KeysWithGaps]
+    function: Function[Item, Awaitable[Output]], items: _Items[Item], **keys: Unpack[_KeysWithGaps]
 ) -> list[Output | None]: ...
 @overload
 def map(
@@ -72,7 +82,7 @@ def map(function: Any, items: Any, **keys: Any) -> list[Any]:
     It takes the keys of `Runtime.map` and the arguments of `Runtime`. An item that is skipped, or
     whose failure is let pass, gives None, and a loop that fails raises `RunFailed`. With `run_id`
     or `cache`, the state is kept in the project's `.loopkit`. A terminal or a notebook shows a
-    bar, unless `progress` is false.
+    bar, unless `progress` is false. At an interrupt, the calls in flight get `grace` seconds.
     """
     from loopkit._blocking.display import Display
 
@@ -90,7 +100,8 @@ def map(function: Any, items: Any, **keys: Any) -> list[Any]:
         limits=keys.pop("limits", None),
     )
     runtime._cache = Cache(state / CACHE_FILE)  # A step may ask for it, though the map does not.
-    waiter, is_batched = Waiter(runtime), bool(keys.get("batch"))
+    waiter = Waiter(runtime, read_grace(keys.pop("grace", DEFAULT_GRACE)))
+    is_batched = bool(keys.get("batch"))
     items = _drawn(items, waiter) if isinstance(items, Iterator) else items
 
     async def outputs() -> list[Any]:

@@ -18,11 +18,11 @@ def run(
     plugins: Iterable[object] = (),
     state_dir: AnyPath | None = None,
     limits: Mapping[str, Mapping[str, Any]] | None = None,
-    **how: Unpack[RunKeys],
+    **keys: Unpack[RunKeys],
 ) -> RunResult:
     """Run a pipeline, and block until it ends. The arguments are `Runtime`'s and its `run`'s."""
-    on_event = how.pop("on_event", None)
+    on_event = keys.pop("on_event", None)
     runtime = Runtime(
         project, plugins=plugins, state_dir=state_dir, on_event=on_event, limits=limits
     )
-    return Waiter(runtime).wait(lambda: runtime.run(pipeline, var_set=var_set, **how))
+    return Waiter(runtime).wait(lambda: runtime.run(pipeline, var_set=var_set, **keys))

@@ -21,8 +21,8 @@ _SECONDS_BETWEEN_TICKS = 0.1
 class Waiter:
     """The event loop is its own, so it also works where one is running, as in a notebook."""
 
-    def __init__(self, runtime: Runtime) -> None:
-        self._runtime = runtime
+    def __init__(self, runtime: Runtime, grace: float = DEFAULT_GRACE) -> None:
+        self._runtime, self._grace = runtime, grace
         self._jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
         self._loop: Future[asyncio.AbstractEventLoop] = Future()
         self._outcome: Future[Outcome] = Future()
@@ -77,4 +77,4 @@ class Waiter:
 
     def _interrupt(self) -> None:
         for live in self._runtime._runs:
-            live.interrupt(signal.SIGINT, DEFAULT_GRACE)
+            live.interrupt(signal.SIGINT, self._grace, "interrupt it again")

@@ -31,7 +31,8 @@ async def call_action(
     is_work, item, policy = call is attempt.step.work, attempt.scope.item, attempt.policy
     own, claim, failure = None, None, None
     if not (child and action.read_only):
-        if run.checkpoint():
+        # All that came before a nested call was committed before its caller went on.
+        if not call.is_nested and run.checkpoint():
             await next_turn()
         if (attempt.deadline or run.ending) and attempt.is_cancelled():
             raise asyncio.CancelledError

@@ -59,7 +59,7 @@ class StepCall:
     exact: str | None = None
     files: Sequence[str] = ()
     holds_event_loop: bool = False
-    caller: Caller | None = None
+    calls: "NestedCalls | None" = None
 
 
 @attrs.define(eq=False, repr=False)
@@ -87,7 +87,8 @@ class NestedCalls:
     def __init__(self, caller: Caller) -> None:
         attempt: Attempt = caller.attempt
         self.loop, self.speller = attempt.run.loop, attempt.run.inputs.speller
-        self._caller, self._attempt = caller, attempt
+        # Not the caller itself, which would make a cycle for the garbage collector.
+        self.has_failed, self._attempt = caller.has_failed, attempt
         self._scope, self._deadline = attempt.scope, attempt.deadline
         self._frame: CallFrame | None = None
         self._in_flight = 0
@@ -97,9 +98,9 @@ class NestedCalls:
     async def call(self, request: StepCall) -> Any:
         """Return the call's result as plain data, or raise its last exception."""
         outer, marked, scope = self._attempt, request.marked, self._scope
-        if self._caller.has_failed:
+        if self.has_failed:
             raise asyncio.CancelledError
-        run, frame, request.caller = outer.run, self._frame or self._open(), self._caller
+        run, frame, request.calls = outer.run, self._frame or self._open(), self
         step, handler, policy = run.bound.get(marked) or _bind(marked, run)
         number = frame.take_number(token := frame.token_of(step.token, request.arguments))
         own_token = token if number == 1 else f"{token}-{number}"
@@ -110,7 +111,9 @@ class NestedCalls:
             attrs.evolve(policy, **request.keys) if request.keys else policy,
         )
         attempt = _CallAttempt(run, scope, self._deadline, outer.depth, step, policy, entry)
-        self._enter(1)
+        self._in_flight += 1
+        if self._deadline and self._in_flight == 1:  # Its steps count for it, and may wait.
+            self._deadline.count(waiting=0, running=-1)
         try:
             if run.has_retried or run.options.is_resumed:
                 packed = entry.earlier_result(run.options.updated)
@@ -126,7 +129,9 @@ class NestedCalls:
                 raise
             raised = raised_by(error)
         finally:
-            self._enter(-1)
+            self._in_flight -= 1
+            if not self._in_flight and (self._deadline or self._are_done):
+                self._end_waiting()
         raise raised  # Outside the handler, which would become its context.
 
     async def _make(self, handler: Handler, attempt: _CallAttempt) -> Any:
@@ -140,6 +145,8 @@ class NestedCalls:
                 packed = entry.journal.codec.pack(value)
         except BaseException as error:
             entry.finish(error)
+            if not attempt.holds_event_loop and isinstance(error, ActionError):
+                await attempt.give_way()
             raise
         entry.succeed(packed, is_retried)
         if attempt.needs:
@@ -161,13 +168,9 @@ class NestedCalls:
         target = self._scope.values.get(TARGET) if self._attempt.step.creates else None
         return target is not None and ascii(target)[1:-1] in request.arguments
 
-    def _enter(self, change: int) -> None:
-        """While the caller waits for steps, they count for it towards any `timeout`."""
-        was_waiting, self._in_flight = self._in_flight > 0, self._in_flight + change
-        if was_waiting == (self._in_flight > 0):
-            return
+    def _end_waiting(self) -> None:
         if self._deadline:
-            self._deadline.count(waiting=0, running=-change)
+            self._deadline.count(waiting=0, running=1)
         if self._are_done and not self._are_done.done():
             self._are_done.set_result(None)
 
@@ -177,6 +180,7 @@ class NestedCalls:
         `gather` leaves the other steps running when one fails, and a retry would pay for them
         again. And it, or a task group, may have hidden that the run is to stop.
         """
+        self.has_failed = error is not None
         try:
             if self._in_flight and not isinstance(error, asyncio.CancelledError):
                 self._are_done = self.loop.create_future()
@@ -228,7 +232,7 @@ def _bind(marked: Marked, run: Run) -> _Bound:
 
 
 def _work(entry: CallEntry) -> Awaitable[Any]:
-    if entry.request.caller.has_failed:  # It has waited for a limit or a retry meanwhile.
+    if entry.request.calls.has_failed:  # It has waited for a limit or a retry meanwhile.
         raise asyncio.CancelledError
     return entry.request.work()  # type: ignore[no-any-return]
 

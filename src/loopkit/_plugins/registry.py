@@ -98,11 +98,13 @@ def load_plugins(project: Project, importer: Importer, given: Iterable[Any]) -> 
                 f"the plugin '{name}' was left out, as it failed to load: {describe(error)}"
             )
             continue
-        plugins.append(plugin)
+        plugins.append((name, plugin))
         for action in found:
             is_rival = is_installed and action != actions.get(action.name)
             owners[action.name] = [*owners.get(action.name, []), name] if is_rival else [name]
             actions[action.name] = action
+    # Only now, as what a hook gives may depend on what a later plugin sets up.
+    for name, plugin in plugins:
         try:
             _register(manager, plugin, added)
         except Exception as error:
@@ -111,7 +113,9 @@ def load_plugins(project: Project, importer: Importer, given: Iterable[Any]) -> 
     for hook in reversed(manager.hook.loopkit_event.get_hookimpls()):
         added.listeners.append((Event, hook.function if hook.argnames else _deaf(hook.function)))
     catalog = Catalog(project, actions, clashes, **added.by_name, middleware=added.middleware)
-    stray = list(_stray_settings(catalog, names, plugins)) if project.plugin else []
+    stray = (
+        list(_stray_settings(catalog, names, [it for _, it in plugins])) if project.plugin else []
+    )
     return Registry(catalog, importer, added.listeners, warnings, stray)
 
 

@@ -1,10 +1,10 @@
 """A top-level run, seen from a program that has other things to do meanwhile."""
 
 import asyncio
-import signal
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import closing
 from pathlib import Path
+from typing import Any
 
 from loopkit._concurrency.threads import to_thread
 from loopkit._events import Event, Progress, RunFinished
@@ -12,6 +12,7 @@ from loopkit._language.errors import BusyError, InvalidError
 from loopkit._language.policy import CONVERTERS
 from loopkit._language.reader import invalid_value
 from loopkit._runtime import mailbox
+from loopkit._runtime.arguments import read_grace
 from loopkit._runtime.event_log import EventLog
 from loopkit._runtime.live_run import LiveRun
 from loopkit._store.history import RunResult, StoredRun
@@ -54,7 +55,8 @@ class RunHandle:
     def events(self) -> AsyncIterator[Event]:
         """Give the run's recent events, and then each new one, until it ends.
 
-        A reader that falls 10,000 behind misses some, and gets a `Logged` that says so.
+        A reader that falls 10,000 behind misses some, and gets a `Logged` that says so. Of a run
+        of another process, there is only the `RunFinished`.
         """
         return self._then_the_end(self._log.read() if self._log else None)
 
@@ -86,33 +88,28 @@ class RunHandle:
         if self._live and not self._live.task.done():
             self._live.suspend()
         elif is_held(self._folder):
-            await self._ask("suspend")
+            await self._ask(command="suspend")
         return await self.result()
 
     async def cancel(self, grace: float = 0) -> RunResult:
         """Stop the run, so that `recover` leaves it. Actions in flight get `grace` seconds."""
-        if (live := self._live) and not live.task.done():
-            if not live.signal:
-                live.interrupt(signal.SIGTERM, grace)
-            if not grace:
-                live.cancel()
+        grace = read_grace(grace)
+        if self._live and not self._live.task.done():
+            self._live.cancel_within(grace)
         elif is_held(self._folder):
-            await self._ask("cancel")
+            await self._ask(command="cancel", grace=grace)
         while (result := await self.result()).status in ("suspended", "interrupted", "running"):
-            await self._cancel_stored()
+            self._live = None
+            try:
+                await to_thread(RunFolder(self._folder).mark_cancelled)
+            except BusyError:  # It has just been taken up again.
+                await self._ask(command="cancel", grace=grace)
         return result
 
-    async def _cancel_stored(self) -> None:
+    async def _ask(self, **request: Any) -> None:
         self._live = None
         try:
-            await to_thread(RunFolder(self._folder).mark_cancelled)
-        except BusyError:
-            await self._ask("cancel")
-
-    async def _ask(self, command: str) -> None:
-        self._live = None
-        try:
-            await to_thread(mailbox.send, self._folder, {"command": command})
+            await to_thread(mailbox.send, self._folder, request)
         except mailbox.NoAnswer:
             raise BusyError(f"the process that has the run {self.id} does not answer.") from None
 

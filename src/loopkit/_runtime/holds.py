@@ -10,7 +10,9 @@ from loopkit._language.policy import Rate
 
 
 def calls_in_flight(run: Run) -> int:
-    return sum(it.running for it in [*run.allowances.values()])
+    """An action counts once, however many steps it is in the middle of."""
+    steps = run.allowances.copy().items()
+    return sum(it.running for step, it in steps if not getattr(step.work, "is_nested", False))
 
 
 def describe_holds(run: Run) -> list[str]:

@@ -40,7 +40,9 @@ def supplied(request: Request, pipeline: Pipeline, run: Run) -> dict[str, Any]:
             if variable or name in given:
                 given[name] = plain(value) if run.options.is_kept else value
         except InputError as error:
-            problems.append(str(error) if name in str(error) else f"the variable '{name}': {error}")
+            problems.append(
+                str(error) if f"'{name}'" in str(error) else f"the variable '{name}': {error}"
+            )
     if problems:
         raise InvalidError(*map(run.secrets.redact_text, problems))
     return given

@@ -43,8 +43,8 @@ class Savings(NamedTuple):
     would_run: Mapping[tuple[str, str], int]
 
 
-def _announce_drain(top: start.TopLevel, grace: float) -> None:
-    stop = "press Ctrl-C again" if grace == math.inf else "send another signal"
+def _announce_drain(top: start.TopLevel, grace: float, stop: str | None) -> None:
+    stop = stop or ("press Ctrl-C again" if grace == math.inf else "send another signal")
     if top.run.clean_ups:
         top.entry.log("warning", f"waiting for a finally step. To stop now, {stop}.")
     elif (calls := calls_in_flight(top.run)) and not top.run.ending:
@@ -106,7 +106,7 @@ class LiveRun:
             if self._top.request.piped:
                 self._top.request.piped.stop()
 
-    def interrupt(self, number: int, grace: float) -> None:
+    def interrupt(self, number: int, grace: float, how_to_stop: str | None = None) -> None:
         """Drain the run at the first signal, and stop it at the second."""
         run, is_first = self._top and self._top.run, self.signal is None
         self.signal = self.signal or number
@@ -119,12 +119,19 @@ class LiveRun:
             if self._top.request.piped:  # The signal may end its writer, and that is not its end.
                 self._top.request.piped.stop()
             loop = asyncio.get_running_loop()
-            loop.call_later(_SECONDS_BEFORE_A_WORD, _announce_drain, self._top, grace)
+            loop.call_later(_SECONDS_BEFORE_A_WORD, _announce_drain, self._top, grace, how_to_stop)
             if grace < math.inf:
                 timer = loop.call_later(grace, self.cancel)
                 self.task.add_done_callback(lambda _: timer.cancel())
         else:
             run.stop_clean_ups()
+            self.cancel()
+
+    def cancel_within(self, grace: float) -> None:
+        """Unlike a second signal, asking again does not cut `finally` steps short."""
+        if not self.signal:
+            self.interrupt(signal.SIGTERM, grace, "cancel it without grace")
+        if not grace:
             self.cancel()
 
     @property
@@ -180,6 +187,8 @@ class LiveRun:
         command, run = request["command"], self._top and self._top.run
         if command == "suspend":
             self.suspend()
+        elif command == "cancel" and "grace" in request:
+            self.cancel_within(request["grace"])
         elif command == "cancel":
             self.interrupt(signal.SIGTERM, self._request.options.grace)
         elif command == "adjust":

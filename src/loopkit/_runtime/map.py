@@ -60,7 +60,7 @@ def over_function(
 
     is_bare = is_async and not (wants_context or wants_target or is_in_process or typed)
     step = {
-        "action": Action("map", call if is_bare else call_any),
+        "action": Action(name_of(function), call if is_bare else call_any),
         "params": {"item": Expr(_item), **({TARGET: "{{ target }}"} if wants_target else {})},
         "loop": Expr(lambda _: items()),
         "pause": 0,

@@ -172,7 +172,7 @@ class Runtime:
         return live
 
     async def run(
-        self, pipeline: AnyPipeline, *, var_set: str | None = None, **how: Unpack[RunKeys]
+        self, pipeline: AnyPipeline, *, var_set: str | None = None, **keys: Unpack[RunKeys]
     ) -> RunResult:
         """Run a pipeline, given by its name, its path or as a mapping.
 
@@ -180,8 +180,10 @@ class Runtime:
         exists resumes that run. Cancelling the caller cancels the run. `refresh` makes cached
         calls anew.
         """
-        request, on_event, keys = self._read({**how, "var_set": var_set})
-        return await self._start(self._of_pipeline(request, pipeline, keys), on_event).result()
+        if pipeline is None or callable(pipeline):
+            raise TypeError("run takes a pipeline. For a function, use map or start.")
+        request, on_event, rest = self._read({**keys, "var_set": var_set})
+        return await self._start(self._of_pipeline(request, pipeline, rest), on_event).result()
 
     def _read(
         self, given: dict[str, Any], **options: Any
@@ -196,11 +198,19 @@ class Runtime:
         for key in keys:
             hint = suggest(key, ["var_set", *RunKeys.__annotations__])
             raise TypeError(f"a run of a pipeline takes no '{key}'.{hint}")
-        return arguments.of_pipeline(request, self._projects, pipeline)
+        return (
+            request
+            if pipeline is None
+            else arguments.of_pipeline(request, self._projects, pipeline)
+        )
 
     @overload
     async def start(
-        self, body: AnyPipeline, *, var_set: str | None = None, **how: Unpack[RunKeys]
+        self,
+        body: AnyPipeline | None = None,
+        *,
+        var_set: str | None = None,
+        **keys: Unpack[RunKeys],
     ) -> RunHandle: ...
     @overload
     async def start(
@@ -219,24 +229,25 @@ class Runtime:
         batch: int,
         **keys: Unpack[ItemKeys],
     ) -> RunHandle: ...
-    async def start(self, body: Any, items: Any = None, **given: Any) -> RunHandle:
+    async def start(self, body: Any = None, items: Any = None, **given: Any) -> RunHandle:
         """Start a pipeline as `run` does, or a function for some items as `map` does.
 
         This returns once the run exists, and raises `PipelineError` if it is refused. The items are
-        stored. Without them, a `run_id` goes on with those that it has, and with its keys.
+        stored. A `run_id` that exists goes on, and needs neither its items nor its pipeline again.
         """
         request, on_event, keys = self._read(given, reopens=callable(body))
+        if items is not None and not callable(body):
+            raise TypeError("start takes items only with a function. Give a pipeline vars.")
+        if body is None or (callable(body) and items is None):
+            if request.run_id is None:
+                raise TypeError("start takes a pipeline, a function and its items, or a run_id.")
+            folder, _ = await to_thread(_find, self._state, request.run_id)
+            request = attrs.evolve(request, run_id=folder.name)
         if not callable(body):
-            if items is not None:
-                raise TypeError("start takes items only with a function. Give a pipeline vars.")
             return await self._launch(self._of_pipeline(request, body, keys), on_event)
         if items is None:
-            if request.run_id is None:
-                raise TypeError("start needs items with a function: start(function, items=…)")
-            folder, _ = await to_thread(_find, self._state, request.run_id)
-            if (
-                job := await to_thread(recovery.stored_job, folder, [body, *keys.values()])
-            ) is None:
+            job = await to_thread(recovery.stored_job, folder, [body, *keys.values()])
+            if job is None:
                 raise InvalidError(f"the run {folder.name} has no stored items. Give them again.")
             keys = job.keys | keys
         return await self._launch(self._of_job(request, body, items, keys), on_event)
@@ -462,4 +473,9 @@ def _delete_state(state: Path, still_read: list[Database]) -> None:
 
 def _find(state: Path, run_id: "RunId | None") -> tuple[Path, str]:
     """A program's ids match whole, or `order-1` would find `order-12`."""
-    return find_run(state, None if run_id is None else str(run_id), lambda _: None, by_start=False)
+    try:
+        wanted = None if run_id is None else str(run_id)
+        return find_run(state, wanted, lambda _: None, by_start=False)
+    except NotFoundError:
+        cause = "there are no runs" if run_id is None else f"there is no run '{run_id}'"
+        raise NotFoundError(f"{cause} in this runtime's state folder.") from None

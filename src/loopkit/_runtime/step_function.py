@@ -101,11 +101,14 @@ class StepFunction:
 
     def request(self, calls: Calls, positional: tuple[Any, ...], named: dict[str, Any]) -> StepCall:
         """Raises `InputError` for a call that could not be kept, before it is made."""
-        given = self._bind(positional, named)
+        if self._is_simple and not named and len(positional) == len(self._names):
+            given = dict(zip(self._names, positional))  # noqa: B905
+        else:
+            given = self._bind(positional, named)
         spelt = self._spell(given)
         if (codes := self._codes.get(calls.speller)) is None:
             codes = self._codes[calls.speller] = self._read_code()
-        text = self._identity + ascii(sorted(spelt.items()))
+        text = self._identity + "".join(sorted(spelt.values()))
         request = StepCall(self._marked, text, codes[0], None)  # type: ignore[arg-type]
         if self._varying:
             values = ((key, _apply(it, given)) for key, it in self._varying.items())
@@ -127,8 +130,6 @@ class StepFunction:
 
     def _bind(self, positional: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
         """Raises `TypeError`, as the call would."""
-        if self._is_simple and not named and len(positional) == len(self._names):
-            return dict(zip(self._names, positional, strict=True))
         try:
             bound = self._signature.bind(*positional, **named)
         except TypeError as error:
@@ -148,7 +149,7 @@ class StepFunction:
                 continue
             spell = arguments.spell_owner if name == self._owner else arguments.spell
             try:
-                parts[name] = spell(value)
+                parts[name] = f",{name!a}={spell(value)}"
             except Incomparable as error:
                 if value is not getattr(self._signature.parameters.get(name), "default", None):
                     raise InputError(

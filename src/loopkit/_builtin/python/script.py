@@ -51,7 +51,7 @@ class Script(NamedTuple):
         if not Path(self.file).is_file():
             raise ActionError(
                 "a worker process cannot import __main__, which has no file, as in a notebook. "
-                "Move the function into a module, or use in: thread.",
+                "Move the function into a module, or run it on a thread.",
                 retry=False,
             )
         tree = ast.parse(Path(self.file).read_bytes(), self.file)

@@ -1,0 +1,343 @@
+"""The blocking `map`, the order of rows, and the exceptions and the types that come back."""
+
+import asyncio
+import collections
+import dataclasses
+import enum
+import sqlite3
+import subprocess
+import sys
+import threading
+import traceback
+from collections.abc import Iterator, Sequence
+from datetime import date
+from decimal import Decimal
+from pathlib import Path
+from typing import Annotated, Any, Generic, Literal, NamedTuple, NewType, TypedDict, TypeVar
+
+import attrs
+import pandas
+import pydantic
+import pytest
+
+import loopkit
+
+T = TypeVar("T")
+pytestmark = pytest.mark.usefixtures("project")
+
+
+def test_outputs_are_in_the_order_of_the_items_with_none_for_those_left_out(project, capsys):
+    later = threading.Event()
+
+    def work(n):
+        later.wait() if n == 1 else later.set()
+        return 12 // n
+
+    keys = {"parallel": 4, "on_error": "ignore", "where": lambda n: n != 3}
+    assert loopkit.map(work, iter([1, 0, 3, 4]), **keys) == [12, None, None, 3]
+    assert "1 item failed, and gave None. First, item 2" in capsys.readouterr().err
+    assert not project.state.exists()
+
+
+def test_without_state_items_and_outputs_are_any_objects():
+    lock = threading.Lock()
+    assert loopkit.map(lambda it: (it,), [lock]) == [(lock,)]
+    assert loopkit.map(str, []) == []
+
+
+async def test_it_works_where_an_event_loop_runs_and_within_itself():
+    assert loopkit.map(lambda n: sum(loopkit.map(abs, range(n))), [3, 4], parallel=2) == [3, 6]
+
+
+def test_an_iterator_is_drawn_on_the_callers_thread_and_no_further_than_needed():
+    connection = sqlite3.connect(":memory:")
+    endless = "WITH RECURSIVE n(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n) SELECT i FROM n"
+    rows = connection.execute(endless)
+    assert loopkit.map(sum, rows, stop_when=lambda row: row[0] == 300) == [*range(300)]
+    assert next(rows)[0] < 500
+    connection.close()
+
+
+def test_a_source_that_fails_has_its_earlier_items_run():
+    with pytest.raises(loopkit.RunFailed) as caught:
+        loopkit.map((seen := []).append, (2 // n for n in (1, 2, 0)))
+    assert seen == [2, 1] and type(caught.value.__cause__) is ZeroDivisionError
+
+
+def test_a_run_id_or_a_cache_keeps_state_in_the_project(project):
+    paid = []
+
+    def work(n):
+        paid.append(n)
+        return n
+
+    project.write("inner/loopkit.toml", "")
+    for keys in [{"run_id": "r"}, {"cache": True}, {"cache": True, "project": "inner"}]:
+        assert loopkit.map(work, [1, 2], **keys) == [1, 2]
+        assert loopkit.map(work, (n for n in [3, 2, 1]), **keys) == [3, 2, 1]
+    assert paid == [1, 2, 3] * 3 and (project.path / "inner/.loopkit/cache.db").exists()
+
+
+def test_a_cached_step_has_the_projects_cache_in_any_map(project):
+    paid = []
+
+    @loopkit.step(cache=True)
+    def ask(n):
+        paid.append(n)
+
+    for _ in range(2):
+        loopkit.map(ask, [1, 2])
+    assert paid == [1, 2] and not [*project.state.glob("runs/*")]
+
+
+def test_stale_results_of_an_edited_function_draw_a_warning(capsys):
+    def made(factor):
+        return lambda n, factor=factor: n * factor
+
+    assert loopkit.map(made(2), [1], run_id="r") == loopkit.map(made(3), [1], run_id="r") == [2]
+    assert "unless you give update=True" in capsys.readouterr().err
+    assert loopkit.map(made(3), [1], run_id="r", update=True) == [3]
+
+
+def test_it_runs_a_pipeline_for_each_row_of_a_frame(project):
+    project.write("double.yaml", "vars: {n: 0}\nsteps: []\noutput: '{{ n * 2 }}'")
+    assert loopkit.map("double", pandas.DataFrame({"n": [1, 2]})) == [2, 4]
+
+
+def deep_inside(row):
+    return row["price"]
+
+
+async def test_a_failed_row_has_its_exception_and_the_first_is_the_cause():
+    rows_seen = []
+
+    async def read(runtime):
+        keys = {"on_error": "finish", "fail_when": lambda price: price < 0}
+        async with runtime.map(deep_inside, [{"price": 1}, {}, 5, {"price": -1}], **keys) as rows:
+            async for row in rows:
+                rows_seen.append(row)
+
+    async with loopkit.Runtime() as runtime:
+        with pytest.raises(loopkit.RunFailed) as caught:
+            await read(runtime)
+    fine, missing, wrong, refused = (row.exception for row in rows_seen)
+    assert fine is None and missing is caught.value.__cause__ and type(wrong) is TypeError
+    assert isinstance(refused, loopkit.ActionError)
+    assert "deep_inside" in "".join(traceback.format_exception(caught.value))
+
+
+@pytest.mark.parametrize(
+    ("error", "calls"),
+    [
+        (ConnectionResetError(), 3),
+        (ExceptionGroup("", [KeyError(), ConnectionError()]), 3),
+        (loopkit.ActionError("slow down", retry_after=0), 3),
+        (loopkit.ActionError("no"), 1),
+        (KeyError(), 1),
+    ],
+)
+def test_retry_on_chooses_what_is_retried(project, error, calls):
+    made = []
+
+    @loopkit.action("work")
+    def work(item=None):
+        made.append(1)
+        raise error
+
+    for body in (work, {"steps": [{"action": "work"}]}):
+        with pytest.raises(loopkit.RunFailed) as caught:
+            loopkit.map(
+                body, [1], plugins=[work], retries=2, retry_delay=0, retry_on=(ConnectionError,)
+            )
+        assert caught.value.__cause__ is error
+    assert len(made) == 2 * calls
+
+
+async def test_ordered_rows_wait_for_a_slow_item_in_bounded_memory(clock):
+    started = []
+
+    async def work(n):
+        started.append(n)
+        await asyncio.sleep(60 if n == 0 else 0.001)
+        return len(started)
+
+    async with (
+        loopkit.Runtime() as runtime,
+        runtime.map(work, range(3000), parallel=10, ordered=True) as rows,
+    ):
+        found = [row async for row in rows]
+    assert [row["item"] for row in found] == [*range(3000)] and found[0]["output"] < 1010
+
+
+async def test_ordered_rows_do_not_hold_up_a_batch_that_needs_more_items():
+    async with (
+        loopkit.Runtime() as runtime,
+        runtime.map(
+            list, range(2000), batch=2, where=lambda n: n % 1999 == 0, ordered=True
+        ) as rows,
+    ):
+        assert [row["item"] async for row in rows] == [*range(2000)]
+
+
+class Colour(enum.Enum):
+    RED = "red"
+
+
+class Point(NamedTuple):
+    x: int
+    colour: Colour
+
+
+@dataclasses.dataclass(frozen=True)
+class Price:
+    cents: int
+    day: date | None = None
+    label: str = dataclasses.field(init=False, default="")
+
+    def __post_init__(self):
+        object.__setattr__(self, "cents", self.cents * 100)
+        object.__setattr__(self, "label", f"{self.cents} cents")
+
+
+@attrs.define
+class Tree:
+    _size: int = attrs.field(converter=lambda it: it + 1)
+    branches: "list[Tree]" = attrs.Factory(list)
+
+
+class Invoice(pydantic.BaseModel):
+    total: Decimal = pydantic.Field(alias="Total")
+    colours: set[Colour] = set()
+
+
+@dataclasses.dataclass
+class Page(Generic[T]):
+    entries: list[T]
+
+
+class Boxed(TypedDict):
+    point: Point
+
+
+@dataclasses.dataclass
+class Cat:
+    kind: Literal["cat"]
+
+
+@dataclasses.dataclass
+class Dog:
+    kind: Literal["dog"]
+
+
+@dataclasses.dataclass
+class Kitten(Cat):
+    pass
+
+
+class Scaled(pydantic.BaseModel):
+    n: Annotated[int, pydantic.AfterValidator(lambda n: n * 2)]
+
+
+def returning(kind, value):
+    def work(_):
+        return value
+
+    work.__annotations__["return"] = kind
+    return work
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"),
+    [
+        (Price, Price(2, date(2025, 1, 1))),
+        ("Tree", Tree(1, [Tree(2)])),
+        (Invoice, Invoice(Total=Decimal("1.10"), colours={Colour.RED})),
+        (dict[Colour, list[Point | None]], {Colour.RED: [Point(1, Colour.RED), None]}),
+        (Page[Price], Page([Price(1)])),
+        (Boxed, {"point": Point(1, Colour.RED)}),
+        (Sequence[Cat | Dog | str], [Dog("dog"), "fish", Cat("cat")]),
+        (tuple[Path, frozenset[int], tuple[int, ...]], (Path("a"), frozenset({1}), (1, 2))),
+        (NewType("Id", Colour), Colour.RED),
+        (Price | None, None),
+        (int, "7"),
+        ("OnlyForTypeCheckers", {"a": 1}),
+    ],
+)
+def test_a_result_comes_back_as_it_was_from_a_journal_and_a_cache(kind, value):
+    work = returning(kind, value)
+    for keys in ({"run_id": "r"}, {"run_id": "r"}, {"cache": True}, {"cache": True}):
+        assert repr(loopkit.map(work, [1], **keys)) == repr([value])
+
+
+def test_a_batch_and_a_condition_get_rebuilt_outputs():
+    def work(numbers) -> list[Price]:
+        return [*map(Price, numbers)]
+
+    keys = {"fail_when": lambda prices: not prices[0].cents, "until": lambda it: it.cents > 200}
+    found = loopkit.map(work, range(1, 9), batch=2, run_id="r", **keys)
+    assert found == [*map(Price, range(1, 5))]
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "cause"),
+    [
+        (Cat, Kitten("cat"), "a Kitten would come back as a Cat"),
+        (Scaled, Scaled(n=1), "would come back with other values"),
+        (Price, None, "None is not Price"),
+        (Any, threading.Lock(), "is not plain data"),
+    ],
+)
+def test_a_result_that_would_come_back_changed_is_refused(kind, value, cause):
+    with pytest.raises(loopkit.RunFailed, match=f"the result of the function .*{cause}"):
+        loopkit.map(returning(kind, value), [1], run_id="r")
+
+
+@pytest.mark.parametrize("kind", [pandas.DataFrame, Iterator[int], list[collections.deque]])
+def test_an_annotation_that_no_result_could_keep_is_refused_before_the_run(project, kind):
+    with pytest.raises(loopkit.InvalidError, match="cannot be kept"):
+        loopkit.map(returning(kind, None), [1], run_id="r")
+    assert not project.state.exists()
+
+
+IN_PROCESSES = """
+    import dataclasses, functools, os, sys, loopkit
+
+    @dataclasses.dataclass
+    class Found:
+        n: int
+        is_elsewhere: bool
+
+    @loopkit.step
+    def paid(n):
+        print("paid", n, file=open("log", "a"))
+        return n
+
+    def work(n, parent) -> Found:
+        paid(n)
+        if n == 2 and not os.path.exists("mended"):
+            raise KeyError("price")
+        return Found(n, os.getppid() == parent)
+
+    if __name__ == "__main__":
+        for _ in range(2):
+            try:
+                own = functools.partial(work, parent=os.getpid())
+                print(loopkit.map(own, [1, 2], in_="process", run_id="r"))
+            except loopkit.RunFailed as error:
+                print(repr(error.__cause__), open("mended", "w").close())
+        print(*open("log").read().split())
+"""
+
+
+def test_processes_have_steps_exceptions_and_classes_of_the_script(project):
+    script = [sys.executable, project.write("script.py", IN_PROCESSES)]
+    assert subprocess.check_output(script, text=True, timeout=120).splitlines() == [
+        "KeyError('price') None",
+        "[Found(n=1, is_elsewhere=True), Found(n=2, is_elsewhere=True)]",
+        "paid 1 paid 2",
+    ]
+
+
+def test_a_function_that_cannot_reach_a_process_is_refused():
+    with pytest.raises(TypeError, match="top level of a module"):
+        loopkit.map(lambda n: n, [1], in_="process")
