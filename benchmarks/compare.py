@@ -70,7 +70,10 @@ WORKLOADS = [
     ),
     Workload(
         "steps", "{n:,} items of two steps, start-up aside", 2000, f"{EMBEDDED} two_steps {{n}}",
-        {"DBOS": f"{PROGRAM} dbos_two_steps {{n}}"},
+        {
+            "DBOS, a workflow each": f"{PROGRAM} dbos_workflows {{n}}",
+            "DBOS, one workflow": f"{PROGRAM} dbos_two_steps {{n}}",
+        },
     ),
     Workload(
         "step-cost", "{n:,} items of two steps, start-up aside", 30_000,

@@ -72,8 +72,8 @@ def server(descriptor):
     web.run_app(application, sock=listener, backlog=2048, access_log=None, print=None)
 
 
-def dbos_steps(n, has_two=False):
-    """One workflow with a step for each item, which is faster than a workflow for each."""
+def dbos_steps(n, item="one step"):
+    """The steps of all items are in one workflow, which is fastest, unless each item is one."""
     from dbos import DBOS
 
     DBOS(
@@ -96,10 +96,20 @@ def dbos_steps(n, has_two=False):
     def subtract(whole, part):
         return whole - part
 
+    def in_steps(number):
+        return subtract(triple(number), number)
+
     @DBOS.workflow()
+    def in_workflow(number):
+        return in_steps(number)
+
+    work = {"one step": double, "two steps": in_steps, "a workflow": in_workflow}[item]
+
     def batch(count):
-        work = (lambda number: subtract(triple(number), number)) if has_two else double
         return sum(work(number) == number * 2 for number in range(count))
+
+    if work is not in_workflow:
+        batch = DBOS.workflow()(batch)
 
     DBOS.launch()
     _print_timed(batch, n)
@@ -107,7 +117,11 @@ def dbos_steps(n, has_two=False):
 
 
 def dbos_two_steps(n):
-    dbos_steps(n, has_two=True)
+    dbos_steps(n, "two steps")
+
+
+def dbos_workflows(n):
+    dbos_steps(n, "a workflow")
 
 
 def prefect_map(n):

@@ -13,10 +13,6 @@ Outcome = tuple[Any, BaseException | None]
 """A result or an exception. A future would replace some exceptions with others."""
 
 
-def running_loop() -> asyncio.AbstractEventLoop | None:
-    return asyncio._get_running_loop()
-
-
 async def outcome_of(work: Work[Any]) -> Outcome:
     try:
         return await work, None

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import threading
 from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, AbstractContextManager, nullcontext
 from datetime import UTC, date, datetime
@@ -12,7 +13,7 @@ from typing import Any, Literal, TypeVar, overload
 
 import attrs
 
-from loopkit._concurrency.crossing import from_thread, running_loop
+from loopkit._concurrency.crossing import from_thread
 from loopkit._concurrency.tasks import wait_shielded
 from loopkit._kernel import gate, variables
 from loopkit._kernel.attempt import Attempt, Handler
@@ -217,7 +218,7 @@ class Context:
         if scope not in ("run", "runtime"):
             raise InputError(f"the scope of a resource is 'run' or 'runtime', not {scope!r}.")
         opening = self._resource(factory, arguments, scope)
-        if running_loop() is self._run.loop:
+        if threading.get_ident() == self._run.journal.thread:
             return opening
         return from_thread(self._run.loop, lambda _: opening)
 

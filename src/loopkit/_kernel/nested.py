@@ -3,7 +3,6 @@
 import asyncio
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import attrs
@@ -24,6 +23,7 @@ from loopkit._language.reuse import TARGET
 from loopkit._language.signature import Signature
 from loopkit._language.table import Table
 from loopkit._language.template import Template
+from loopkit._language.values import SCALARS
 from loopkit._store.call_entry import CallEntry, CallFrame
 from loopkit._store.entry import status_after
 from loopkit._store.exact import Incomparable
@@ -86,7 +86,8 @@ class NestedCalls:
 
     def __init__(self, caller: Caller) -> None:
         attempt: Attempt = caller.attempt
-        self.loop, self.speller = attempt.run.loop, attempt.run.inputs.speller
+        run = attempt.run
+        self.loop, self.thread, self.speller = run.loop, run.journal.thread, run.inputs.speller
         # Not the caller itself, which would make a cycle for the garbage collector.
         self.has_failed, self._attempt = caller.has_failed, attempt
         self._scope, self._deadline = attempt.scope, attempt.deadline
@@ -97,32 +98,39 @@ class NestedCalls:
 
     async def call(self, request: StepCall) -> Any:
         """Return the call's result as plain data, or raise its last exception."""
-        outer, marked, scope = self._attempt, request.marked, self._scope
         if self.has_failed:
             raise asyncio.CancelledError
+        outer, marked, scope = self._attempt, request.marked, self._scope
         run, frame, request.calls = outer.run, self._frame or self._open(), self
         step, handler, policy = run.bound.get(marked) or _bind(marked, run)
-        number = frame.take_number(token := frame.token_of(step.token, request.arguments))
-        own_token = token if number == 1 else f"{token}-{number}"
-        entry = CallEntry(frame, marked.name, own_token, request.code, request)
-        scope = scope.fork(scope.values)
-        scope.entry, policy = (
-            entry,
-            attrs.evolve(policy, **request.keys) if request.keys else policy,
-        )
+        entry = CallEntry(frame, step, request.arguments, request.code, request)
+        if request.keys:
+            policy = attrs.evolve(policy, **request.keys)
+        if marked.is_cached:
+            scope = attrs.evolve(scope, entry=entry)
         attempt = _CallAttempt(run, scope, self._deadline, outer.depth, step, policy, entry)
         self._in_flight += 1
         if self._deadline and self._in_flight == 1:  # Its steps count for it, and may wait.
             self._deadline.count(waiting=0, running=-1)
         try:
-            if run.has_retried or run.options.is_resumed:
-                packed = entry.earlier_result(run.options.updated)
-                if packed is not None and not self._writes_target(request):
-                    await attempt.give_way()
-                    return entry.unpack(packed)
-            return await self._make(handler, attempt)
+            if (run.has_retried or run.options.is_resumed) and (packed := self._earlier(entry)):
+                await attempt.give_way()
+                return entry.unpack(packed)
+            entry.begin()
+            value = await handler(attempt)
+            is_long = type(value) not in SCALARS and isinstance(value, Table)
+            if is_long and entry.view.is_kept and not request.holds_event_loop:
+                value = entry.unpack(await attempt.pack(value))
+            entry.succeed(value, scope.is_retried)
+            if attempt.needs:
+                outer.needs.update(attempt.needs)
+            if request.holds_event_loop:
+                run.journal.flush()
+            elif run.checkpoint():
+                await next_turn()
+            return value
         except BaseException as error:
-            frame.give_back(token, number)
+            entry.fail(error)
             if isinstance(error, Suspended | RunStopped):
                 self._interruption = error
             if not isinstance(error, ActionError):
@@ -132,30 +140,8 @@ class NestedCalls:
             self._in_flight -= 1
             if not self._in_flight and (self._deadline or self._are_done):
                 self._end_waiting()
+        await attempt.give_way()  # Its caller may try again and again.
         raise raised  # Outside the handler, which would become its context.
-
-    async def _make(self, handler: Handler, attempt: _CallAttempt) -> Any:
-        entry, run, is_retried = attempt.entry, attempt.run, attempt.scope.is_retried
-        entry.begin()
-        try:
-            value, packed = await handler(attempt), ""
-            if isinstance(value, Table) and entry.view.is_kept and not attempt.holds_event_loop:
-                packed = await attempt.pack(value)
-            elif entry.view.is_kept or is_retried:
-                packed = entry.journal.codec.pack(value)
-        except BaseException as error:
-            entry.finish(error)
-            if not attempt.holds_event_loop and isinstance(error, ActionError):
-                await attempt.give_way()
-            raise
-        entry.succeed(packed, is_retried)
-        if attempt.needs:
-            self._attempt.needs.update(attempt.needs)
-        if attempt.holds_event_loop:
-            run.journal.flush()
-        elif run.checkpoint():
-            await next_turn()
-        return value
 
     def _open(self) -> CallFrame:
         entry, step = self._attempt.entry, self._attempt.step
@@ -163,10 +149,12 @@ class NestedCalls:
         self._frame = CallFrame(entry, is_kept, step.child is not None)
         return self._frame
 
-    def _writes_target(self, request: StepCall) -> bool:
+    def _earlier(self, entry: CallEntry) -> str | None:
         """What was written to the target of `creates` has gone with the attempt that failed."""
         target = self._scope.values.get(TARGET) if self._attempt.step.creates else None
-        return target is not None and ascii(target)[1:-1] in request.arguments
+        if target is not None and ascii(target)[1:-1] in entry.request.arguments:
+            return None
+        return entry.earlier_result(self._attempt.run.options.updated)
 
     def _end_waiting(self) -> None:
         if self._deadline:
@@ -202,9 +190,9 @@ def _status(error: BaseException | None) -> str:
 def _bind(marked: Marked, run: Run) -> _Bound:
     action = Action(marked.reference, _work, is_installed=True)
     signature = Signature({}, None, None, is_async=True, is_generator=False)
-    call = Call(action, signature, {}, {"entry": lambda scope: scope.entry}, is_nested=True)  # type: ignore[attr-defined]
+    call = Call(action, signature, {}, {}, is_nested=True)
     age = None if marked.max_age is None else literal(marked.max_age).evaluate
-    caching = Caching(age, (_files,), _exact, (("entry",),))  # type: ignore[arg-type]
+    caching = Caching(age, (_files,), _exact)  # type: ignore[arg-type]
     step = Step(
         name=marked.name,
         token=re.sub(r"\W", "_", marked.name, flags=re.ASCII),
@@ -226,7 +214,11 @@ def _bind(marked: Marked, run: Run) -> _Bound:
         uses=Uses(),
         cache=caching if marked.is_cached else None,
     )
-    handler = bind_chain(partial(call_action, call, None), step, run, frozenset())
+
+    def call_function(attempt: Attempt) -> Awaitable[Any]:
+        return call_action(call, None, attempt, {"entry": attempt.entry})
+
+    handler = bind_chain(call_function, step, run, frozenset())
     bound = run.bound[marked] = _Bound(step, handler, Policy(**dict(marked.keys)))
     return bound
 

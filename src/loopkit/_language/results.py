@@ -23,10 +23,11 @@ class Results:
                 f"{title} returns a value of type {error}, which cannot be kept. Return "
                 f"{PLAIN_DATA}. For a table or a large object, write a file and return its path."
             ) from None
+        self._is_plain = self._shape.is_plain
 
     def keep(self, value: Any) -> Any:
         """Return plain data."""
-        if type(value) in SCALARS and self._shape.is_plain:
+        if type(value) in SCALARS and self._is_plain:
             return value
         try:
             return self._shape.keep(value)
@@ -40,6 +41,8 @@ class Results:
 
     def rebuild(self, data: Any, is_entry: bool = False) -> Any:
         """`is_entry` is for one item's part of the output of a batch."""
+        if self._is_plain:
+            return data
         try:
             return self._shape.rebuild(data, is_entry)
         except ValueError as error:

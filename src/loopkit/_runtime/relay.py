@@ -116,6 +116,7 @@ def _own_loop() -> asyncio.AbstractEventLoop:
 
 class _FarEnd:
     speller = Speller()  # A worker serves one run.
+    thread = None  # No function runs on that of its loop.
 
     def __init__(self, send: Post) -> None:
         self.send, self.inboxes = send, dict[int, asyncio.Queue[Any]]()

@@ -1,12 +1,13 @@
 """`step`: makes each call of a function a part of the run that it happens in."""
 
+import asyncio
 import functools
 import threading
 from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar, Unpack, overload
 
-from loopkit._concurrency.crossing import from_thread, on_loop, running_loop, without_waiting
+from loopkit._concurrency.crossing import from_thread, on_loop, without_waiting
 from loopkit._concurrency.threads import Thread, to_thread
 from loopkit._kernel.caller import CALLER
 from loopkit._kernel.nested import NestedCalls
@@ -40,9 +41,10 @@ def step(function: Any = None, /, **keys: Any) -> Any:
             return await function(*positional, **named)
         results, request = marked.results, marked.request(calls, positional, named)
         work = partial(marked.awaited, positional, named)
-        if (loop := running_loop()) is calls.loop or loop is None:
+        if threading.get_ident() == calls.thread:
             request.work = work
             return results.rebuild(await calls.call(request))
+        loop = asyncio.get_running_loop()
         request.work = lambda: on_loop(loop, work())
         return results.rebuild(await on_loop(calls.loop, calls.call(request)))
 
@@ -57,7 +59,7 @@ def step(function: Any = None, /, **keys: Any) -> Any:
             request.work = partial(to_thread if "timeout" in marked.keys else thread.call, work)
             return calls.call(request)
 
-        if running_loop() is not calls.loop:
+        if threading.get_ident() != calls.thread:
             return results.rebuild(from_thread(calls.loop, call_on))
         refusal = partial(_cannot_wait, marked.name)
         if not marked.keys.keys().isdisjoint(("timeout", "rate", "limit")):

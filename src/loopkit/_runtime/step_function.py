@@ -34,6 +34,8 @@ class Calls(Protocol):
     """Takes the calls of steps, on its event loop. `speller` lasts for one run."""
 
     loop: asyncio.AbstractEventLoop
+    #: The id of that loop's thread.
+    thread: int | None
     speller: Speller
 
     async def call(self, request: StepCall) -> Any: ...

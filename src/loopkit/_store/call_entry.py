@@ -4,17 +4,19 @@ Its row is a step's, in the frame of the item that makes it. Any other caller ha
 its child would have.
 """
 
+import heapq
+from hashlib import blake2b
 from time import time
 from typing import Any
 
 from loopkit._events import StepFinished, StepStarted
 from loopkit._language.errors import InputError
+from loopkit._language.plan import Step
 from loopkit._store.entry import Entry
-from loopkit._store.fingerprint import hash_of
 from loopkit._store.rows import CALL, LAYOUTS, IterationRow, Resume, StepRow
 
 _FIND = f"{LAYOUTS[StepRow].select} WHERE frame = ? AND token = ?"
-_HASH = 20
+_HASH_BYTES = 10
 _NO_WRITES = (
     "a step cannot set variables, since a resume gets back only its result. Return the values, "
     "and set them in its caller."
@@ -31,29 +33,15 @@ class CallFrame:
         self.caller, self.position = caller, 0
         self.view = caller.view if is_kept else caller.view._replace(is_kept=False)
         self.path = caller.frame if caller.is_item else f"{caller.path}.0"
-        #: For each token, the highest number among equal calls, and the numbers that are free.
-        self._counts: dict[str, int] = {}
-        self._free: dict[str, set[int]] = {}
+        #: For the token of some equal calls: how many places they have, and the free ones.
+        self.counts: dict[str, int] = {}
+        self.free: dict[str, list[int]] = {}
         self._row = None
         if is_kept and not caller.is_item:
             caller.save()
             if not has_child:
                 self._row = IterationRow(caller.path, 0, 0, started=time(), attempts=1)
                 caller.journal.save(self._row)
-
-    def token_of(self, name: str, arguments: str) -> str:
-        return f"{name}{CALL}{hash_of(arguments, self.caller.journal.head.salt)[:_HASH]}"
-
-    def take_number(self, token: str) -> int:
-        if free := self._free.get(token):
-            free.remove(number := min(free))
-            return number
-        number = self._counts[token] = self._counts.get(token, 0) + 1
-        return number
-
-    def give_back(self, token: str, number: int) -> None:
-        """A call that has failed leaves its place to the next, which a resume then meets first."""
-        self._free.setdefault(token, set()).add(number)
 
     def end(self, status: str) -> None:
         if row := self._row:
@@ -64,25 +52,31 @@ class CallFrame:
 class CallEntry(Entry):
     """`request` is what the kernel needs to make the call."""
 
-    __slots__ = ("request",)
+    __slots__ = ("_calls", "_has_begun", "_number", "_token", "request")
     parent: Entry
     row: StepRow
 
-    def __init__(self, frame: CallFrame, name: str, token: str, code: str, request: Any) -> None:
-        parent = self.parent = frame.caller
+    def __init__(
+        self, calls: CallFrame, step: Step, arguments: str, code: str, request: Any
+    ) -> None:
+        parent = self.parent = calls.caller
         journal = self.journal = parent.journal
-        frame.position += 1
-        row = self.row = StepRow(frame.path, token, name, frame.position, "", time())
-        row.resume, row.attempts, row.version, row.ran_on = (
-            Resume.CONTINUE,
-            1,
-            journal.version,
-            code,
-        )
-        self.view, self.frame, self.watches = frame.view, frame.path, parent.watches
-        self.resumes = self.is_checking = False
+        # SHA-256 would take three times as long for text as short as most is.
+        digest = blake2b(f"{journal.head.salt}{arguments}".encode(), digest_size=_HASH_BYTES)
+        token = self._token = f"{step.token}{CALL}{digest.hexdigest()}"
+        if calls.free and calls.free.get(token):
+            number = heapq.heappop(calls.free[token])
+        else:
+            number = calls.counts[token] = calls.counts.get(token, 0) + 1
+        calls.position += 1
+        token = token if number == 1 else f"{token}-{number}"
+        row = self.row = StepRow(calls.path, token, step.name, calls.position, "", time())
+        row.resume, row.attempts = Resume.CONTINUE, 1
+        row.version, row.ran_on = journal.version, code
+        self.view, self.frame, self.watches = calls.view, calls.path, parent.watches
+        self.resumes = self.is_checking = self._has_begun = False
         self.plan = self._saw = None
-        self.why, self.request = "", request
+        self._calls, self._number, self.why, self.request = calls, number, "", request
 
     def earlier_result(self, updated: int) -> str | None:
         """Return the packed result of this call, if an earlier attempt or process has left one.
@@ -110,16 +104,27 @@ class CallEntry(Entry):
         return holder.unkept_calls
 
     def begin(self) -> None:
+        self._has_begun = True
         if StepStarted in self.journal.events.wants:
             self.announce(StepStarted, self.row.name)
 
-    def succeed(self, packed: str, may_be_retried: bool) -> None:
-        self.row.data, self.row.resume = packed, Resume.REUSE
-        if may_be_retried and not self.view.is_kept:
-            self._unkept()[self.path] = packed
-        self.finish(None)
+    def succeed(self, value: Any, may_be_retried: bool) -> None:
+        row = self.row
+        if self.view.is_kept:
+            row.data = self.journal.codec.pack(value)
+        elif may_be_retried:
+            self._unkept()[row.path] = self.journal.codec.pack(value)
+        row.resume = Resume.REUSE
+        self._finish(None)
 
-    def finish(self, error: BaseException | None) -> None:
+    def fail(self, error: BaseException) -> None:
+        """It leaves its place to the next equal call, which a resume then meets first."""
+        heapq.heappush(self._calls.free.setdefault(self._token, []), self._number)
+        if self._has_begun:
+            self._finish(error)
+
+    def _finish(self, error: BaseException | None) -> None:
+        self._has_begun = False
         self.close(error)
         if StepFinished in self.journal.events.wants:
             self.announce(StepFinished, self.row.name, self.row.status, self.row.error or None)

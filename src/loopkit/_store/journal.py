@@ -63,7 +63,7 @@ class Journal:
         self.codec = Codec(run_id, database, self.secrets)
         self.waiting: defaultdict[type, dict[Any, None]] = defaultdict(dict)
         self._loop = asyncio.get_running_loop()
-        self._thread = threading.get_ident()
+        self.thread = threading.get_ident()
         self._on_failure: Callable[[sqlite3.Error], None] | None = None
         self._is_due = True  # Nothing is committed before `start`.
         self._file: os.stat_result | None = None
@@ -102,7 +102,7 @@ class Journal:
 
     def on_own_thread(self, function: Callable[..., None], *arguments: Any) -> None:
         """Call a function now if this is the event loop's thread, else soon on that one."""
-        if threading.get_ident() == self._thread:
+        if threading.get_ident() == self.thread:
             function(*arguments)
         elif not self._loop.is_closed():
             self._loop.call_soon_threadsafe(function, *arguments)
@@ -124,7 +124,7 @@ class Journal:
 
     def _flush_on_own_thread(self) -> None:
         # Another thread would commit half of what belongs together.
-        if threading.get_ident() == self._thread:
+        if threading.get_ident() == self.thread:
             self.flush()
 
     def execute(self, statements: Iterable[tuple[str, Sequence[Any]]]) -> None:
