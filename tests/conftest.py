@@ -55,7 +55,7 @@ class Project:
     def problems(self, text):
         """Give the text of the check's refusal, or none."""
         file = self.write("p.yaml", textwrap.dedent(text))
-        projects = self.runtime()._projects
+        projects = self.runtime()._host.projects
         try:
             projects.loader(projects.root).load(file)
         except loopkit.PipelineError as error:

@@ -46,9 +46,9 @@ async def call(function: Callable[..., Any], /, **params: Any) -> Any:
         **(_EMPTY_BODY if action.is_loop else {}),
     }
     async with Runtime() as runtime:
-        runtime._projects.settings = dict(settings)
-        runtime._projects.registry(runtime._projects.root).stray_settings.clear()
-        pipeline = {"vars": {name: {"required": True} for name in variables}, "steps": [step]}
+        runtime._host.projects.settings = dict(settings)
+        runtime._host.projects.registry(runtime._host.projects.root).stray_settings.clear()
+        pipeline = {"vars": dict.fromkeys(variables), "steps": [step]}
         result = await runtime.run(pipeline, vars=variables)
     if result.status != "success":
         raise watcher.raised or ActionError(result.error or "", retry=False)

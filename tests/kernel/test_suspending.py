@@ -36,7 +36,7 @@ def started(project, probe):
     async def start(*steps):
         project.write("p.yaml", f"steps: [{', '.join(steps)}]")
         async with project.runtime() as runtime:
-            handle = runtime._start(of_pipeline(new_request(), runtime._projects, "p"))
+            handle = runtime._host.start(of_pipeline(new_request(), runtime._host.projects, "p"))
             await asyncio.sleep(1)
             yield handle
             await handle.result()

@@ -150,7 +150,7 @@ async def test_any_document_is_refused_or_runs_to_a_result(project, clock, crash
         try:
             request = Request(project.path, file, options=Options(is_dry=is_dry))
             with suppress(loopkit.PipelineError):
-                await runtime._start(request).result()
+                await runtime._host.start(request).result()
                 ran += 1
             if crashes:
                 raise crashes.pop()

@@ -6,6 +6,7 @@ import gc
 import uuid
 import weakref
 from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from functools import partial
 
 import pytest
@@ -235,7 +236,7 @@ async def test_recovery_gives_back_items_as_annotated_and_keys_that_are_function
         await runtime.start(own, items=orders(), where=is_wanted, retry_on=(KeyError,))
     async with runtime_of(project) as runtime:
         assert await runtime.recover([other]) == []
-        assert "ship, which is not among those given" in project.warnings[-1]
+        assert "ship, and the one that was given is bound to other values" in project.warnings[-1]
         [handle] = await runtime.recover([other, own])
         assert outputs(await handle.result()) == ["#0 ('a',)", None, "#2 ('a',)", "#3 ('a',)"]
 
@@ -254,3 +255,82 @@ async def test_a_failed_run_of_a_function_goes_on_with_its_stored_items(project)
         broken.clear()
         handle = await runtime.start(work, run_id=handle.id)
         assert (outputs(await handle.result()), handle.progress.kept) == ([1, 1, 1], 2)
+
+
+class Tenant:
+    def __init__(self, name):
+        self.name = name
+
+    async def bill(self, item):
+        await asyncio.sleep(1)
+        return self.name
+
+
+async def test_a_run_is_recovered_only_with_its_own_object(project, clock):
+    async with runtime_of(project, grace=5) as runtime:
+        for name in ("acme", "globex"):
+            await runtime.start(Tenant(name).bill, items=[1, 2, 3], run_id=name)
+    async with runtime_of(project) as runtime:
+        [handle] = await runtime.recover([Tenant("globex").bill])
+        assert outputs(await handle.result()) == ["globex"] * 3
+        assert any("acme is not recovered" in it for it in project.warnings)
+        [handle] = await runtime.recover([Tenant(it).bill for it in ("globex", "acme")])
+        assert outputs(await handle.result()) == ["acme"] * 3
+
+
+async def test_items_that_are_added_just_before_a_deploy_are_recovered(project, work):
+    async with runtime_of(project, grace=5) as runtime:
+        await (await runtime.start(work, range(2), run_id="r")).result()
+        await runtime.start(work, range(4), run_id="r")
+    async with runtime_of(project) as runtime:
+        [handle] = await runtime.recover([work])
+        assert outputs(await handle.result()) == work.paid == [0, 1, 2, 3]
+
+
+async def test_recovery_keeps_an_adjusted_pace_and_does_not_rerun(project, work, clock):
+    async with runtime_of(project, grace=5) as runtime:
+        handle = await runtime.start(work, range(8), parallel=4, rerun=True, timeout=Decimal(9))
+        await asyncio.sleep(0.5)
+        handle.adjust(parallel=2)
+    async with runtime_of(project) as runtime:
+        await (await runtime.recover([work]))[0].result()
+    assert (sorted(work.paid), clock()) == ([*range(8)], 3)
+
+
+async def test_recovery_waits_for_no_lock_and_takes_no_items_that_lack_a_secret(project, work):
+    project.write("locked.yaml", "lock: wait\nsteps: [{action: sleep, params: {seconds: 600}}]")
+    for start in [("locked",), ("locked",), (work, ["postgresql://me:hunter22@db/x"] * 9)]:
+        async with runtime_of(project, grace=0) as runtime:
+            await runtime.start(*start)
+    async with runtime_of(project, grace=0) as runtime:
+        assert len(await runtime.recover([work])) == 1
+        statuses = sorted(run.status for run in await runtime.runs())
+    assert statuses == ["running", "suspended", "suspended"]
+    for cause in ("holds the lock", "its items hold a secret"):
+        assert any(cause in it for it in project.warnings)
+
+
+async def test_a_start_whose_items_never_end_can_be_given_up(project, work):
+    async def stalled():
+        yield 1
+        await asyncio.Event().wait()
+
+    async with runtime_of(project, grace=1) as runtime:
+        with pytest.raises(TimeoutError):
+            await asyncio.wait_for(runtime.start(work, stalled()), 5)
+        starting = asyncio.create_task(runtime.start(work, stalled()))
+        await asyncio.sleep(5)
+        assert await runtime.runs() == []
+    assert (await (await starting).result()).status == "cancelled"
+
+
+async def test_a_pruned_run_is_not_found(project, work):
+    async with project.runtime() as runtime:
+        handle = await runtime.start(work, range(9))
+        await asyncio.sleep(1.5)
+        result = await handle.suspend()
+        await runtime.prune(keep=0, all=True)
+        with pytest.raises(loopkit.NotFoundError):
+            outputs(result)
+        with pytest.raises(loopkit.NotFoundError):
+            await handle.cancel()

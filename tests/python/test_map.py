@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import traceback
+import uuid
 from collections.abc import Iterator, Sequence
 from datetime import date
 from decimal import Decimal
@@ -16,6 +17,7 @@ from pathlib import Path
 from typing import Annotated, Any, Generic, Literal, NamedTuple, NewType, TypedDict, TypeVar
 
 import attrs
+import numpy
 import pandas
 import pydantic
 import pytest
@@ -238,6 +240,29 @@ class Scaled(pydantic.BaseModel):
     n: Annotated[int, pydantic.AfterValidator(lambda n: n * 2)]
 
 
+class Prices(Page[Price]):
+    pass
+
+
+class Answer(pydantic.BaseModel, strict=True, extra="forbid"):
+    label: str | None = None
+    link: pydantic.HttpUrl | None = None
+    colours: tuple[Colour, ...] = ()
+
+    @pydantic.computed_field
+    def is_labelled(self) -> bool:
+        return self.label is not None
+
+
+class Stamped(pydantic.BaseModel):
+    id: uuid.UUID = pydantic.Field(default_factory=uuid.uuid4)
+    score: float = float("nan")
+
+
+class Hiding(pydantic.BaseModel):
+    raw: str = pydantic.Field("", exclude=True)
+
+
 def returning(kind, value):
     def work(_):
         return value
@@ -259,6 +284,13 @@ def returning(kind, value):
         (tuple[Path, frozenset[int], tuple[int, ...]], (Path("a"), frozenset({1}), (1, 2))),
         (NewType("Id", Colour), Colour.RED),
         (Price | None, None),
+        (Prices, Prices([Price(1)])),
+        (Answer, Answer(link=pydantic.HttpUrl("https://example.com"), colours=(Colour.RED,))),
+        (list[Stamped], [Stamped(id=uuid.UUID(int=1))]),
+        (Stamped | dict[str, str], {"error": "quota"}),
+        (list[str] | set[str], ["a", "a"]),
+        (list[Colour | str], [Colour.RED, "blue"]),
+        (collections.Counter[str], collections.Counter("aab")),
         (int, "7"),
         ("OnlyForTypeCheckers", {"a": 1}),
     ],
@@ -267,6 +299,18 @@ def test_a_result_comes_back_as_it_was_from_a_journal_and_a_cache(kind, value):
     work = returning(kind, value)
     for keys in ({"run_id": "r"}, {"run_id": "r"}, {"cache": True}, {"cache": True}):
         assert repr(loopkit.map(work, [1], **keys)) == repr([value])
+
+
+def test_a_model_keeps_its_unset_fields_and_its_defaults_that_are_made_anew():
+    [answer], stamped = loopkit.map(returning(Answer, Answer()), [1], run_id="a"), Stamped()
+    assert answer.model_fields_set == set()
+    assert loopkit.map(returning(Stamped, stamped), [1], run_id="b")[0].id == stamped.id
+
+
+@pytest.mark.parametrize("kind", [numpy.array, pandas.Series, iter])
+@pytest.mark.parametrize("run_id", [None, "r"])
+def test_an_array_is_split_among_the_items_of_its_batch(kind, run_id):
+    assert loopkit.map(kind, [5, 6, 7], batch=2, run_id=run_id) == [5, 6, 7]
 
 
 def test_a_batch_and_a_condition_get_rebuilt_outputs():
@@ -283,6 +327,8 @@ def test_a_batch_and_a_condition_get_rebuilt_outputs():
     [
         (Cat, Kitten("cat"), "a Kitten would come back as a Cat"),
         (Scaled, Scaled(n=1), "would come back with other values"),
+        (Hiding, Hiding(raw="text"), "would come back with other values"),
+        (Cat | dict, {"kind": "cat"}, "a dict would come back as a Cat"),
         (Price, None, "None is not Price"),
         (Any, threading.Lock(), "is not plain data"),
     ],

@@ -150,3 +150,19 @@ async def test_a_resource_can_last_as_long_as_the_runtime(project):
         for _ in range(2):
             history.append((await runtime.run({"steps": [{"action": "use"}]})).status)
     assert history == ["opened", "failure", "failure", "closed"]
+
+
+async def test_a_resource_of_the_runtime_that_fails_to_close_gives_no_secret_away(project):
+    @contextlib.asynccontextmanager
+    async def session(token):
+        yield
+        raise ConnectionError(f"no logout for {token}")
+
+    @loopkit.action("use")
+    async def use(ctx):
+        ctx.add_secret("hunter22")
+        await ctx.resource(session, "hunter22", scope="runtime")
+
+    project.plugins.append(use)
+    await project.run("steps: [{action: use}]")
+    assert project.warnings[-1].endswith("closed: ConnectionError: no logout for ***")

@@ -102,8 +102,8 @@ async def run(folder, stop, options):
     async with loopkit.Runtime(folder, plugins=plugins, state_dir=folder / "state") as runtime:
         redo = options.pop("redo", None)
         how = Request(None, None, run_id="r", options=Options(**options, redo=redo and Redo(redo)))
-        request = of_pipeline(how, runtime._projects, "main")
-        handles.append(runtime._start(request))
+        request = of_pipeline(how, runtime._host.projects, "main")
+        handles.append(runtime._host.start(request))
         try:
             result = await handles[0].result()
         except loopkit.PipelineError as error:

@@ -112,6 +112,7 @@ async def test_a_source_that_keeps_failing_uses_up_its_retries(project, pages, p
     [
         ({}, {"params": "size: 5"}, False),
         ({}, {}, True),
+        ({"keys": "where: item != '0a'"}, {"keys": "where: item != ''"}, False),
         ({"keys": "record_values: false"}, {"keys": "record_values: false"}, False),
     ],
 )
@@ -121,3 +122,17 @@ async def test_a_cursor_is_not_used_where_it_may_not_hold(project, pages, first,
     project.write("p.yaml", loop("plain", **second))
     pages.take()
     assert len(items(await project.resume(update=update))) == 8 and pages.take() == [0, 1, 2, 3]
+
+
+async def test_a_retried_source_knows_its_items_by_their_key(project, probe):
+    fetches = []
+
+    @loopkit.loop_action("pages.live")
+    def live(ctx):
+        fetches.append(ctx.cursor)
+        yield {"id": 1, "fetch": len(fetches)}
+        yield {"id": 2 // (len(fetches) - 1)}
+
+    project.plugins.append(live)
+    await project.run(loop("live", "retries: 1, key: item.id"))
+    assert [it["id"] for it in probe.calls] == [1, 2]

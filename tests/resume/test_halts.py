@@ -67,7 +67,9 @@ async def test_a_halt_at_any_commit_repeats_no_call(project, probe, monkeypatch,
         shutil.rmtree(project.state)
         commits = itertools.count(1)
         async with project.runtime() as runtime:
-            handle = runtime._start(of_pipeline(new_request(run_id="r"), runtime._projects, "p"))
+            handle = runtime._host.start(
+                of_pipeline(new_request(run_id="r"), runtime._host.projects, "p")
+            )
             first = await handle.result()
         if next(commits) <= last:
             break

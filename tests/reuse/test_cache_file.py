@@ -82,11 +82,11 @@ def test_a_full_disk_costs_a_warning_and_keeps_what_was_stored(project, job, pai
         async def main():
             async with loopkit.Runtime(state_dir=".loopkit") as runtime:
                 # Only the cache is to feel it, so this map has no journal.
-                runtime._is_durable = False
+                runtime._host.is_durable = False
                 hear = {loopkit.Logged: lambda it: print(it.message)}
                 async with runtime.map(ask, range(400), cache=True, on_event=hear) as rows:
                     print(sum([row["output"] == f"{row['item']:04}" * 100 async for row in rows]))
-                runtime._is_durable = True
+                runtime._host.is_durable = True
         asyncio.run(main())
     """
     project.write("script.py", script)

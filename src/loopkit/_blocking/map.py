@@ -16,6 +16,7 @@ from loopkit._runtime.functions import Frame, Function, Item, Output
 from loopkit._runtime.keys import GapKeys, RunKeys, WholeKeys
 from loopkit._runtime.map import name_of
 from loopkit._runtime.runtime import Runtime
+from loopkit._runtime.step import current_calls
 from loopkit._store.cache import CACHE_FILE, Cache
 from loopkit._store.state import default_state
 
@@ -91,6 +92,7 @@ def map(function: Any, items: Any, **keys: Any) -> list[Any]:
     state = Path(state or default_state(folder=project and Path(project))).absolute()
     typed = _results_of(function) if is_kept and callable(function) else None
     typed = None if keys.get("creates") else typed
+    around = None if is_kept or project or keys.get("limits") else current_calls()
     display = Display(keys.pop("progress", True))
     runtime = Runtime(
         project,
@@ -99,14 +101,16 @@ def map(function: Any, items: Any, **keys: Any) -> list[Any]:
         on_event=display.listeners,
         limits=keys.pop("limits", None),
     )
-    runtime._cache = Cache(state / CACHE_FILE)  # A step may ask for it, though the map does not.
+    runtime._host.cache = Cache(
+        state / CACHE_FILE
+    )  # A step may ask for it, though the map does not.
     waiter = Waiter(runtime, read_grace(keys.pop("grace", DEFAULT_GRACE)))
     is_batched = bool(keys.get("batch"))
     items = _drawn(items, waiter) if isinstance(items, Iterator) else items
 
     async def outputs() -> list[Any]:
         found: list[Any] = []
-        async with runtime._map(function, items, keys, Channel(), typed) as rows:
+        async with runtime._map(function, items, keys, Channel(), typed, around) as rows:
             async for row in rows:
                 found += [None] * (row["index"] - len(found))
                 if row["status"] == "success":

@@ -76,5 +76,5 @@ class Waiter:
         self._outcome.result()
 
     def _interrupt(self) -> None:
-        for live in self._runtime._runs:
+        for live in self._runtime._host.runs:
             live.interrupt(signal.SIGINT, self._grace, "interrupt it again")

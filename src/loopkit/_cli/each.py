@@ -135,7 +135,7 @@ def each(
 
     def request(runtime: Runtime) -> Request:
         root = Path.cwd()
-        formats = runtime._projects.registry(root).catalog.formats
+        formats = runtime._host.projects.registry(root).catalog.formats
         rows = TableInput(table, reader, formats, export) if table else None
         holders = Placeholders(rows.columns if rows else None, "batch" in keys, creates is not None)
         # A batch's number does not say which items a file was made of, and the cache does.

@@ -181,7 +181,7 @@ async def _run(
 ) -> tuple[RunResult, LiveRun]:
     try:
         async with runtime:
-            handle = runtime._start(request)
+            handle = runtime._host.start(request)
             console.holds = handle.holds
             drain_on_signals(handle, grace)
             with redacting_streams(handle.redact):

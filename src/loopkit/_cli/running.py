@@ -62,16 +62,16 @@ def run(
         refuse_given(export, "needs --each TABLE. For a loop in FILE, use show --step NAME -o")
 
     def request(runtime: Runtime) -> Request:
-        root, source = runtime._projects.locate(file)
+        root, source = runtime._host.projects.locate(file)
 
         def find_envs() -> dict[str, str | None]:
-            pipeline = runtime._projects.loader(root).load(source)
+            pipeline = runtime._host.projects.loader(root).load(source)
             return {name: variable.env for name, variable in pipeline.variables.items()}
 
         settings = Options(reopens=each is not None)
         request = Request(root, source, var_set=var_set, run_id=run_id, options=settings)
         if each:
-            formats = runtime._projects.registry(root).catalog.formats
+            formats = runtime._host.projects.registry(root).catalog.formats
             table = TableInput(each, reader, formats, export.get("export"))
             if "key" in keys:
                 keys["key"] = table.column(keys["key"], "--key")
@@ -86,7 +86,7 @@ def run(
 
 def _takes_secret_cells(request: Request, table: TableInput, runtime: Runtime) -> bool:
     assert request.root and request.inner and request.source
-    loader = runtime._projects.loader(request.root)
+    loader = runtime._host.projects.loader(request.root)
     loader.set_wrapped(loader.load(request.inner))
     wrapper = loader.load(request.source)
     paths = SecretCells(loader).in_rows(next(iter(wrapper.body)), wrapper)
@@ -154,7 +154,7 @@ def resume(
     state, loop_keys = state_dir or default_state(), take(common, KEYS)
 
     def request(runtime: Runtime) -> Request:
-        folder, _ = find_run(state.absolute(), run_id, runtime._warn)
+        folder, _ = find_run(state.absolute(), run_id, runtime._host.warn)
         options = Options(retries_failed=retry_failed, updates=update, redo=again)
         request = Request(
             None, None, run_id=folder.name, keys=loop_keys, export=export, options=options
@@ -173,7 +173,7 @@ def check(files: tuple[str, ...]) -> None:
     Example:
       loopkit check *.yaml
     """
-    projects = Runtime(state_dir=default_state(), on_event=Console().listeners)._projects
+    projects = Runtime(state_dir=default_state(), on_event=Console().listeners)._host.projects
     problems: dict[str, None] = {}
     for name in files:
         try:

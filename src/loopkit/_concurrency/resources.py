@@ -52,7 +52,7 @@ class _Resource:
     ) -> None:
         loop = asyncio.get_running_loop()
         self.value: Any = None
-        self.is_open = False
+        self.is_open, self.warn = False, warn
         #: Resolves to None, or to what opening raised.
         self.opened: asyncio.Future[BaseException | None] = loop.create_future()
         #: Resolves to None, or to the exception with which to leave the block.
@@ -92,6 +92,10 @@ class _Resource:
         says = getattr(self.value, "closed", None) or getattr(self.value, "is_closed", None)
         return self.is_open and says is not True
 
+    @property
+    def has_closed_well(self) -> bool:
+        return self.task.done() and (self.task.cancelled() or not self.task.result())
+
     def release(self, failure: Exception | None) -> None:
         if not self.released.done():
             self.released.set_result(failure)
@@ -130,11 +134,20 @@ def _is_only(failure: Exception | None, error: BaseException) -> bool:
 
 
 class Resources:
-    """Opens each resource at its first use, and again if it has closed."""
+    """Opens each resource at its first use, and again if it has closed.
 
-    def __init__(self) -> None:
+    If they outlast runs, `warn` hears of each that fails as it is closed.
+    """
+
+    def __init__(self, warn: Callable[[str], None] | None = None) -> None:
+        self.warn = warn
         self._by_key: dict[object, _Resource] = {}
         self._opened: list[_Resource] = []
+
+    def warn_masked(self, mask: Callable[[str], str], message: str) -> None:
+        """Warn of a resource that may have the secrets of a run which has ended."""
+        if self.warn:
+            self.warn(mask(message))
 
     async def get(
         self, factory: Factory, arguments: tuple[Any, ...], warn: Callable[[str], None]
@@ -146,6 +159,7 @@ class Resources:
         if resource is None or resource.opened.done():
             if resource:
                 resource.release(None)
+                self._opened[:] = [it for it in self._opened if not it.has_closed_well]
             resource = self._by_key[key] = _Resource(
                 lambda: _entered(factory, arguments), self._opened, warn
             )
@@ -169,5 +183,7 @@ class Resources:
             await asyncio.wait([resource.task])
             if not resource.task.cancelled() and (error := resource.task.result()):
                 errors.append(error)
+                if self.warn:
+                    resource.warn(f"a resource failed as it was closed: {describe(error)}")
                 failure = failure or (error if isinstance(error, Exception) else None)
         return errors

@@ -223,10 +223,12 @@ class Context:
         return from_thread(self._run.loop, lambda _: opening)
 
     async def _resource(self, factory: Any, arguments: tuple[Any, ...], scope: str) -> Any:
-        run = self._run
-        resources = (scope == "runtime" and run.options.resources) or run.resources
+        resources, shared = self._run.resources, self._run.options.resources
+        warn: Callable[[str], None] = self.warn_once
+        if scope == "runtime" and shared:
+            resources, warn = shared, partial(shared.warn_masked, self._run.secrets.redact_text)
         with gate.starting(self._attempt) if self._attempt.claim else nullcontext():
-            return await resources.get(factory, arguments, self.warn_once)
+            return await resources.get(factory, arguments, warn)
 
     @property
     def cursor(self) -> Any:

@@ -12,8 +12,10 @@ from loopkit._kernel.retry import delay_after
 from loopkit._language.actions import Iteration
 from loopkit._language.errors import ActionError, InputError, as_failure
 from loopkit._language.plain import plain
+from loopkit._language.sandbox import MISSING
 from loopkit._store.fingerprint import fingerprint
 from loopkit._store.item_entry import ItemEntry
+from loopkit._store.item_index import KeyOf
 from loopkit._store.loop_entry import LoopEntry
 
 Drawer = Iterator[Any] | OnThread | InTask
@@ -36,6 +38,7 @@ class Cursors:
         #: For each item that has not finished, the `_latest` from before it.
         self._open: OrderedDict[ItemEntry, tuple[ItemEntry, Any] | None] = OrderedDict()
         self._is_stuck = False
+        self.key_of: KeyOf | None = None
         #: The items since the last cursor, and those of them that a retry has yet to pass over.
         self._since, self._repeated = Counter[str](), Counter[str]()
 
@@ -48,7 +51,7 @@ class Cursors:
             if error:
                 if not await self._may_retry(error):
                     return END, error
-            elif drawn is END or not self._is_repeated(drawn):
+            elif drawn is END or not await self._is_repeated(drawn):
                 return drawn, None
 
     async def _next(self) -> Drawn:
@@ -60,11 +63,14 @@ class Cursors:
             next_in(self._context, drawer) if isinstance(drawer, Iterator) else await drawer.draw()
         )
 
-    def _is_repeated(self, drawn: Any) -> bool:
+    async def _is_repeated(self, drawn: Any) -> bool:
         """A source that is tried again gives once more what it gave since its last cursor."""
         is_iteration, is_repeated = type(drawn) is Iteration, False
         if self._attempt.policy.retries and self._entry.uses_cursor:
-            content = fingerprint(drawn.item if is_iteration else drawn)
+            key = await self.key_of(drawn, 0) if self.key_of else MISSING
+            content = fingerprint(
+                [key] if key is not MISSING else drawn.item if is_iteration else drawn
+            )
             if is_repeated := self._repeated[content] > 0:
                 self._repeated[content] -= 1
             else:

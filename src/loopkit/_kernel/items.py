@@ -50,6 +50,8 @@ class Items:
         self._path, self._lacks_secrets = attempt.entry.path, attempt.run.secrets.are_missing
         self._is_async = isinstance(opened.drawer, OnThread | InTask | Cursors)
         self.cursors = opened.drawer if isinstance(opened.drawer, Cursors) else None
+        if self.cursors and loop.key:
+            self.cursors.key_of = self.key_of
         self._context, self._has_columns = copy_context(), False
         self._turn = attempt.scope.item.turn if attempt.scope.item else None
         self._secret_paths = attempt.run.secret_cells.in_item(

@@ -27,6 +27,7 @@ from loopkit._language.values import SCALARS
 from loopkit._store.call_entry import CallEntry, CallFrame
 from loopkit._store.entry import status_after
 from loopkit._store.exact import Incomparable
+from loopkit._store.inputs import InputKind, Needs
 
 
 class Marked(NamedTuple):
@@ -113,17 +114,18 @@ class NestedCalls:
         if self._deadline and self._in_flight == 1:  # Its steps count for it, and may wait.
             self._deadline.count(waiting=0, running=-1)
         try:
-            if (run.has_retried or run.options.is_resumed) and (packed := self._earlier(entry)):
+            if run.may_repeat and (packed := self._earlier(entry)):
                 await attempt.give_way()
+                outer.needs.update(entry.needs())
                 return entry.unpack(packed)
             entry.begin()
             value = await handler(attempt)
             is_long = type(value) not in SCALARS and isinstance(value, Table)
             if is_long and entry.view.is_kept and not request.holds_event_loop:
                 value = entry.unpack(await attempt.pack(value))
-            entry.succeed(value, scope.is_retried)
-            if attempt.needs:
-                outer.needs.update(attempt.needs)
+            if attempt.needs or request.files:
+                outer.needs.update(entry.keep_needs(_needs_of(attempt)))
+            entry.succeed(value, scope.is_retried or bool(run.middleware))
             if request.holds_event_loop:
                 run.journal.flush()
             elif run.checkpoint():
@@ -154,6 +156,8 @@ class NestedCalls:
         target = self._scope.values.get(TARGET) if self._attempt.step.creates else None
         if target is not None and ascii(target)[1:-1] in entry.request.arguments:
             return None
+        if entry.request.marked.is_cached:  # After an update, the cache knows best.
+            entry.row.ran_on = ""
         return entry.earlier_result(self._attempt.run.options.updated)
 
     def _end_waiting(self) -> None:
@@ -181,6 +185,15 @@ class NestedCalls:
                 self._frame.end(_status(self._interruption or error))
         if self._interruption and not isinstance(error, asyncio.CancelledError):
             raise self._interruption
+
+
+def _needs_of(attempt: Attempt) -> Needs:
+    """What a step has used, its caller has used too. That one may be cached, or be updated."""
+    files, name_of = (
+        attempt.invocation.files if attempt.invocation else {},
+        attempt.run.inputs.name_of,
+    )
+    return attempt.needs | {(InputKind.FILE, name_of(path)): it for path, it in files.items()}
 
 
 def _status(error: BaseException | None) -> str:

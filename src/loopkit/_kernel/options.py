@@ -63,6 +63,8 @@ class Options:
     results: Channel | None = None
     #: Those that last as long as the runtime. A worker has only those of its run.
     resources: Resources | None = None
+    #: For a `map` within an item of another run: what takes that item's calls of steps.
+    around: Any = None
     #: What was piped to the command line, which the pipelines behind it know as `run.input`.
     input: Any = None
     #: Opens a backend by its name, and returns what runs a child on it. A worker has none.

@@ -81,7 +81,7 @@ async def retry(inner: Handler, attempt: Attempt) -> Any:
                 return value
             if step.group:
                 scope.owner.operations = operations
-            attempt.run.has_retried = True
+            attempt.run.may_repeat = True
             await entry.start_again()
     finally:
         # Only what the last attempt wrote counts, and not what a step of the same level wrote.

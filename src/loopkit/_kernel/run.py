@@ -148,8 +148,8 @@ class Run:
         self.exception: BaseException | None = None
         #: Whether this process has started an item, or an action that changes something.
         self.has_acted = False
-        #: Whether anything has been tried again in this process.
-        self.has_retried = False
+        #: Whether a function may meet its steps again. Middleware can call it twice.
+        self.may_repeat = options.is_resumed or bool(self.middleware)
         #: How many tasks may be running steps.
         self.tasks = 1
         self.checkpoints = 0

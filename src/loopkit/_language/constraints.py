@@ -29,7 +29,7 @@ def takes_raw_input(kind: Any) -> bool:
     return any(type(mark).__name__ in _TAKE_RAW_INPUT for mark in get_args(kind)[1:])
 
 
-def validator(kind: Any) -> Callable[[Any], Any]:
+def validator(kind: Any, strict: bool | None = None) -> Callable[[Any], Any]:
     """Make a converter of an annotation. Its `ValueError` quotes no value, which may be secret."""
     import pydantic
 
@@ -40,7 +40,7 @@ def validator(kind: Any) -> Callable[[Any], Any]:
 
     def validate(value: Any) -> Any:
         try:
-            return adapter.validate_python(value, **options)
+            return adapter.validate_python(value, strict=strict, **options)
         except pydantic.ValidationError as error:
             causes = (
                 f"{'.'.join(map(str, it['loc']))}: {it['msg']}".removeprefix(": ")

@@ -8,7 +8,7 @@ import dataclasses
 import inspect
 import sys
 import typing
-from collections import abc
+from collections import Counter, OrderedDict, abc
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from datetime import date, time, timedelta
@@ -21,7 +21,7 @@ from typing import Annotated, Any, Literal, NotRequired, Required, TypeVar, get_
 
 import attrs
 
-from loopkit._language import constraints
+from loopkit._language import models
 from loopkit._language.converters import members
 from loopkit._language.plain import plain
 from loopkit._language.signature import resolved, signature_of
@@ -45,6 +45,8 @@ class Shape:
 
     def __init__(self, annotation: Any, names: dict[str, Any]) -> None:
         self._names, self._records = names, dict[Any, Build]()
+        #: Whether it names a pydantic model, and a union whose members the data may not tell apart.
+        self._has_model = self._has_choice = False
         self._build = self._builder(self._resolved(annotation), {})
 
     @classmethod
@@ -72,9 +74,9 @@ class Shape:
 
     def keep(self, value: Any, is_entry: bool = False) -> Any:
         """Return plain data. Raises `InputError`, or `ValueError` if it would come back changed."""
-        data = plain(value)
+        data = plain(_with_models_dumped(value) if self._has_model else value)
         if self._build:
-            _compare(value, self.rebuild(data, is_entry))
+            _compare(value, self.rebuild(data, is_entry), self._has_choice)
         return data
 
     def _resolved(self, annotation: Any, names: dict[str, Any] | None = None) -> Any:
@@ -94,19 +96,21 @@ class Shape:
             options = {plain(it): it for it in arguments if isinstance(it, Enum)}
             return (lambda data: options.get(data, data)) if options else None
         if len(kinds := members(kind)) > 1:
-            return _union([(it, self._builder(it, variables)) for it in kinds])
+            build = _union([(it, self._builder(it, variables)) for it in kinds])
+            self._has_choice |= bool(build) and len(kinds) - (NoneType in kinds) > 1
+            return build
         if not isinstance(origin, type):  # A `NewType`, or an alias.
             inner = getattr(origin, "__supertype__", None) or getattr(origin, "__value__", Any)
             return self._once(kind, lambda: self._builder(inner, variables))
         if origin in _STREAMS:
             raise Unkeepable(origin.__name__)
-        if constraints.is_pydantic_type(origin) and hasattr(origin, "model_dump"):
-            return constraints.validator(origin)
+        if models.is_model(origin):
+            self._has_model = True
+            return models.builder(origin)
         if issubclass(origin, Enum):
             return partial(_member, origin)
         if _has_fields(origin):
-            given = [variables.get(it, it) if isinstance(it, TypeVar) else it for it in arguments]
-            own = dict(zip(getattr(origin, "__parameters__", ()), given, strict=False))
+            own = _variables_of(kind, variables)
             return self._once(kind, lambda: self._record(origin, own))
         inner = [self._builder(it, variables) for it in arguments if it is not ...]
         return _container(origin, inner, is_fixed=origin is tuple and ... not in arguments)
@@ -127,6 +131,16 @@ class Shape:
                 if name in wanted:
                     builds[name] = self._builder(self._resolved(it, names), variables)
         return partial(_instance, kind, {name: builds.get(name) for name in wanted})
+
+
+def _variables_of(kind: Any, around: dict[Any, Any]) -> dict[Any, Any]:
+    """Return what each type variable of a generic class, and of its bases, stands for."""
+    origin = get_origin(kind) or kind
+    given = [around.get(it, Any) if isinstance(it, TypeVar) else it for it in get_args(kind)]
+    own = dict(zip(getattr(origin, "__parameters__", ()), given, strict=False))
+    for base in getattr(origin, "__dict__", {}).get("__orig_bases__", ()):
+        own = _variables_of(base, own) | own
+    return own
 
 
 def _annotations(kind: type) -> Mapping[str, Any]:
@@ -184,15 +198,19 @@ def _container(kind: type, inner: list[Build | None], is_fixed: bool) -> Build |
         return None
     builds = [it or _as_it_is for it in inner]
     if issubclass(kind, Mapping):
-        return partial(_mapping, *builds) if len(inner) == 2 and any(inner) else None
+        if kind not in (dict, Counter, OrderedDict) and not inspect.isabstract(kind):
+            raise Unkeepable(kind.__name__)
+        make = kind if kind in (Counter, OrderedDict) else dict
+        build_key, build, *_ = *builds, _as_it_is, _as_it_is
+        return partial(_mapping, make, build_key, build) if any(inner) or make is not dict else None
     if is_fixed and inner:
         return partial(_fixed_tuple, builds)
     if issubclass(kind, list) or kind in _LISTS:
         return partial(_entries, list, builds[0]) if any(inner) else None
     for container in (tuple, frozenset, abc.Set):
         if issubclass(kind, container):
-            make = set if container is abc.Set else container
-            return partial(_entries, make, builds[0] if builds else _as_it_is)
+            concrete = set if container is abc.Set else container
+            return partial(_entries, concrete, builds[0] if builds else _as_it_is)
     is_interface = inspect.isabstract(kind) or getattr(kind, "_is_protocol", False)
     is_scalar = any(it.__name__ == "generic" and it.__module__ == "numpy" for it in kind.__mro__)
     if is_interface or is_scalar or kind.__module__ == "numbers":
@@ -216,9 +234,9 @@ def _fixed_tuple(builds: list[Build], data: Any) -> Any:
     return tuple(build(it) for build, it in zip(builds, data, strict=True))
 
 
-def _mapping(build_key: Build, build: Build, data: Any) -> Any:
+def _mapping(make: Any, build_key: Build, build: Build, data: Any) -> Any:
     _expect(data, dict, "a mapping")
-    return {build_key(key): build(it) for key, it in data.items()}
+    return make({build_key(key): build(it) for key, it in data.items()})
 
 
 def _member(kind: type[Enum], data: Any) -> Enum:
@@ -256,24 +274,30 @@ def _keyword(kind: Any, name: str) -> str | None:
 
 
 def _union(options: list[tuple[Any, Build | None]]) -> Build | None:
-    """Data that one member takes as it is stays so. Else the member that fits it best has it."""
-    builds = [build for _, build in options if build]
-    kept = {get_origin(kind) or kind for kind, build in options if not build} - {dict, list}
+    """The first member that has room for all of the data has it. Else it stays as it is."""
+    builds = [(kind, build) for kind, build in options if build]
+    kept = {get_origin(kind) or kind for kind, build in options if not build}
 
     def build_one(data: Any) -> Any:
-        if type(data) in kept:
-            return data
+        if data is None and NoneType in kept:
+            return None
         causes, built = [], []
-        for kind, build in options:
+        for kind, build in builds:
             try:
-                built += [build(data)] if build and _has_tags(kind, data) else []
+                built += [build(data)] if _has_tags(kind, data) else []
             except ValueError as error:
                 causes.append(str(error))
+        if len(options) - (NoneType in kept) == 1 and built:
+            return built[0]
+        is_list = isinstance(data, list) and list in kept
+        for it in () if is_list else built:
+            if repr(plain(_with_models_dumped(it))) == repr(data):
+                return it
+        if kept - {NoneType}:
+            return data
         if built:
-            return next((it for it in built if plain(it) == data), built[0])
-        if len(builds) == len(options) - (NoneType in kept):
-            raise ValueError(", and ".join(causes) or "it fits no member of the union")
-        return data
+            return built[0]
+        raise ValueError(", and ".join(causes) or "it fits no member of the union")
 
     return build_one if builds else None
 
@@ -287,16 +311,34 @@ def _has_tags(kind: Any, data: Any) -> bool:
     return all(data[name] in plain(get_args(it)) for name, it in tags)
 
 
-def _compare(value: Any, built: Any) -> None:
-    """A part for which the annotation names no class comes back as plain data, and may."""
-    if type(value) in SCALARS:
-        return
-    if _is_instance(value) and _is_instance(built) and type(value) is not type(built):
-        raise ValueError(f"a {type(value).__name__} would come back as a {type(built).__name__}")
-    if hasattr(value, "model_dump") and repr(plain(value)) != repr(plain(built)) and value != built:
-        raise ValueError(f"a {type(value).__name__} would come back with other values")
-    for pair in zip(_parts(value), _parts(built), strict=False):
-        _compare(*pair)
+def _with_models_dumped(value: Any) -> Any:
+    if type(value) in SCALARS or isinstance(value, Enum):
+        return value
+    if models.is_model(type(value)):
+        return models.dump(value)
+    if isinstance(value, Mapping):
+        return {key: _with_models_dumped(it) for key, it in value.items()}
+    if isinstance(value, list | tuple):
+        return [*map(_with_models_dumped, value)]
+    if _has_fields(type(value)):
+        return {it: _with_models_dumped(getattr(value, it)) for it in _field_names(type(value))}
+    return value
+
+
+def _compare(value: Any, built: Any, has_choice: bool) -> None:
+    """A part for which the annotation names no class may come back as plain data.
+
+    But where it `has_choice`, that or any other change may be the wrong member of a union.
+    """
+    if type(value) is not type(built):
+        are_instances = _is_instance(value), _is_instance(built)
+        is_choice = any(are_instances) or isinstance(built, tuple | abc.Set | list)
+        if all(are_instances) or (has_choice and is_choice):
+            was, now = type(value).__name__, type(built).__name__
+            raise ValueError(f"a {was} would come back as a {now}")
+    if type(value) not in SCALARS:
+        for part, built_part in zip(_parts(value), _parts(built), strict=False):
+            _compare(part, built_part, has_choice)
 
 
 def _is_instance(value: Any) -> bool:
@@ -308,7 +350,5 @@ def _parts(value: Any) -> Iterator[Any]:
         yield from value
     elif isinstance(value, Mapping):
         yield from value.values()
-    elif hasattr(value, "model_dump"):
-        yield from vars(value).values()
     elif _has_fields(type(value)):
         yield from (getattr(value, it) for it in _field_names(type(value)))

@@ -36,7 +36,7 @@ class Results:
         except InputError as error:
             cause = f": {error}"
         except ValueError as error:
-            cause = f" does not fit its return annotation: {error}. Mend the one or the other."
+            cause = f" does not fit its return annotation: {error}."
         raise InputError(f"the result of {self._title}{cause}")
 
     def rebuild(self, data: Any, is_entry: bool = False) -> Any:

@@ -68,9 +68,10 @@ async def run_to_end(top: TopLevel) -> RunResult:
 
 def is_idle_repeat(top: TopLevel) -> bool:
     """Say whether a run that had succeeded has only looked for new items, and run none."""
-    return (
-        top.entry.before.status == "success" and top.run.options.reopens and not top.run.has_acted
-    )
+    if top.request.job and top.run.ending:  # It has stored items that it has not looked at yet.
+        return False
+    has_succeeded = top.entry.before.status == "success"
+    return has_succeeded and top.run.options.reopens and not top.run.has_acted
 
 
 async def _run_steps(top: TopLevel) -> Any:

@@ -100,6 +100,7 @@ class RunHandle:
             await self._ask(command="cancel", grace=grace)
         while (result := await self.result()).status in ("suspended", "interrupted", "running"):
             self._live = None
+            await self._read(self.id)  # It may have been pruned.
             try:
                 await to_thread(RunFolder(self._folder).mark_cancelled)
             except BusyError:  # It has just been taken up again.

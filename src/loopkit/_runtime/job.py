@@ -2,14 +2,21 @@
 
 import asyncio
 import json
-import os
 import sys
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Iterable, Mapping, Sequence
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+)
 from contextlib import suppress
-from functools import partial, reduce
+from functools import partial
 from itertools import chain
 from typing import Any
 
+from loopkit._concurrency.threads import to_thread
 from loopkit._language.errors import ActionError, InputError, InvalidError
 from loopkit._language.reader import invalid_value
 from loopkit._language.rebuild import Shape, Unkeepable
@@ -17,12 +24,14 @@ from loopkit._language.results import PLAIN_DATA
 from loopkit._language.rules import to_items
 from loopkit._language.table import Table
 from loopkit._runtime.map import Items, name_of
-from loopkit._store.code import outline_fingerprint
-from loopkit._store.codec import Codec
+from loopkit._store.codec import why_unavailable
+from loopkit._store.fingerprint import hash_of
 from loopkit._store.journal import Journal
+from loopkit._store.settings import spell_settings
 
 _ITEMS_AT_ONCE = 200
 _FUNCTION = "$function"
+_OTHER_VALUES = "the one that was given is bound to other values"
 
 
 class Job:
@@ -33,11 +42,14 @@ class Job:
             raise InvalidError(
                 "start stores its items, which record_values=False forbids. Use runtime.map."
             )
-        self._given, self._keys, self._is_batched = items, keys, bool(keys.get("batch"))
+        self._function, self._given, self._is_batched = function, items, bool(keys.get("batch"))
+        self._keys = {key: it for key, it in keys.items() if key != "rerun"}  # That is for once.
         self._shape = Shape(Any, {})
         with suppress(Unkeepable):  # An item of that class is refused in its turn.
             self._shape = Shape.of(function, of_item=True)
         self._table: Table | None = None
+        #: The items of an earlier process, if these replace them.
+        self.replaced: Table | None = None
 
     def items(self) -> Table:
         """The first process gets them as a later one would."""
@@ -47,13 +59,25 @@ class Job:
 
     async def read(self, journal: Journal) -> None:
         """Draw all items, so that a bad one is refused before the run exists."""
-        if self._given is None or self._table is not None:
+        job = (json.loads(journal.head.request) or {}).get("job")
+        stored = job and journal.codec.unpack(job["items"])
+        if self._given is None:
+            cause = (
+                await to_thread(why_unavailable, stored) if journal.secrets.are_missing else None
+            )
+            if cause:
+                raise InputError(
+                    "its items hold a secret, which is never stored. Give them to start again, "
+                    f"with run_id='{journal.codec.run_id}'."
+                )
+            self._table = stored
             return
         parts: list[Table] = []
         async for chunk in self._chunks():
             parts.append(journal.codec.scratch.store(chunk))
             await asyncio.sleep(0)
         self._table = Table(lambda: chain(*parts), length=sum(map(len, parts)), columns=())
+        self.replaced = stored
 
     async def _chunks(self) -> AsyncIterator[list[Any]]:
         try:
@@ -76,13 +100,15 @@ class Job:
                 chunk = []
         yield chunk
 
-    def pack(self, codec: Codec, stored: Mapping[str, Any] | None) -> dict[str, str]:
+    def pack(self, journal: Journal) -> dict[str, str]:
         """This blocks."""
-        if self._table is None and stored:
-            self._table = codec.unpack(stored["items"])
         assert self._table is not None
-        self._table = codec.store(self._table)
-        return {"items": codec.pack(self._table), "keys": json.dumps(self._keys, default=_spelt)}
+        self._table, spelt = journal.codec.store(self._table), partial(_spelt, journal.head.salt)
+        return {
+            "function": json.dumps(spelt(self._function)),
+            "items": journal.codec.pack(self._table),
+            "keys": json.dumps(self._keys, default=spelt),
+        }
 
 
 async def _drawn(items: Iterable[Any]) -> AsyncIterator[Any]:
@@ -90,35 +116,41 @@ async def _drawn(items: Iterable[Any]) -> AsyncIterator[Any]:
         yield item
 
 
-def _spelt(value: Any) -> Any:
-    if isinstance(value, os.PathLike):
-        return os.fspath(value)
-    if isinstance(value, Mapping):
-        return dict(value)
-    return {_FUNCTION: name_of(value), "outline": outline_fingerprint(value)}
+def _spelt(salt: str, value: Any) -> Any:
+    if callable(value):
+        return {_FUNCTION: name_of(value), "bound": _bound(value, salt)}
+    return dict(value) if isinstance(value, Mapping) else str(value)
 
 
-def unpack_keys(job: Mapping[str, str], functions: Sequence[Any]) -> dict[str, Any]:
-    """Raises `InvalidError` for a key whose function is not given, and is not in its module."""
+def _bound(function: Any, salt: str) -> str:
+    """Switches, times and tallies say how the work goes, and not for whom it is."""
+    return hash_of(spell_settings(function, left_out=(bool, float, list, set)), salt)
+
+
+def find_functions(packed: str, functions: Sequence[Any], salt: str) -> Any:
+    """Unpack a job's function or its keys. Raises `InvalidError` for a function that is missing."""
 
     def found(entry: dict[str, Any]) -> Any:
         if (name := entry.get(_FUNCTION)) is None:
             return entry
-        module, _, path = name.partition(":")
-        known = [*functions]
-        with suppress(AttributeError, KeyError):
-            own = reduce(getattr, path.split("."), sys.modules[module])
-            known += [own] if isinstance(own, type) or "." not in path else []
-        return choose(known, name, lambda it: outline_fingerprint(it) == entry["outline"])
+        if not (named := [it for it in functions if callable(it) and name_of(it) == name]):
+            raise InvalidError(f"it needs the function {name}, which is not among those given.")
+        same = [it for it in named if _bound(it, salt) == entry["bound"]]
+        if not same or any(it != same[0] for it in same):
+            cause = "several of those given could be it" if same else _OTHER_VALUES
+            raise InvalidError(
+                f"it needs the function {name}, and {cause}. To choose one, give it to "
+                "runtime.start, with the run's id."
+            )
+        return same[0]
 
-    return json.loads(job["keys"], object_hook=found)  # type: ignore[no-any-return]
+    return json.loads(packed, object_hook=found)
 
 
-def choose(functions: Sequence[Any], name: str, has_outline: Callable[[Any], bool]) -> Any:
-    """Raises `InvalidError` unless just one of the functions is the stored one."""
-    found = [it for it in functions if name_of(it) == name and has_outline(it)]
-    if not found:
-        raise InvalidError(f"it needs the function {name}, which is not among those given.")
-    if any(it != found[0] for it in found):
-        raise InvalidError(f"it needs the function {name}, and several of those given could be it.")
-    return found[0]
+def functions_in_modules(packed: str) -> Iterator[Any]:
+    """Yield those in some keys that stand at the top level of a module which is loaded."""
+    entries: list[dict[str, Any]] = []
+    json.loads(packed, object_hook=entries.append)
+    for module, _, name in (it.get(_FUNCTION, "").partition(":") for it in entries):
+        if callable(function := getattr(sys.modules.get(module), name, None)):
+            yield function

@@ -17,6 +17,7 @@ from loopkit._language.errors import BusyError, PipelineError
 from loopkit._runtime import ends, finish, inputs, start
 from loopkit._runtime.holds import calls_in_flight, describe_holds
 from loopkit._runtime.identity import refuse_another_job
+from loopkit._runtime.job import Job
 from loopkit._runtime.mailbox import Message
 from loopkit._runtime.overlap import NotStarted, take_locks
 from loopkit._runtime.projects import Projects
@@ -84,6 +85,7 @@ class LiveRun:
         #: The status and the error with which it has been told to stop, and a reason to suspend.
         self._ending: tuple[str, str] | None = None
         self._suspension = ""
+        self._reading: asyncio.Task[None] | None = None
         #: The first signal that has come. `loopkit cancel` counts as SIGTERM.
         self.signal: int | None = None
         self.task = asyncio.create_task(self._live(state))
@@ -101,6 +103,8 @@ class LiveRun:
 
     def _stop(self, status: str, error: str) -> None:
         self._ending = self._ending or (status, error)
+        if self._reading:
+            self._reading.cancel()
         if self._top:
             self._top.run.stop(*self._ending)
             if self._top.request.piped:
@@ -267,6 +271,8 @@ class LiveRun:
 
     async def _run_steps(self, top: start.TopLevel, folder: RunFolder) -> RunResult:
         await ends.check_export(top)
+        if top.request.job:
+            await self._read_items(top, top.request.job)
         await start.begin(top, folder)
         if (results := self._request.options.results) and top.entry.view.is_kept:
             results.commit = top.run.journal.flush
@@ -279,6 +285,19 @@ class LiveRun:
         self.database = journal.database if journal.codec.has_tables else None
         self.unexported = await ends.export(top)
         return result
+
+    async def _read_items(self, top: start.TopLevel, job: Job) -> None:
+        """Their source may never end."""
+        self._reading = asyncio.create_task(start.read_items(top, job))
+        if self._ending:
+            self._reading.cancel()
+        try:
+            await wait_shielded(self._reading, self._reading.cancel)
+        except asyncio.CancelledError:
+            if not self._ending:
+                raise
+            cause = "the run was cancelled before it had all of its items."
+            raise NotStarted(top, "cancelled", cause) from None
 
     async def _stored_result(self, folder: RunFolder) -> RunResult:
         """A finished run is no answer for other values, and may be none for other files."""

@@ -1,7 +1,7 @@
 """`map`: the one-step pipelines that run a function or a pipeline for each item."""
 
 import inspect
-from collections.abc import AsyncIterable, Callable, Iterable, Mapping, Sized
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sized
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from loopkit._kernel.context import Context
 from loopkit._language.actions import Action, Iteration, Source
 from loopkit._language.errors import ActionError, InputError, describe, standing_for, suggest
 from loopkit._language.loader import WRAPPED
+from loopkit._language.plain import frame_rows, is_instance
 from loopkit._language.policy import ITEM_CONDITIONS, LOOP_KEYS
 from loopkit._language.reader import Expr
 from loopkit._language.results import Results
@@ -44,7 +45,7 @@ def over_function(
 ) -> Any:
     is_async, wants_context = inspect.iscoroutinefunction(function), _takes(function, "ctx")
     wants_target = bool(keys.get("creates")) and _takes(function, TARGET)
-    results = typed or _AsTheyAre()
+    results, is_batched = typed or _AsTheyAre(), bool(keys.get("batch"))
     is_in_process = _is_in_process(function, keys.get("in_", keys.get("in")), wants_context)
 
     async def call(item: Any) -> Any:
@@ -54,11 +55,15 @@ def over_function(
         more = {"ctx": ctx} if wants_context else {}
         bound = partial(function, item, **more, **{TARGET: Path(target)} if target else {})
         if is_in_process:
-            return results.keep(await _call_in_process(ctx, bound))
-        result = bound() if is_async else await to_thread(bound)
-        return results.keep(await result if inspect.isawaitable(result) else result)
+            result = await _call_in_process(ctx, bound)
+        else:
+            result = bound() if is_async else await to_thread(bound)
+            result = await result if inspect.isawaitable(result) else result
+        return results.keep(_as_entries(result) if is_batched else result)
 
-    is_bare = is_async and not (wants_context or wants_target or is_in_process or typed)
+    is_bare = is_async and not (
+        wants_context or wants_target or is_in_process or typed or is_batched
+    )
     step = {
         "action": Action(name_of(function), call if is_bare else call_any),
         "params": {"item": Expr(_item), **({TARGET: "{{ target }}"} if wants_target else {})},
@@ -66,6 +71,14 @@ def over_function(
         "pause": 0,
     }
     return _pipeline(step, {k: it for k, it in keys.items() if k not in ("in", "in_")}, results)
+
+
+def _as_entries(output: Any) -> Any:
+    """An array or a frame has an entry for each item of a batch, as a list has."""
+    is_array = is_instance(output, "numpy", "ndarray") and output.ndim
+    if is_array or is_instance(output, "pandas", "Series") or isinstance(output, Iterator):
+        return [*output]
+    return output if (rows := frame_rows(output)) is None else [*rows]
 
 
 def _is_in_process(function: Callable[..., Any], place: Any, wants_context: bool) -> bool:

@@ -3,7 +3,7 @@
 import asyncio
 from collections.abc import Callable
 
-from loopkit._language.errors import BusyError
+from loopkit._language.errors import BusyError, PipelineError
 from loopkit._language.statuses import Status
 from loopkit._runtime.start import TopLevel
 from loopkit._store.history import RunResult
@@ -31,6 +31,8 @@ async def take_locks(top: TopLevel, locks: PipelineLocks, is_cancelled: Callable
             return has_waited
         locks.release()  # Two runs that each kept some could wait for each other.
         cause = f"the run {holder} holds the lock of {pipeline.name}"
+        if top.request.recovers:  # A service must not wait for a whole run as it starts.
+            raise PipelineError(f"{cause}. Recover again once that has ended.")
         # To skip a whole run for one child would pass over its other work as a success.
         if pipeline.lock == "skip" and pipeline is top.target:
             top.entry.log("warning", f"{cause}, so this one is skipped.", is_stored=False)

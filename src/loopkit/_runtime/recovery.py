@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from loopkit._language.errors import InvalidError, PipelineError
-from loopkit._runtime.job import choose, unpack_keys
+from loopkit._runtime.job import find_functions, functions_in_modules
+from loopkit._runtime.map import MAP_STEP
 from loopkit._runtime.request import is_recoverable
-from loopkit._store.code import outline_fingerprint
-from loopkit._store.fingerprint import fingerprint
 from loopkit._store.history import StoredRun, list_runs
 
 
@@ -29,17 +28,17 @@ def unfinished_runs(state: Path, warn: Callable[[str], None]) -> list[str]:
     return found
 
 
-def stored_job(folder: Path, functions: Sequence[Any]) -> StoredJob | None:
-    """Returns None if `start` was given no function. Raises `PipelineError`."""
+def stored_job(folder: Path, functions: Sequence[Any], function: Any = None) -> StoredJob | None:
+    """Returns None if `start` was given no function. Raises `PipelineError`.
+
+    Without a `function`, that is one of `functions` too, as those of its keys may be.
+    """
     with closing(StoredRun(folder)) as run:
         stored, salt = json.loads(run.head.request), run.head.salt
     if stored.get("printing") or stored.get("piped"):
         raise InvalidError(f"it belongs to a terminal. Type: loopkit resume {folder.name}")
-    if not stored.get("job"):
+    if not (job := stored.get("job")):
         return None
-
-    def has_outline(function: Any) -> bool:
-        return bool(fingerprint(outline_fingerprint(function), salt) == stored["outline"])
-
-    function = choose(functions, stored["body"], has_outline)
-    return StoredJob(function, unpack_keys(stored["job"], functions))
+    function = function or find_functions(job["function"], functions, salt)
+    keys = find_functions(job["keys"], [*functions, *functions_in_modules(job["keys"])], salt)
+    return StoredJob(function, keys | stored["keys_by_loop"].get(MAP_STEP, {}))

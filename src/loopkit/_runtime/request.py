@@ -113,7 +113,7 @@ def pack_request(request: Request, values: StartingValues, starts: int, journal:
         "holds_password": request.holds_password,
         "printing": request.printing,
         "labels": labels_of(journal.head) | journal.secrets.redact_value(dict(request.labels)),
-        "job": request.job and request.job.pack(codec, before.get("job")),
+        "job": request.job and request.job.pack(journal),
     }
     return json.dumps(stored)
 

@@ -1,30 +1,23 @@
 """How Python programs run pipelines."""
 
 import asyncio
-import math
-import shutil
-import warnings
-import weakref
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Collection, Iterable, Mapping
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, closing
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import timedelta
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar, Unpack, overload
+from typing import Any, Self, Unpack, overload
 
 import attrs
 
 from loopkit._concurrency.channel import Channel, Row
-from loopkit._concurrency.resources import Resources
 from loopkit._concurrency.tasks import wait_shielded
 from loopkit._concurrency.threads import to_thread
-from loopkit._events import EventBus, Logged, OnEvent, listeners_in
+from loopkit._events import OnEvent, listeners_in
 from loopkit._language.errors import (
     BusyError,
     InvalidError,
-    NotFoundError,
     PipelineError,
-    describe,
     suggest,
 )
 from loopkit._language.results import Results
@@ -33,19 +26,15 @@ from loopkit._runtime import arguments, recovery
 from loopkit._runtime.arguments import AnyPath, AnyPipeline, Labels, RunId, new_request
 from loopkit._runtime.functions import Frame, Function, Item
 from loopkit._runtime.handle import RunHandle
+from loopkit._runtime.host import Host
 from loopkit._runtime.job import Job
 from loopkit._runtime.keys import ItemKeys, LoopKeys, RunKeys
-from loopkit._runtime.live_run import LiveRun
-from loopkit._runtime.mailbox import Mailboxes
 from loopkit._runtime.map import Items
-from loopkit._runtime.projects import Projects
 from loopkit._runtime.request import Request
 from loopkit._runtime.rows import Rows
-from loopkit._store.cache import CACHE_FILE, Cache
-from loopkit._store.database import Database
-from loopkit._store.history import RunInfo, RunResult, StoredRun, find_run, list_runs
+from loopkit._runtime.step_function import Calls
+from loopkit._store.history import RunInfo, RunResult, list_runs
 
-_Result = TypeVar("_Result")
 _Items = Iterable[Item] | AsyncIterable[Item]
 _Map = AbstractAsyncContextManager[AsyncIterator[Row]]
 _RECOVERED_AT_ONCE = 16
@@ -75,101 +64,22 @@ class Runtime:
         if isinstance(plugins, str):
             raise TypeError(f"plugins takes a list: plugins=[{plugins!r}]")
         folder, state = (None if path is None else Path(path) for path in (project, state_dir))
-        self._is_durable, self._state_dir = state is not None, state and state.absolute()
-        self._listeners = listeners_in(on_event)
         self._grace = None if grace is None else arguments.read_grace(grace)
         own_limits = arguments.read_limits(limits)
-        self._projects = Projects(folder, plugins, self._state_dir, self._warn, own_limits)
-        self._mailboxes, self._resources = Mailboxes(), Resources()
-        #: The runs that are under way, each with its handle once one has been asked for.
-        self._runs: dict[LiveRun, RunHandle | None] = {}
-        #: The tables of a result outlive a temporary state folder, if they are still in use.
-        self._still_read: weakref.WeakSet[Database] = weakref.WeakSet()
-        self._is_open = False
-        self._cache: Cache | None = None
+        self._host = Host(folder, plugins, state, listeners_in(on_event), own_limits)
 
     async def __aenter__(self) -> Self:
-        if self._is_open:
+        if self._host.is_open:
             raise RuntimeError(
                 "this Runtime is open already, and leaving a second block would cancel all of its "
                 "runs. Use it without async with."
             )
-        self._is_open = True
+        self._host.open()
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._is_open = False
-        await wait_shielded(asyncio.create_task(self._close()))
-
-    async def _close(self) -> None:
-        if self._runs and self._grace is not None:
-            for live in self._runs:
-                live.suspend("the run was suspended, as its runtime was closed.")
-            timeout = None if self._grace == math.inf else self._grace
-            await asyncio.wait([live.task for live in self._runs], timeout=timeout)
-        for live in self._runs:
-            (live.cancel if self._grace is None else live.suspend_now)()
-        if self._runs:
-            await asyncio.wait([live.task for live in self._runs])
-        for error in await self._resources.close(None):
-            self._warn(f"a resource failed as it was closed: {describe(error)}")
-        self._resources = Resources()
-        self._projects.close()
-        if self._cache:
-            await to_thread(self._cache.close)
-            self._cache = None
-        if self._state_dir and not self._is_durable:
-            await to_thread(_delete_state, self._state_dir, list(self._still_read))
-            self._state_dir = None
-
-    def _require_open(self) -> None:
-        if not self._is_open:
-            raise RuntimeError("a Runtime works within its block: async with Runtime() as runtime")
-
-    @property
-    def _state(self) -> Path:
-        if self._state_dir is None:
-            import tempfile
-
-            self._state_dir = Path(tempfile.mkdtemp(prefix="loopkit-"))
-        return self._state_dir
-
-    def _warn(self, message: str) -> None:
-        """Tell of a problem that belongs to no run."""
-        if Logged in (events := EventBus(self._listeners)).wants:
-            events.emit(Logged("", "warning", message))
-        else:
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
-
-    async def _on_thread(self, work: Callable[[Callable[[str], None]], _Result]) -> _Result:
-        """Do some work in the state folder. It is given a function for its warnings."""
-        self._require_open()
-        problems: list[str] = []
-        result = await to_thread(work, problems.append)
-        for problem in problems:
-            self._warn(problem)
-        return result
-
-    def _start(self, request: Request, on_event: OnEvent = None) -> LiveRun:
-        """Every run starts here, also one of the command line."""
-        self._require_open()
-        listeners = self._listeners + listeners_in(on_event)
-        self._cache = self._cache or Cache(self._state / CACHE_FILE)
-        options = attrs.evolve(request.options, resources=self._resources)
-        request = attrs.evolve(request, options=options)
-        live = LiveRun(request, self._state, self._projects, self._cache, listeners)
-        if self._is_durable and not options.is_dry:
-            self._mailboxes.open(live.folder, live)
-
-        def forget(_: object) -> None:
-            del self._runs[live]
-            self._mailboxes.forget(live)
-            if live.database:
-                self._still_read.add(live.database)
-
-        self._runs[live] = None
-        live.task.add_done_callback(forget)
-        return live
+        self._host.is_open = False
+        await wait_shielded(asyncio.create_task(self._host.close(self._grace)))
 
     async def run(
         self, pipeline: AnyPipeline, *, var_set: str | None = None, **keys: Unpack[RunKeys]
@@ -183,13 +93,13 @@ class Runtime:
         if pipeline is None or callable(pipeline):
             raise TypeError("run takes a pipeline. For a function, use map or start.")
         request, on_event, rest = self._read({**keys, "var_set": var_set})
-        return await self._start(self._of_pipeline(request, pipeline, rest), on_event).result()
+        return await self._host.start(self._of_pipeline(request, pipeline, rest), on_event).result()
 
     def _read(
         self, given: dict[str, Any], **options: Any
     ) -> tuple[Request, OnEvent, dict[str, Any]]:
         """Return a request and a listener, and the arguments that are left for a loop."""
-        self._require_open()
+        self._host.require_open()
         on_event = given.pop("on_event", None)
         own = {it: given.pop(it) for it in ("var_set", *RunKeys.__annotations__) if it in given}
         return new_request(**own, **options), on_event, given
@@ -201,7 +111,7 @@ class Runtime:
         return (
             request
             if pipeline is None
-            else arguments.of_pipeline(request, self._projects, pipeline)
+            else arguments.of_pipeline(request, self._host.projects, pipeline)
         )
 
     @overload
@@ -235,54 +145,32 @@ class Runtime:
         This returns once the run exists, and raises `PipelineError` if it is refused. The items are
         stored. A `run_id` that exists goes on, and needs neither its items nor its pipeline again.
         """
-        request, on_event, keys = self._read(given, reopens=callable(body))
+        request, on_event, keys = self._read(given)
         if items is not None and not callable(body):
             raise TypeError("start takes items only with a function. Give a pipeline vars.")
         if body is None or (callable(body) and items is None):
             if request.run_id is None:
                 raise TypeError("start takes a pipeline, a function and its items, or a run_id.")
-            folder, _ = await to_thread(_find, self._state, request.run_id)
+            folder, _ = await to_thread(self._host.find, request.run_id)
             request = attrs.evolve(request, run_id=folder.name)
         if not callable(body):
-            return await self._launch(self._of_pipeline(request, body, keys), on_event)
+            return await self._host.launch(self._of_pipeline(request, body, keys), on_event)
         if items is None:
-            job = await to_thread(recovery.stored_job, folder, [body, *keys.values()])
+            job = await to_thread(recovery.stored_job, folder, [*keys.values()], body)
             if job is None:
                 raise InvalidError(f"the run {folder.name} has no stored items. Give them again.")
             keys = job.keys | keys
-        return await self._launch(self._of_job(request, body, items, keys), on_event)
+        return await self._host.launch(self._of_job(request, body, items, keys), on_event)
 
     def _of_job(self, request: Request, function: Any, items: Any, keys: dict[str, Any]) -> Request:
         job = Job(function, items, keys)
-        request = attrs.evolve(request, job=job)
-        return arguments.of_function(request, self._projects, function, job.items, keys)
-
-    async def _launch(self, request: Request, on_event: OnEvent) -> RunHandle:
-        live = self._start(request, on_event)
-        handle = self._handle_of(live)
-        try:
-            await live.started.wait()
-        except asyncio.CancelledError:
-            (live.suspend if request.recovers else live.cancel)()
-            raise
-        if live.task.done():
-            live.task.result()
-        return handle
-
-    def _handle_of(self, live: LiveRun) -> RunHandle:
-        handle = self._runs[live] = self._runs[live] or RunHandle(live.folder, live, self.result)
-        return handle
+        options = attrs.evolve(request.options, reopens=True)
+        request = attrs.evolve(request, job=job, options=options)
+        return arguments.of_function(request, self._host.projects, function, job.items, keys)
 
     def handle(self, run_id: RunId) -> RunHandle:
         """Find a top-level run, be it of this runtime, of another process, or over."""
-        self._require_open()
-        for live in self._runs:
-            if live.id == str(run_id) and live.started.is_set() and not live.task.done():
-                return self._handle_of(live)
-        folder, path = _find(self._state, run_id)
-        if path:
-            raise NotFoundError(f"{run_id} is a child. Its top-level run is {folder.name}.")
-        return RunHandle(folder, None, self.result)
+        return self._host.handle(run_id)
 
     async def recover(
         self, functions: Iterable[Callable[..., Any]] = (), *, on_event: OnEvent = None
@@ -292,25 +180,27 @@ class Runtime:
         `functions` are those that `start` was given. A run that cannot go on draws a warning, and
         one that another process takes first is left to that.
         """
-        if not self._is_durable:
+        if not self._host.is_durable:
             raise InvalidError("this Runtime keeps nothing to recover. Give it a state_dir.")
         known, room = [*functions], asyncio.Semaphore(_RECOVERED_AT_ONCE)
 
         async def recover_one(run_id: str) -> RunHandle | None:
             try:
                 async with room:
-                    job = await to_thread(recovery.stored_job, self._state / "runs" / run_id, known)
+                    job = await to_thread(
+                        recovery.stored_job, self._host.state / "runs" / run_id, known
+                    )
                     request = attrs.evolve(new_request(run_id=run_id), recovers=True)
                     if job:
                         request = self._of_job(request, job.function, None, job.keys)
-                    return await self._launch(request, on_event)
+                    return await self._host.launch(request, on_event)
             except BusyError:
                 return None
             except PipelineError as error:
-                self._warn(f"the run {run_id} is not recovered: {error}")
+                self._host.warn(f"the run {run_id} is not recovered: {error}")
                 return None
 
-        run_ids = await self._on_thread(partial(recovery.unfinished_runs, self._state))
+        run_ids = await self._host.on_thread(partial(recovery.unfinished_runs, self._host.state))
         return [it for it in await asyncio.gather(*map(recover_one, run_ids)) if it]
 
     async def resume(
@@ -326,23 +216,14 @@ class Runtime:
 
         `update` also runs again what is no longer up to date, and lets `vars` give new values.
         """
-        self._require_open()
-        folder, _ = await to_thread(_find, self._state, run_id)
+        self._host.require_open()
+        folder, _ = await to_thread(self._host.find, run_id)
         request = new_request(vars, run_id=folder.name, retries_failed=retry_failed, update=update)
-        return await self._start(request, on_event).result()
+        return await self._host.start(request, on_event).result()
 
     async def result(self, run_id: RunId) -> RunResult:
         """Return a run or a child as it now stands in its journal."""
-
-        def read(state: Path) -> tuple[RunResult, Database]:
-            folder, path = _find(state, run_id)
-            with closing(StoredRun(folder)) as run, run.database.explaining_damage():
-                return run.result(path), run.database
-
-        self._require_open()
-        result, database = await to_thread(read, self._state)
-        self._still_read.add(database)
-        return result
+        return await self._host.result(run_id)
 
     async def runs(
         self,
@@ -356,7 +237,7 @@ class Runtime:
         wanted = arguments.read_labels(labels).items()
         if limit is not None and (type(limit) is not int or limit < 0):
             raise TypeError(f"limit takes a whole number, 0 or more, not {limit!r}.")
-        runs = await self._on_thread(partial(list_runs, self._state))
+        runs = await self._host.on_thread(partial(list_runs, self._host.state))
         return [it for it in runs if it.status in statuses and wanted <= it.labels.items()][:limit]
 
     async def prune(
@@ -369,15 +250,17 @@ class Runtime:
     ) -> list[str]:
         """Delete old runs, or cached results, as `loopkit prune` does. Gives the runs' ids."""
         pruning = arguments.read_pruning(keep, older_than, all, cache)
-        return await self._on_thread(lambda warn: pruning.apply(self._state, warn).runs or [])
+        return await self._host.on_thread(
+            lambda warn: pruning.apply(self._host.state, warn).runs or []
+        )
 
     async def check(self, pipeline: AnyPipeline) -> None:
         """Raises `InvalidError` with all that `loopkit check` would find. Nothing runs."""
-        self._require_open()
-        request = arguments.of_pipeline(new_request(), self._projects, pipeline)
+        self._host.require_open()
+        request = arguments.of_pipeline(new_request(), self._host.projects, pipeline)
         assert request.root is not None and request.source is not None
-        self._projects.registry(request.root)  # Its plugins load on this thread, as for a run.
-        await self._on_thread(partial(self._projects.check, request.root, request.source))
+        self._host.projects.registry(request.root)  # Its plugins load on this thread, as for a run.
+        await self._host.on_thread(partial(self._host.projects.check, request.root, request.source))
 
     @overload
     def map(
@@ -436,23 +319,26 @@ class Runtime:
         given: dict[str, Any],
         rows: Channel,
         typed: Results | None = None,
+        around: Calls | None = None,
     ) -> AsyncIterator[Rows]:
-        is_kept = self._is_durable
-        request, on_event, keys = self._read(given, results=rows, is_kept=is_kept, reopens=True)
+        is_kept = self._host.is_durable
+        request, on_event, keys = self._read(
+            given, results=rows, is_kept=is_kept, reopens=True, around=around
+        )
         if request.run_id is not None and not is_kept:
             raise InvalidError(
                 "run_id is for a map that can be resumed, and this Runtime keeps nothing. Give it "
                 "a state_dir, or leave out run_id."
             )
         if keys.get("cache") and not is_kept:
-            self._warn("this Runtime has no state_dir, so its cache ends with its block.")
+            self._host.warn("this Runtime has no state_dir, so its cache ends with its block.")
         if callable(body):
             request = arguments.of_function(
-                request, self._projects, body, lambda: items, keys, typed
+                request, self._host.projects, body, lambda: items, keys, typed
             )
         else:
-            request = arguments.of_rows(request, self._projects, body, items, keys)
-        live = self._start(request, on_event)
+            request = arguments.of_rows(request, self._host.projects, body, items, keys)
+        live = self._host.start(request, on_event)
         try:
             await live.started.wait()
             if live.task.done():
@@ -461,21 +347,3 @@ class Runtime:
         finally:
             live.cancel()
             await live.result()
-
-
-def _delete_state(state: Path, still_read: list[Database]) -> None:
-    try:
-        for database in still_read:
-            database.detach()
-    finally:
-        shutil.rmtree(state, ignore_errors=True)
-
-
-def _find(state: Path, run_id: "RunId | None") -> tuple[Path, str]:
-    """A program's ids match whole, or `order-1` would find `order-12`."""
-    try:
-        wanted = None if run_id is None else str(run_id)
-        return find_run(state, wanted, lambda _: None, by_start=False)
-    except NotFoundError:
-        cause = "there are no runs" if run_id is None else f"there is no run '{run_id}'"
-        raise NotFoundError(f"{cause} in this runtime's state folder.") from None

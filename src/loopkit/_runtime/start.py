@@ -25,10 +25,12 @@ from loopkit._language.project import shown_path
 from loopkit._language.reader import literal
 from loopkit._remote.client import connect
 from loopkit._runtime import inputs
+from loopkit._runtime.job import Job
 from loopkit._runtime.projects import Projects
 from loopkit._runtime.request import Request, StartingValues, completed, pack_request
 from loopkit._runtime.steering import main_loop, restore_keys
 from loopkit._store.cache import Cache
+from loopkit._store.codec import StoredTable
 from loopkit._store.entry import Visibility
 from loopkit._store.inputs import InputKind
 from loopkit._store.journal import Journal
@@ -171,14 +173,17 @@ async def _load(
     return run, pipeline, inner or pipeline
 
 
+async def read_items(top: TopLevel, job: Job) -> None:
+    with _refusing(top.run.journal):
+        await job.read(top.run.journal)
+
+
 async def begin(top: TopLevel, folder: RunFolder) -> None:
     """Give the variables their values, open the journal, and match the steps with those in it."""
     run, entry, journal, request = top.run, top.entry, top.run.journal, top.request
     given, own = top.scope.values.copy(), top.scope.owner.pipeline
     with _refusing(journal):
         variables.declare(top.work)
-        if request.job:
-            await request.job.read(journal)
         await to_thread(folder.open_to_write)
         if entry.is_checking or request.options.redo:
             refuse_unowned_writes(journal)
@@ -210,6 +215,8 @@ async def begin(top: TopLevel, folder: RunFolder) -> None:
     journal.flush()
     if not journal.waiting:
         folder.count_start()
+        if request.job and isinstance(request.job.replaced, StoredTable):
+            journal.delete_table(request.job.replaced)
         if entry.is_checking:
             await to_thread(folder.keep_only_files, run.files)
 

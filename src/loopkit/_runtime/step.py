@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import inspect
 import threading
 from collections.abc import Callable
 from functools import partial
@@ -14,6 +15,7 @@ from loopkit._kernel.nested import NestedCalls
 from loopkit._language.errors import InputError
 from loopkit._runtime.keys import StepKeys
 from loopkit._runtime.step_function import Calls, StepFunction
+from loopkit._store.code import ALSO_COUNTS
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _OPENING = threading.Lock()
@@ -51,12 +53,18 @@ def step(function: Any = None, /, **keys: Any) -> Any:
     def called(*positional: Any, **named: Any) -> Any:
         if (calls := current_calls()) is None:
             return function(*positional, **named)
+        if marked.may_be_async and asyncio._get_running_loop():  # It could not be run here.
+            return awaited(*positional, **named)
         results, request = marked.results, marked.request(calls, positional, named)
         work = partial(marked.called, positional, named)
 
-        def call_on(thread: Thread) -> Any:
+        async def work_on(thread: Thread) -> Any:
             # The caller's thread may own its arguments, but cannot be abandoned at a timeout.
-            request.work = partial(to_thread if "timeout" in marked.keys else thread.call, work)
+            result = await (to_thread if "timeout" in marked.keys else thread.call)(work)
+            return await result if inspect.isawaitable(result) else result
+
+        def call_on(thread: Thread) -> Any:
+            request.work = partial(work_on, thread)
             return calls.call(request)
 
         if threading.get_ident() != calls.thread:
@@ -67,14 +75,19 @@ def step(function: Any = None, /, **keys: Any) -> Any:
         request.work, request.holds_event_loop = partial(_at_once, work), True
         return results.rebuild(without_waiting(calls.call(request), refusal))
 
-    return functools.wraps(function)(awaited if marked.is_async else called)
+    wrapper = functools.wraps(function)(awaited if marked.is_async else called)
+    setattr(wrapper, ALSO_COUNTS, [marked.version])
+    return wrapper
 
 
 def current_calls() -> Calls | None:
     """Returns None outside a run. A dry run has nothing to keep, and no limits."""
     if (caller := CALLER.get()) is None or caller.has_returned:
         return None
-    if caller.steps is None and not caller.attempt.run.options.is_dry:
+    if caller.steps is None and not (options := caller.attempt.run.options).is_dry:
+        # Only a retry of its own could get back what a map without a journal has.
+        if options.around and not caller.attempt.scope.is_retried:
+            return options.around  # type: ignore[no-any-return]
         with _OPENING:
             caller.steps = caller.steps or NestedCalls(caller)
     return caller.steps  # type: ignore[no-any-return]

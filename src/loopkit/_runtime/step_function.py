@@ -4,7 +4,7 @@ import asyncio
 import inspect
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any, Protocol
@@ -23,6 +23,7 @@ from loopkit._runtime.keys import StepKeys
 from loopkit._store import arguments
 from loopkit._store.code import code_fingerprint
 from loopkit._store.exact import Incomparable, Speller
+from loopkit._store.settings import spell_settings
 
 _OWNERS = ("self", "cls")
 _CODE = 12
@@ -56,7 +57,9 @@ class StepFunction:
         inner, self.name = inspect.unwrap(function), function.__name__
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"the step '{self.name}' yields, which cannot be kept. Return a list.")
-        self.is_async = any(map(inspect.iscoroutinefunction, (function, inner)))
+        self.is_async = inspect.iscoroutinefunction(function)
+        #: A plain decorator round an async function may run it, or hand on its coroutine.
+        self.may_be_async = inspect.iscoroutinefunction(inner)
         self.keys = {key: it for key, it in keys.items() if it is not None}
         self._function, self._signature = function, signature_of(function)
         parameters = self._signature.parameters
@@ -66,10 +69,9 @@ class StepFunction:
             self._cache, self._varying, self._marked = self._read_keys(inner)
         except InputError as error:
             raise TypeError(f"the step '{self.name}': {error}") from None
-        self._ignored = self._read_ignored()
+        self._ignored, self.version = self._read_ignored(), (self._cache or {}).get("version")
         self._owner = next((it for it in [*parameters][:1] if it in _OWNERS), None)
-        own = arguments.spell_owner(function.__self__) if inspect.ismethod(function) else ""
-        self._identity = f"{self._marked.reference}{own}{arguments.spell_closure(inner)}"
+        self._identity = self._marked.reference + spell_settings(function)
         self._codes: WeakKeyDictionary[Speller, tuple[str, str | None]] = WeakKeyDictionary()
 
     def _read_keys(self, inner: Any) -> tuple[dict[str, Any] | None, dict[str, Any], Marked]:
@@ -112,6 +114,10 @@ class StepFunction:
             codes = self._codes[calls.speller] = self._read_code()
         text = self._identity + "".join(sorted(spelt.values()))
         request = StepCall(self._marked, text, codes[0], None)  # type: ignore[arg-type]
+        if self._owner in given and request.code:  # It may call any other method.
+            kind = owner if isinstance(owner := given[self._owner], type) else type(owner)
+            of_class = calls.speller.code(kind, is_whole=False)
+            request.code = request.code + of_class[:_CODE] if of_class else ""
         if self._varying:
             values = ((key, _apply(it, given)) for key, it in self._varying.items())
             request.keys = {key: _read(key, it) for key, it in values if it is not None}
@@ -135,12 +141,15 @@ class StepFunction:
         try:
             bound = self._signature.bind(*positional, **named)
         except TypeError as error:
+            if hasattr(self._function, "__wrapped__"):  # A decorator may add or take arguments.
+                return {f"{number}": it for number, it in enumerate(positional, 1)} | named
             raise TypeError(f"{self.name}() {error}") from None
         bound.apply_defaults()
         given: dict[str, Any] = {}
         for name, value in bound.arguments.items():
             is_rest = self._signature.parameters[name].kind is inspect.Parameter.VAR_KEYWORD
-            given.update(value if is_rest and name not in self._ignored else {name: value})
+            is_spread = is_rest and name not in self._ignored and given.keys().isdisjoint(value)
+            given.update(value if is_spread else {name: value})
         return given
 
     def _spell(self, given: dict[str, Any]) -> dict[str, str]:
@@ -149,7 +158,7 @@ class StepFunction:
         for name, value in given.items():
             if name in self._ignored or type(value) is Context:
                 continue
-            spell = arguments.spell_owner if name == self._owner else arguments.spell
+            spell = spell_settings if name == self._owner else arguments.spell
             try:
                 parts[name] = f",{name!a}={spell(value)}"
             except Incomparable as error:
@@ -182,7 +191,13 @@ class StepFunction:
         return self.results.keep(await self._invoke(positional, named))
 
     def called(self, positional: tuple[Any, ...], named: dict[str, Any]) -> Any:
-        return self.results.keep(self._invoke(positional, named))
+        result = self._invoke(positional, named)
+        if self.may_be_async and inspect.isawaitable(result):
+            return self._finished(result)
+        return self.results.keep(result)
+
+    async def _finished(self, result: Awaitable[Any]) -> Any:
+        return self.results.keep(await result)
 
     def _invoke(self, positional: tuple[Any, ...], named: dict[str, Any]) -> Any:
         if Context in map(type, positional) or (named and Context in map(type, named.values())):
@@ -221,6 +236,8 @@ def _apply(value: Any, given: dict[str, Any]) -> Any:
     """A function of a step's arguments gets those that it names, or else all in their order."""
     if not callable(value):
         return value
-    if inspect.isfunction(value) and (names := signature_of(value).parameters).keys() <= {*given}:
-        return value(**{name: given[name] for name in names})
+    if inspect.isfunction(value):
+        own = signature_of(value).parameters
+        if all(name in given or it.default is not it.empty for name, it in own.items()):
+            return value(**{name: given[name] for name in own if name in given})
     return value(*given.values())

@@ -31,6 +31,8 @@ class Code(NamedTuple):
     #: Those of them of which it only calls a method such as `append`.
     fills: frozenset[str]
     assigns: frozenset[str]
+    #: The names that it assigns, stores into or fills, whether or not it also reads them.
+    changes: frozenset[str]
     attributes: frozenset[str]
     attributes_read: frozenset[str]
     attributes_filled: frozenset[str]
@@ -63,7 +65,9 @@ def read(function: CodeType) -> Code:
         body=[[*_body(code, of_code)] for code, of_code in zip(codes, lists, strict=True)],
         reads=reads,
         fills=reads - {name for name, is_filling in loads if not is_filling},
-        assigns=frozenset(it.argval for it in steps if it.opname in _ASSIGNMENTS),
+        assigns=(assigns := frozenset(it.argval for it in steps if it.opname in _ASSIGNMENTS)),
+        changes=assigns
+        | {it.argval for it, *writes in uses if it.opname in _LOADS and any(writes)},
         attributes=frozenset(name for code in codes for name in code.co_names),
         attributes_read=frozenset(name for name, writes in looked_up if not writes),
         attributes_filled=frozenset(name for name, writes in looked_up if writes),

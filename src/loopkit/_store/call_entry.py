@@ -13,7 +13,8 @@ from loopkit._events import StepFinished, StepStarted
 from loopkit._language.errors import InputError
 from loopkit._language.plan import Step
 from loopkit._store.entry import Entry
-from loopkit._store.rows import CALL, LAYOUTS, IterationRow, Resume, StepRow
+from loopkit._store.inputs import Needs
+from loopkit._store.rows import CALL, LAYOUTS, NULL, IterationRow, Resume, StepRow
 
 _FIND = f"{LAYOUTS[StepRow].select} WHERE frame = ? AND token = ?"
 _HASH_BYTES = 10
@@ -85,7 +86,8 @@ class CallEntry(Entry):
         """
         row = self.row
         if not self.view.is_kept:
-            return self._unkept().get(row.path)
+            data, row.saw = self._unkept().get(row.path, (None, ""))
+            return data
         if not (found := self.journal.database.committed(_FIND, row.frame, row.token)):
             return None
         old = StepRow(*found[0])
@@ -93,9 +95,28 @@ class CallEntry(Entry):
             self.renew("", past_cache=True)
         is_current = old.version >= updated or (old.ran_on == row.ran_on != "")
         is_kept = old.resume == Resume.REUSE and old.started >= self.renewed(past_cache=True)
-        return old.data if is_kept and is_current else None
+        if not (is_kept and is_current):
+            return None
+        if not self.journal.codec.can_unpack(f"[{old.data},{old.saw or NULL}]"):
+            cause = (
+                f"'{row.name}' is called again, as its result held a secret, which is not stored."
+            )
+            self.log("info", cause, cause=cause)
+            return None
+        row.saw = old.saw
+        return old.data
 
-    def _unkept(self) -> dict[str, str]:
+    def needs(self) -> Needs:
+        """Return what the earlier call has used beside its arguments."""
+        stored = self.unpack(self.row.saw)["needs"] if self.row.saw else ()
+        return {(kind, name): content for kind, name, content in stored}
+
+    def keep_needs(self, needs: Needs) -> Needs:
+        listed = [[str(kind), name, content] for (kind, name), content in needs.items()]
+        self.row.saw = self.journal.codec.pack({"needs": listed})
+        return needs
+
+    def _unkept(self) -> dict[str, tuple[str, str]]:
         holder = self.item or self.parent
         while isinstance(holder, CallEntry):
             holder = holder.parent
@@ -113,7 +134,7 @@ class CallEntry(Entry):
         if self.view.is_kept:
             row.data = self.journal.codec.pack(value)
         elif may_be_retried:
-            self._unkept()[row.path] = self.journal.codec.pack(value)
+            self._unkept()[row.path] = self.journal.codec.pack(value), row.saw
         row.resume = Resume.REUSE
         self._finish(None)
 

@@ -3,6 +3,7 @@
 Where it is in doubt whether something has a say in a result, it counts.
 """
 
+import inspect
 import math
 import os
 import re
@@ -26,6 +27,8 @@ from loopkit._store.own_code import import_own, is_installed, is_own
 MOST_PARTS = 100_000
 """What every run spends on its code, cached or not, must not follow the size of its data."""
 
+ALSO_COUNTS = "__loopkit_counts__"
+"""Under this name, a wrapper of loopkit's lists what else has a say in its results."""
 _CODE = (FunctionType, MethodType, partial, type, ModuleType)
 _CONTAINERS = (list, tuple, dict, set, frozenset, MappingProxyType)
 FIXED = (str, int, float, tuple, frozenset, *BY_REPR)
@@ -166,6 +169,7 @@ class _Walk:
             yield from (function.__module__, function.__qualname__)
             yield [it for it in cells.values() if callable(it) or type(it) in SIMPLE]
             yield from (getattr(function, "registry", None), *_wrapped(function))
+            yield from vars(function).get(ALSO_COUNTS, ())
             return
         code = bytecode.read(function.__code__)
         self.attributes |= code.attributes_read | (code.reads & _DOCS)
@@ -226,7 +230,8 @@ def _is_state(name: str, value: Any, code: bytecode.Code) -> bool:
 def _tallies(kind: type) -> set[str]:
     """Return the attributes that a class's methods add to."""
     members = (it for base in kind.__mro__ for it in vars(base).values())
-    codes = (bytecode.read(it.__code__) for it in members if isinstance(it, FunctionType))
+    methods = (inspect.unwrap(it) for it in members if isinstance(it, FunctionType))
+    codes = (bytecode.read(it.__code__) for it in methods if isinstance(it, FunctionType))
     return {name for code in codes for name in code.attributes_filled}
 
 

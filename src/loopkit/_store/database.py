@@ -9,7 +9,7 @@ from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from loopkit._language.errors import PipelineError
+from loopkit._language.errors import NotFoundError, PipelineError
 from loopkit._language.project import shown_path
 from loopkit._store import migrations
 from loopkit._store.rows import APPLICATION_ID, FORMAT, LAYOUTS
@@ -80,6 +80,11 @@ class Database:
             raise self.damaged(verdict.splitlines()[-1])
 
     def damaged(self, cause: object) -> PipelineError:
+        if getattr(cause, "sqlite_errorcode", None) == sqlite3.SQLITE_CANTOPEN:
+            return PipelineError(
+                f"{shown_path(self.file or Path(FILE_NAME))} cannot be opened. Check its access, "
+                "and whether this process has reached its limit of open files (ulimit -n)."
+            )
         return PipelineError(
             f"{shown_path(self.file or Path(FILE_NAME))} is damaged or unreadable ({cause}), and "
             "was left as it is. Restore it from a copy, or start a new run."
@@ -139,6 +144,8 @@ class Database:
             if self._connection:
                 return self._connection.execute(sql, values).fetchall()
             assert self.file is not None
+            if not self.file.exists():
+                raise NotFoundError(f"the run {self.file.parent.name} has been deleted.")
             with closing(self._reader(self.file)) as connection:
                 return connection.execute(sql, values).fetchall()
 

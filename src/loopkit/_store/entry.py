@@ -76,7 +76,7 @@ class Entry:
     #: The files that have been read with `reread`, in its frame and those around it.
     watches: tuple[FileWatch, ...]
     #: Set at its first use: the results that a retry gets back, where no journal holds them.
-    unkept_calls: dict[str, str]
+    unkept_calls: dict[str, tuple[str, str]]
     _saw: dict[str, Any] | None
 
     @property

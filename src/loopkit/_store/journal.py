@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from loopkit._events import EventBus
-from loopkit._store.codec import Codec
+from loopkit._store.codec import Codec, StoredTable
 from loopkit._store.database import Database
 from loopkit._store.fingerprint import fingerprint
 from loopkit._store.rows import (
@@ -149,6 +149,9 @@ class Journal:
     def delete_calls(self, path: str) -> None:
         """Delete the calls that the action at a path has made of functions that are steps."""
         self.execute([(_DELETE_CALLS, [path])])
+
+    def delete_table(self, table: StoredTable) -> None:
+        self.execute([("DELETE FROM chunks WHERE owner = ?", [table.reference["id"]])])
 
     def export_rows(self) -> dict[str, list[Any]]:
         """Return the rows of a worker's journal as plain data, by table."""

@@ -57,9 +57,11 @@ class LoopEntry(StepEntry):
     def restore_cursor(self, is_same_source: bool) -> int:
         """Take up the stored cursor, and return the number of items that lead up to it.
 
-        Those are taken from the journal, which must hold them whole.
+        Those are taken from the journal, which must hold them whole. It does not hold all that an
+        edited `where` would ask of the skipped ones.
         """
         is_whole = not self.journal.secrets.are_missing
+        is_whole &= self.saw.get("where") in (None, self.loop.where_digest)
         if not (is_same_source and is_whole and "cursor" in self.saw):
             self.saw.pop("cursor", None)
             return 0

@@ -1,0 +1,95 @@
+"""Spells what a method or a nested function is bound to, which tells it from others of its name.
+
+Its settings count. Clients, large data and what it changes as it works do not, since they would
+make each call a new one.
+"""
+
+import inspect
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from enum import Enum
+from functools import cached_property, lru_cache, partial
+from types import FunctionType, MethodType
+from typing import Any
+
+from loopkit._language.plain import is_instance
+from loopkit._store import bytecode
+from loopkit._store.arguments import spell
+from loopkit._store.code import FIXED, closure_of, fields_of
+from loopkit._store.exact import Incomparable
+from loopkit._store.own_code import is_installed, is_own
+
+_DEEPEST, _MOST_ENTRIES = 4, 100
+_CONSTRUCTORS = ("__init__", "__post_init__", "__attrs_post_init__", "model_post_init")
+
+
+def spell_settings(value: Any, left_out: Any = (), depth: int = 0) -> str:
+    """`value` is a function, or the `self` of a method. The types in `left_out` do not count."""
+    if depth > _DEEPEST or isinstance(value, left_out):
+        return ""
+    if isinstance(value, Enum | type) or _is_scalar(value):
+        with suppress(Incomparable):
+            return spell(value)
+        return ""
+    inner = depth + (not isinstance(value, partial | MethodType))
+    parts = ((name, spell_settings(it, left_out, inner)) for name, it in _parts(value))
+    text = ",".join(sorted(f"{name}={it}" for name, it in parts if it))
+    is_named = isinstance(value, FunctionType) or is_own(type(value))
+    name = getattr(value, "__qualname__", type(value).__qualname__) if is_named else ""
+    return f"{name}({text})" if text or name else ""
+
+
+def _is_scalar(value: Any) -> bool:
+    is_fixed = isinstance(value, FIXED) or is_instance(value, "uuid", "UUID")
+    return is_fixed and not isinstance(value, tuple | frozenset)
+
+
+def _parts(value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, partial):
+        yield from (("", value.func), ("*", value.args), *value.keywords.items())
+    elif isinstance(value, MethodType):
+        yield from (("", value.__func__), ("self", value.__self__))
+    elif isinstance(value, FunctionType):
+        yield from _closed_over(value)
+    elif isinstance(value, dict | list | tuple | set | frozenset):
+        yield from _entries(value) if len(value) <= _MOST_ENTRIES else ()
+    elif is_own(type(value)):
+        state = _state_of(value.__class__)
+        yield from (it for it in fields_of(value).items() if it[0] not in state)
+
+
+def _entries(value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Mapping):
+        return ((spell_settings(key), it) for key, it in value.items())
+    is_ordered = isinstance(value, list | tuple)
+    return ((str(number) * is_ordered, it) for number, it in enumerate(value))
+
+
+def _closed_over(function: FunctionType) -> Iterator[tuple[str, Any]]:
+    if is_installed(function.__globals__.get("__name__", ""), function.__code__.co_filename):
+        yield "", getattr(function, "__wrapped__", None)
+        return
+    code = bytecode.read(function.__code__)
+    if function.__name__ == "<lambda>":
+        yield "<code>", ascii([[step for step in it if not _has_set(step)] for it in code.body])
+    yield from (it for it in closure_of(function).items() if it[0] not in code.changes)
+
+
+def _has_set(instruction: list[Any]) -> bool:
+    """Its members come in another order in each process."""
+    return isinstance(instruction[-1], frozenset)
+
+
+@lru_cache(maxsize=256)
+def _state_of(kind: type) -> frozenset[str]:
+    """Return the attributes that methods add to, and those that any but a setter assigns."""
+    names = set()
+    for name, member in (it for base in kind.__mro__ for it in vars(base).items()):
+        names |= {name} if isinstance(member, cached_property) else set()
+        method = member.fget if isinstance(member, property) else member
+        if isinstance(method, FunctionType) and name not in _CONSTRUCTORS:
+            own = getattr(inspect.unwrap(method), "__code__", method.__code__)
+            is_setter = own.co_argcount + own.co_kwonlyargcount > 1 and own is method.__code__
+            code = bytecode.read(own)
+            names |= code.attributes_filled | (set() if is_setter else code.attributes_stored)
+    return frozenset(names)
