@@ -60,6 +60,16 @@ def test_an_iterator_is_drawn_on_the_callers_thread_and_no_further_than_needed()
     connection.close()
 
 
+def test_an_item_does_not_wait_for_the_next_to_be_drawn():
+    done = threading.Event()
+
+    def items():
+        yield 1
+        yield int(done.wait(60))
+
+    assert loopkit.map(lambda n: done.set() or n, items()) == [1, 1]
+
+
 def test_a_source_that_fails_has_its_earlier_items_run():
     with pytest.raises(loopkit.RunFailed) as caught:
         loopkit.map((seen := []).append, (2 // n for n in (1, 2, 0)))

@@ -64,7 +64,9 @@ JOBS = """
         return caught
 
     @loopkit.step
-    def dies():
+    async def dies():
+        for _ in range(2):  # Its row is committed as the event loop's turn ends.
+            await asyncio.sleep(0)
         os._exit(3)
 """
 FOUR = ["label page1", "label page11", "ocr 1", "ocr 11"]
@@ -190,15 +192,20 @@ async def test_a_process_that_dies_in_a_step_fails_its_action(project):
 
 
 def test_steps_are_in_show_and_have_one_node_each_in_the_report(project):
-    project.write("broken", "")
-    loop = call(more="loop: [1, 2], on_error: finish")
+    loop = call(more="loop: [1, 2], pause: 0")
     project.write("p.yaml", f"steps: [{loop}]")
     project.cli("run", "p.yaml")
     names = re.findall(r"─ (\w+) +success", project.cli("show").stdout)
-    assert names == ["both", "ocr", "label"] * 2
+    assert names == ["digest", *["both", "ocr", "label"] * 2]
     project.cli("report", "-o", "r.html")
     page = (project.path / "r.html").read_text()
     summary = json.JSONDecoder().raw_decode(page[page.index('{"summary":') :])[0]["summary"]
     nodes = [(it["name"], it["depth"], it["statuses"]) for it in summary["tree"][1:]]
     four = {"success": 4}
     assert nodes == [("both", 1, four), ("ocr", 2, four), ("label", 2, four)]
+
+
+def test_show_has_the_step_that_was_in_flight_at_a_crash(project):
+    project.write("p.yaml", "steps: [{action: python.call, params: {function: 'jobs:dies'}}]")
+    project.cli("run", "p.yaml")
+    assert re.search("dies +interrupted", project.cli("show").stdout)

@@ -1,9 +1,8 @@
 """`map`: a function for each item, in one line."""
 
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Iterable, Iterator, Mapping
+from collections.abc import AsyncIterable, Awaitable, Iterable, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
-from time import monotonic
 from typing import Any, Literal, Unpack, overload
 
 from loopkit._blocking.waiting import Waiter
@@ -21,7 +20,6 @@ from loopkit._store.cache import CACHE_FILE, Cache
 from loopkit._store.state import default_state
 
 _Items = Iterable[Item] | AsyncIterable[Item]
-_MOST_DRAWN_AHEAD, _SECONDS_OF_DRAWING = 100, 0.002
 
 
 class _OwnKeys(WholeKeys, RunKeys, total=False):
@@ -106,7 +104,7 @@ def map(function: Any, items: Any, **keys: Any) -> list[Any]:
     )  # A step may ask for it, though the map does not.
     waiter = Waiter(runtime, read_grace(keys.pop("grace", DEFAULT_GRACE)))
     is_batched = bool(keys.get("batch"))
-    items = _drawn(items, waiter) if isinstance(items, Iterator) else items
+    items = waiter.draw(items) if isinstance(items, Iterator) else items
 
     async def outputs() -> list[Any]:
         found: list[Any] = []
@@ -129,24 +127,3 @@ def _results_of(function: Any) -> Results:
         return Results(function, f"the function '{name_of(function).partition(':')[2]}'")
     except InputError as error:
         raise InvalidError(str(error)) from None
-
-
-async def _drawn(items: Iterator[Any], waiter: Waiter) -> AsyncIterator[Any]:
-    """Draw on the caller's thread, to which a cursor may belong, and where a wait stops no item."""
-
-    def some() -> tuple[list[Any], Exception | None]:
-        chunk, end = list[Any](), monotonic() + _SECONDS_OF_DRAWING
-        try:
-            while not chunk or (len(chunk) < _MOST_DRAWN_AHEAD and monotonic() < end):
-                chunk.append(next(items))
-        except Exception as error:
-            return chunk, error
-        return chunk, None
-
-    ending = None
-    while ending is None:
-        chunk, ending = await waiter.on_callers_thread(some)
-        for item in chunk:
-            yield item
-    if not isinstance(ending, StopIteration):
-        raise ending

@@ -4,9 +4,11 @@ import asyncio
 import contextvars
 import signal
 import threading
-from collections.abc import Awaitable, Callable
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import suppress
+from itertools import count
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
@@ -15,7 +17,7 @@ from loopkit._kernel.options import DEFAULT_GRACE
 from loopkit._runtime.runtime import Runtime
 
 _Result = TypeVar("_Result")
-_SECONDS_BETWEEN_TICKS = 0.1
+_SECONDS_BETWEEN_TICKS, _DRAWN_AHEAD = 0.1, 100
 
 
 class Waiter:
@@ -27,16 +29,33 @@ class Waiter:
         self._loop: Future[asyncio.AbstractEventLoop] = Future()
         self._outcome: Future[Outcome] = Future()
 
-    async def on_callers_thread(self, function: Callable[[], _Result]) -> _Result:
-        """`function` must not raise."""
-        future: Future[_Result] = Future()
+    async def draw(self, items: Iterator[Any]) -> AsyncIterator[Any]:
+        """Draw on the caller's thread: a cursor may belong to it, and a wait stops no item."""
+        loop, has_news, drawn = asyncio.get_running_loop(), asyncio.Event(), deque[Outcome]()
+        has_ended = False
 
-        def job() -> None:
-            if future.set_running_or_notify_cancel():
-                future.set_result(function())
+        def draw_one() -> None:
+            nonlocal has_ended
+            try:
+                drawn.append((None if has_ended else next(items), None))
+            except Exception as error:
+                drawn.append((None, error))
+                has_ended = True
+            if len(drawn) == 1:
+                with suppress(RuntimeError):  # The run has ended meanwhile.
+                    loop.call_soon_threadsafe(has_news.set)
 
-        self._jobs.put(job)
-        return await asyncio.wrap_future(future)
+        for taken in count():
+            # Many at once, since each change of thread takes longer than a quick item.
+            for _ in range(0 if taken % _DRAWN_AHEAD else _DRAWN_AHEAD):
+                self._jobs.put(draw_one)
+            while not drawn:
+                has_news.clear()
+                await has_news.wait()
+            item, error = drawn.popleft()
+            if isinstance(error, StopIteration):
+                return
+            yield result_of((item, error))
 
     def wait(
         self, work: Callable[[], Awaitable[_Result]], tick: Callable[[], object] = object

@@ -147,9 +147,13 @@ def _steps(run: StoredRun, frame: str, depth: int) -> list[_Node]:
 
 
 def _iterations(run: StoredRun, step: StepRow, counts: dict[str, int], depth: int) -> list[_Node]:
-    """Only the first failed item and the first unfinished one are opened, to keep it short."""
+    """Only the first failed item and the first unfinished one are opened, to keep it short.
+
+    If there is neither, it is the first with steps in Python, which no file would tell of.
+    """
     rows, nodes = run.sample(step, _ROWS_BY_DEPTH[depth]), []
     to_open = [row for row in rows if row.status not in ("success", "skipped")]
+    to_open = to_open or [row for row in rows if queries.has_calls(run.database, row.path)]
     opened = {row.status == "failure": row for row in reversed(to_open)}.values()
     for row in rows:
         item = run.codec.unpack(row.key or row.item)

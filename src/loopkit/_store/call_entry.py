@@ -126,6 +126,8 @@ class CallEntry(Entry):
 
     def begin(self) -> None:
         self._has_begun = True
+        if self.view.is_kept:  # One that ends in this turn of the event loop is written once.
+            self.journal.save(self.row)
         if StepStarted in self.journal.events.wants:
             self.announce(StepStarted, self.row.name)
 

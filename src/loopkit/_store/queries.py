@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from loopkit._store.database import Database
 from loopkit._store.rows import (
+    CALL,
     GONE,
     FileRow,
     InputRow,
@@ -230,3 +231,9 @@ def log_of(database: Database, frame: str, after: int = 0) -> Iterator[tuple[int
     while page := database.query(f"SELECT rowid, * FROM log WHERE rowid > ? LIMIT {_PAGE}", after):
         after = page[-1][0]
         yield from ((number, LogRow(*row)) for number, *row in page)
+
+
+def has_calls(database: Database, path: str) -> bool:
+    """Say whether a function that is marked as a step has been called at or below a path."""
+    sql = f"SELECT 1 FROM steps WHERE {within('frame')} AND instr(token, '{CALL}') LIMIT 1"
+    return bool(database.query(sql, path))
