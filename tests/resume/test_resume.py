@@ -317,7 +317,7 @@ async def test_one_process_holds_a_run_only_once(project, probe):
     async with project.runtime() as runtime:
         both = [runtime.run("p", run_id="one") for _ in range(2)]
         results = await asyncio.gather(*both, return_exceptions=True)
-    assert sorted(type(result).__name__ for result in results) == ["PipelineError", "RunResult"]
+    assert sorted(type(result).__name__ for result in results) == ["BusyError", "RunResult"]
     assert len(probe.calls) == 1
 
 
