@@ -63,9 +63,9 @@ class StepCall:
     calls: "NestedCalls | None" = None
 
 
-@attrs.define(eq=False, repr=False)
 class _CallAttempt(Attempt):
-    entry: CallEntry = attrs.field(default=None)
+    __slots__ = ()
+    entry: CallEntry
 
     @property
     def holds_event_loop(self) -> bool:
@@ -109,7 +109,7 @@ class NestedCalls:
             policy = attrs.evolve(policy, **request.keys)
         if marked.is_cached:
             scope = attrs.evolve(scope, entry=entry)
-        attempt = _CallAttempt(run, scope, self._deadline, outer.depth, step, policy, entry)
+        attempt = _CallAttempt(run, scope, entry, self._deadline, outer.depth, step, policy)
         self._in_flight += 1
         if self._deadline and self._in_flight == 1:  # Its steps count for it, and may wait.
             self._deadline.count(waiting=0, running=-1)
