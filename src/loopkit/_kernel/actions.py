@@ -61,7 +61,9 @@ async def call_action(
         else:
             result = await _call(call, child, attempt, arguments, thread)
     except BaseException as error:
-        raise (failure := attempt.failure(error)) from None
+        if (failure := attempt.failure(error)) is error:
+            raise  # With its cause.
+        raise failure from None
     finally:
         if deadline:
             deadline.count(waiting=0, running=-1)

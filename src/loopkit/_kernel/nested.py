@@ -50,7 +50,7 @@ class StepCall:
     marked: Marked
     #: What tells it from other calls in a journal.
     arguments: str
-    #: The fingerprint of the function. Empty if that cannot be known.
+    #: The fingerprint of the function. Without one, an update keeps no earlier result.
     code: str
     #: Calls the function, and gives its result as plain data.
     work: Callable[[], Awaitable[Any]]
@@ -156,8 +156,6 @@ class NestedCalls:
         target = self._scope.values.get(TARGET) if self._attempt.step.creates else None
         if target is not None and ascii(target)[1:-1] in entry.request.arguments:
             return None
-        if entry.request.marked.is_cached:  # After an update, the cache knows best.
-            entry.row.ran_on = ""
         return entry.earlier_result(self._attempt.run.options.updated)
 
     def _end_waiting(self) -> None:
@@ -189,10 +187,8 @@ class NestedCalls:
 
 def _needs_of(attempt: Attempt) -> Needs:
     """What a step has used, its caller has used too. That one may be cached, or be updated."""
-    files, name_of = (
-        attempt.invocation.files if attempt.invocation else {},
-        attempt.run.inputs.name_of,
-    )
+    name_of = attempt.run.inputs.name_of
+    files = attempt.invocation.files if attempt.invocation else {}
     return attempt.needs | {(InputKind.FILE, name_of(path)): it for path, it in files.items()}
 
 

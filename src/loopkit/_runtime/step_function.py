@@ -134,7 +134,8 @@ class StepFunction:
     def _read_code(self) -> tuple[str, str | None]:
         code = code_fingerprint(self._function)
         whole = code or (self._cache is not None and code_fingerprint(self._function, True)) or None
-        return (code or "")[:_CODE], whole
+        # An update leaves a cached call to the cache, which also knows its files and its version.
+        return code[:_CODE] if code and self._cache is None else "", whole
 
     def _bind(self, positional: tuple[Any, ...], named: dict[str, Any]) -> dict[str, Any]:
         """Raises `TypeError`, as the call would."""

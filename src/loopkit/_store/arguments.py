@@ -8,13 +8,13 @@ from typing import Any
 from loopkit._language.sandbox import MISSING
 from loopkit._store.content import content_of
 from loopkit._store.exact import Incomparable
-from loopkit._store.fingerprint import spelling
+from loopkit._store.fingerprint import SIMPLE, spelling
 
 
 def spell(value: Any) -> str:
     """Raises `Incomparable`."""
     try:
-        return spelling(value, _other)
+        return ascii(value) if type(value) in SIMPLE else spelling(value, _other)
     except (RecursionError, ValueError):  # It holds itself, or is a number too long to print.
         raise Incomparable(type(value).__name__) from None
 
