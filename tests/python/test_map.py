@@ -273,6 +273,12 @@ class Hiding(pydantic.BaseModel):
     raw: str = pydantic.Field("", exclude=True)
 
 
+@dataclasses.dataclass
+class Loose:
+    def __post_init__(self):
+        self.id = uuid.uuid4().hex
+
+
 def returning(kind, value):
     def work(_):
         return value
@@ -293,7 +299,7 @@ def returning(kind, value):
         (Sequence[Cat | Dog | str], [Dog("dog"), "fish", Cat("cat")]),
         (tuple[Path, frozenset[int], tuple[int, ...]], (Path("a"), frozenset({1}), (1, 2))),
         (NewType("Id", Colour), Colour.RED),
-        (Price | None, None),
+        (list[Price], [None]),
         (Prices, Prices([Price(1)])),
         (Answer, Answer(link=pydantic.HttpUrl("https://example.com"), colours=(Colour.RED,))),
         (list[Stamped], [Stamped(id=uuid.UUID(int=1))]),
@@ -339,7 +345,8 @@ def test_a_batch_and_a_condition_get_rebuilt_outputs():
         (Scaled, Scaled(n=1), "would come back with other values"),
         (Hiding, Hiding(raw="text"), "would come back with other values"),
         (Cat | dict, {"kind": "cat"}, "a dict would come back as a Cat"),
-        (Price, None, "None is not Price"),
+        (Price, 5, "int is not Price"),
+        (Loose, Loose(), "'id' is no field of Loose"),
         (Any, threading.Lock(), "is not plain data"),
     ],
 )

@@ -136,3 +136,27 @@ async def test_a_retried_source_knows_its_items_by_their_key(project, probe):
     project.plugins.append(live)
     await project.run(loop("live", "retries: 1, key: item.id"))
     assert [it["id"] for it in probe.calls] == [1, 2]
+
+
+@pytest.mark.parametrize("ahead", [0, 1])
+@pytest.mark.parametrize("retries", [0, 1])
+@pytest.mark.parametrize("fault", ALL[2:])
+@pytest.mark.parametrize("is_of_source", [False, True])
+async def test_all_items_of_a_page_may_have_its_cursor_or_the_next(
+    project, probe, ahead, retries, fault, is_of_source
+):
+    starts, probe.failing = [], set() if is_of_source else {fault}
+
+    @loopkit.loop_action("pages.all")
+    def all_with_cursors(ctx):
+        starts.append(ctx.cursor or 0)
+        for item in ALL[2 * starts[-1] :]:
+            if is_of_source and item == fault and len(starts) == 1:
+                raise ConnectionError
+            yield loopkit.Iteration(item, cursor=int(item[0]) + ahead)
+
+    project.plugins.append(all_with_cursors)
+    await project.run(loop("all", f"retries: {retries}"))
+    probe.failing = set()
+    assert items(await project.resume()) == ALL and starts[1] >= int(fault[0]) - 2
+    assert [it for it in probe.calls if it != fault] == [it for it in ALL if it != fault]

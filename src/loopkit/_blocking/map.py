@@ -88,8 +88,8 @@ def map(function: Any, items: Any, **keys: Any) -> list[Any]:
     project, state = keys.pop("project", None), keys.pop("state_dir", None)
     is_kept = state is not None or keys.get("run_id") is not None or bool(keys.get("cache"))
     state = Path(state or default_state(folder=project and Path(project))).absolute()
-    typed = _results_of(function) if is_kept and callable(function) else None
-    typed = None if keys.get("creates") else typed
+    is_typed = is_kept and callable(function) and not keys.get("creates")
+    typed = _results_of(function) if is_typed else None
     around = None if is_kept or project or keys.get("limits") else current_calls()
     display = Display(keys.pop("progress", True))
     runtime = Runtime(
@@ -99,9 +99,8 @@ def map(function: Any, items: Any, **keys: Any) -> list[Any]:
         on_event=display.listeners,
         limits=keys.pop("limits", None),
     )
-    runtime._host.cache = Cache(
-        state / CACHE_FILE
-    )  # A step may ask for it, though the map does not.
+    # A step may ask for the cache, though the map does not.
+    runtime._host.cache = Cache(state / CACHE_FILE)
     waiter = Waiter(runtime, read_grace(keys.pop("grace", DEFAULT_GRACE)))
     is_batched = bool(keys.get("batch"))
     items = waiter.draw(items) if isinstance(items, Iterator) else items

@@ -1,6 +1,6 @@
-"""Draws a loop action's items, and knows where it would go on after a crash or a failure."""
+"""Draws a loop action's items, and has it go on from a cursor after a crash or a failure."""
 
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextvars import copy_context
 from typing import Any
@@ -8,6 +8,7 @@ from typing import Any
 from loopkit._concurrency.drawing import END, Drawn, InTask, OnThread, next_in
 from loopkit._kernel import gate
 from loopkit._kernel.attempt import Attempt
+from loopkit._kernel.marks import Marks
 from loopkit._kernel.retry import delay_after
 from loopkit._language.actions import Iteration
 from loopkit._language.errors import ActionError, InputError, as_failure
@@ -22,30 +23,30 @@ Drawer = Iterator[Any] | OnThread | InTask
 
 
 class Cursors:
-    """The first `known` items come from the journal. `reopen` calls the action again."""
+    """The items up to a restored cursor come from the journal. `reopen` calls the action again."""
 
     def __init__(
-        self, attempt: Attempt, drawer: Drawer, known: int, reopen: Callable[[], Awaitable[Drawer]]
+        self, attempt: Attempt, drawer: Drawer, reopen: Callable[[], Awaitable[Drawer]]
     ) -> None:
         assert isinstance(attempt.entry, LoopEntry)
-        self._attempt, self._entry = attempt, attempt.entry
+        self._attempt, self._entry, self.marks = attempt, attempt.entry, Marks(attempt.entry)
         self._drawer: Drawer | None = drawer
-        self._reopen, self._context, self._failures = reopen, copy_context(), 0
-        self._known = self._entry.items_before_cursor(known) if known else None
-        #: The last item that has had a cursor, with that; and the one that the journal has.
-        self._latest: tuple[ItemEntry, Any] | None = None
-        self._kept: tuple[ItemEntry, Any] | None = None
-        #: For each item that has not finished, the `_latest` from before it.
-        self._open: OrderedDict[ItemEntry, tuple[ItemEntry, Any] | None] = OrderedDict()
-        self._is_stuck = False
+        self._reopen, self._context = reopen, copy_context()
+        self._known = self._entry.items_before_cursor()
         self.key_of: KeyOf | None = None
-        #: The items since the last cursor, and those of them that a retry has yet to pass over.
-        self._since, self._repeated = Counter[str](), Counter[str]()
+        #: The mark from which the source has last started, and how often it has failed from there.
+        self._start, self._failures = self.marks.sure, 0
+        #: What it may give once more: the items after that mark, and those that have its cursor.
+        self._repeated, self._overlap = Counter[str](), Counter[str]()
+        #: The fingerprint and the cursor of the last item, unless that is from the journal.
+        self._drawn: tuple[str, Any] | None = None
 
     async def draw(self) -> Drawn:
-        if self._known and (old := next(self._known, None)):
+        for old, has_cursor in self._known:
+            if has_cursor:
+                self._overlap[content := await self._content(old)] += 1
+                self._start.items[content] += 1
             return old, None
-        self._known = None
         while True:
             drawn, error = await self._next()
             if error:
@@ -53,6 +54,11 @@ class Cursors:
                     return END, error
             elif drawn is END or not await self._is_repeated(drawn):
                 return drawn, None
+
+    def note_item(self, item: ItemEntry) -> None:
+        """Call this with the entry of what was last drawn."""
+        if self._drawn:
+            self.marks.note_item(item, *self._drawn)
 
     async def _next(self) -> Drawn:
         try:
@@ -63,24 +69,25 @@ class Cursors:
             next_in(self._context, drawer) if isinstance(drawer, Iterator) else await drawer.draw()
         )
 
+    async def _content(self, drawn: Any) -> str:
+        key = await self.key_of(drawn, 0) if self.key_of else MISSING
+        item = drawn.item if type(drawn) is Iteration else drawn
+        return fingerprint(item if key is MISSING else [key])
+
     async def _is_repeated(self, drawn: Any) -> bool:
-        """A source that is tried again gives once more what it gave since its last cursor."""
-        is_iteration, is_repeated = type(drawn) is Iteration, False
-        if self._attempt.policy.retries and self._entry.uses_cursor:
-            key = await self.key_of(drawn, 0) if self.key_of else MISSING
-            content = fingerprint(
-                [key] if key is not MISSING else drawn.item if is_iteration else drawn
-            )
-            if is_repeated := self._repeated[content] > 0:
-                self._repeated[content] -= 1
-            else:
-                self._since[content] += 1
-        if is_iteration and drawn.cursor is not None:
-            try:
-                self._entry.cursor = plain(drawn.cursor)
-            except InputError as error:
-                raise InputError(f"the cursor of '{self._attempt.step.name}': {error}") from None
-            self._since, self._failures = +self._repeated, 0
+        try:
+            cursor = plain(drawn.cursor) if type(drawn) is Iteration else None
+        except InputError as error:
+            raise InputError(f"the cursor of '{self._attempt.step.name}': {error}") from None
+        may_be_retried = self._attempt.policy.retries and self._entry.uses_cursor
+        content = await self._content(drawn) if may_be_retried or cursor is not None else ""
+        self._drawn, is_of_start = (
+            (content, cursor),
+            cursor is not None and cursor == self._start.cursor,
+        )
+        seen = self._overlap if is_of_start and self._overlap[content] else self._repeated
+        if is_repeated := seen[content] > 0:
+            seen[content] -= 1
         return is_repeated
 
     async def _may_retry(self, error: BaseException) -> bool:
@@ -88,7 +95,7 @@ class Cursors:
         attempt, retries = self._attempt, self._attempt.policy.retries
         if not (isinstance(error, Exception) and self._entry.uses_cursor) or attempt.is_cancelled():
             return False
-        self._failures += 1
+        self._failures = self._failures * (self._start is self.marks.sure) + 1
         if self._failures > retries or not (failure := as_failure(error)).retry:
             return False
         gate.suspend_if_far_off(attempt, failure)
@@ -100,24 +107,6 @@ class Cursors:
             cause=f"tried again: {failure}",
         )
         await gate.sleep(attempt, delay)
-        self._drawer, self._repeated = None, self._since.copy()
+        self._drawer, self._start = None, self.marks.sure
+        self._repeated, self._overlap = self.marks.since.copy(), self._start.items.copy()
         return True
-
-    def note_item(self, item: ItemEntry, drawn: Any) -> None:
-        """The cursor of a loop whose items are hidden could give them away."""
-        if self._is_stuck or item.view.hidden is not None:
-            return
-        self._open[item] = self._latest
-        if type(drawn) is Iteration and drawn.cursor is not None:
-            self._latest = item, self._entry.cursor
-
-    def note_end(self, item: ItemEntry) -> None:
-        """A failed item has not finished, so no later cursor is kept."""
-        if item.row.status == "failure":
-            self._is_stuck = True
-        elif item in self._open:
-            del self._open[item]
-            safe = next(iter(self._open.values()), self._latest)
-            if safe and safe is not self._kept:
-                self._kept = safe
-                self._entry.keep_cursor(safe[0].row.position, safe[1])

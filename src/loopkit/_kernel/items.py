@@ -87,7 +87,7 @@ class Items:
         if self._loop.is_live and type(drawn) is Iteration:
             attempt.entry.keep_iteration(drawn)
         if self.cursors:
-            self.cursors.note_item(attempt.entry, drawn)
+            self.cursors.note_item(attempt.entry)
         return attempt
 
     def enter(self, drawn: Any, position: int) -> ItemAttempt:

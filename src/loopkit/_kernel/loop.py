@@ -116,7 +116,7 @@ class _Execution:
             # One at a time, the next item may read this one as `iteration.previous`.
             is_announced = loop.description or IterationFinished in self._heard
             is_heard = self._results or is_announced or self._policy.parallel == 1
-            if not (is_heard or loop.key or owner.shared or entry.is_checking):
+            if not (is_heard or loop.key or owner.shared or entry.is_checking or items.cursors):
                 items.passes_over = partial(self._count_if_done, resumed.index)
         if self._policy.batch:
             self._batches = Batches(attempt, self._draw)
@@ -413,7 +413,7 @@ class _Execution:
         if self._policy.parallel == 1 and entry.row.status != "skipped":
             self._items.previous = entry.result
         if self._items.cursors:
-            self._items.cursors.note_end(entry)
+            self._items.cursors.marks.note_end(entry)
         if self._results:
             self._results.put(entry.result(), exception)
         if self._loop.description or IterationFinished in self._heard:

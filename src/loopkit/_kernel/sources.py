@@ -77,7 +77,7 @@ async def open_source(
     drawer: Drawer | Cursors = opener.drawer(items)
     can_repeat = is_reiterable or (loop.is_repeatable and isinstance(drawer, Iterator))
     if isinstance(call, Call) and call.signature.context and not call.action.is_builtin:
-        drawer = Cursors(attempt, opener.open, known, reopen)
+        drawer = Cursors(attempt, opener.open, reopen)
     keeps_old_items = is_unchanged and not attempt.step.reread
     return OpenSource(source, drawer, again if can_repeat and not known else None, keeps_old_items)
 

@@ -86,7 +86,11 @@ class Shape:
             return Any
 
     def _builder(self, kind: Any, variables: dict[Any, Any]) -> Build | None:
-        """Returns None where the data is right as it is."""
+        """Returns None where the data is right as it is. A None always is, annotated or not."""
+        build = self._builder_of_value(kind, variables)
+        return build and (lambda data: None if data is None else build(data))
+
+    def _builder_of_value(self, kind: Any, variables: dict[Any, Any]) -> Build | None:
         if isinstance(kind, TypeVar):
             return self._builder(variables.get(kind, Any), {})
         origin, arguments = get_origin(kind) or kind, get_args(kind)
@@ -220,7 +224,7 @@ def _container(kind: type, inner: list[Build | None], is_fixed: bool) -> Build |
 
 def _expect(data: Any, kinds: Any, name: str) -> None:
     if not isinstance(data, kinds):
-        raise ValueError(f"{'None' if data is None else type(data).__name__} is not {name}")
+        raise ValueError(f"{type(data).__name__} is not {name}")
 
 
 def _entries(make: Any, build: Build, data: Any) -> Any:
@@ -279,8 +283,6 @@ def _union(options: list[tuple[Any, Build | None]]) -> Build | None:
     kept = {get_origin(kind) or kind for kind, build in options if not build}
 
     def build_one(data: Any) -> Any:
-        if data is None and NoneType in kept:
-            return None
         causes, built = [], []
         for kind, build in builds:
             try:
@@ -336,6 +338,13 @@ def _compare(value: Any, built: Any, has_choice: bool) -> None:
         if all(are_instances) or (has_choice and is_choice):
             was, now = type(value).__name__, type(built).__name__
             raise ValueError(f"a {was} would come back as a {now}")
+    elif _has_fields(type(value)):
+        for name, it in getattr(value, "__dict__", {}).items():
+            is_loose = type(it) in SCALARS and name not in _field_names(type(value))
+            if is_loose and repr(getattr(built, name, ...)) != repr(it):
+                raise ValueError(
+                    f"'{name}' is no field of {type(value).__name__}, and would be lost"
+                )
     if type(value) not in SCALARS:
         for part, built_part in zip(_parts(value), _parts(built), strict=False):
             _compare(part, built_part, has_choice)

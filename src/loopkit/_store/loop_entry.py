@@ -4,7 +4,7 @@ import asyncio
 import base64
 import json
 from collections.abc import AsyncIterator, Iterable, Iterator
-from itertools import islice, takewhile
+from itertools import islice
 from typing import Any
 
 from loopkit._concurrency.threads import to_thread
@@ -28,7 +28,16 @@ _BATCH = 200
 
 
 class LoopEntry(StepEntry):
-    __slots__ = ("_half_done", "_lost", "cursor", "has_new_where", "loop", "uses_cursor")
+    __slots__ = (
+        "_half_done",
+        "_lost",
+        "_may_keep_cursor",
+        "_restored",
+        "cursor",
+        "has_new_where",
+        "loop",
+        "uses_cursor",
+    )
 
     result: Result
 
@@ -42,6 +51,8 @@ class LoopEntry(StepEntry):
         self.has_new_where = self.uses_cursor = False
         #: What its action finds in `ctx.cursor`.
         self.cursor: Any = None
+        self._restored: list[Any] | None = None
+        self._may_keep_cursor = False
         if self.is_reused and self.old:
             self.row.saw = self.old.saw
 
@@ -62,21 +73,35 @@ class LoopEntry(StepEntry):
         """
         is_whole = not self.journal.secrets.are_missing
         is_whole &= self.saw.get("where") in (None, self.loop.where_digest)
-        if not (is_same_source and is_whole and "cursor" in self.saw):
+        if not (is_same_source and is_whole):
             self.saw.pop("cursor", None)
-            return 0
-        position, self.cursor = self.saw["cursor"]
-        return position  # type: ignore[no-any-return]
+        self._restored = self.saw.get("cursor")
+        _, last, self.cursor = self._restored or (0, 0, None)
+        return int(last)
 
-    def items_before_cursor(self, position: int) -> Iterator[Iteration]:
-        rows = queries.in_order(self.journal.database, self.path)
-        before = takewhile(lambda it: it.position <= position, rows)
-        return (ItemEntry.at(self, row).as_drawn() for row in before)
+    @property
+    def has_shared_cursor(self) -> bool:
+        """Whether several items have had the restored one."""
+        return self._restored is not None and self._restored[0] != self._restored[1]
 
-    def keep_cursor(self, position: int, cursor: Any) -> None:
-        """It is committed with the item that has let it advance."""
-        self.saw["cursor"] = [position, cursor]
-        self.keep_what_it_saw()
+    def items_before_cursor(self) -> Iterator[tuple[Iteration, bool]]:
+        """Yield each, and whether it has had the restored cursor."""
+        first, last, _ = self._restored or (0, 0, None)
+        for row in queries.in_order(self.journal.database, self.path) if last else ():
+            if row.position > last:
+                return
+            yield ItemEntry.at(self, row).as_drawn(), row.position >= first
+
+    def keep_cursor(self, mark: tuple[IterationRow, IterationRow, Any] | None) -> None:
+        """Store a cursor with the first and the last item that have it, or go back to the restored.
+
+        It is committed with the item that has let it advance. That of hidden items could give them
+        away, and one that `reread` would not use is not needed.
+        """
+        if self._may_keep_cursor:
+            now = [mark[0].position, mark[1].position, mark[2]] if mark else self._restored
+            self.saw["cursor"] = now
+            self.keep_what_it_saw()
 
     def stored_query(self) -> Any:
         rows = self.saw.get("query")
@@ -91,6 +116,7 @@ class LoopEntry(StepEntry):
         if not policy.record_values:
             self.saw.pop("values", None)  # They are the items.
         hidden = view.hidden if policy.record_values else view.hidden or ()
+        self._may_keep_cursor = hidden is None and self.loop.is_live and not self.step.reread
         return Visibility(is_kept, view.is_silent or policy.silent, view.verbosity, hidden)
 
     def find_old_items(self) -> bool:
