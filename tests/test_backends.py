@@ -409,6 +409,17 @@ async def test_workers_use_and_fill_the_callers_cache(project, near, far_folder,
     assert take_paid(project.path) == ["fetch-1", "fetch-2", "fetch-3"]
 
 
+@pytest.mark.parametrize("is_far", [False, True])
+async def test_a_cached_step_of_a_function_uses_the_callers_cache_too(project, near, is_far):
+    step = "import os, loopkit\n@loopkit.step(cache=True)\ndef f(): return os.urandom(8).hex()"
+    project.write("jobs.py", step)
+    call = "{name: f, action: python.call, params: {function: 'jobs:f'}}"
+    project.write("child.yaml", f"steps: [{call}]\noutput: '{{{{ steps.f.data }}}}'")
+    near.edit_bundle = on_another_machine if is_far else near.edit_bundle
+    first, second = [column(await project.run(NEAR), "output") for _ in range(2)]
+    assert first == second and first[0]
+
+
 async def test_a_cache_that_is_too_large_to_send_is_refused(project, near, monkeypatch):
     project.write("child.yaml", PAYING)
     monkeypatch.setattr("loopkit._remote.cache.MAX_COPY_BYTES", 100)

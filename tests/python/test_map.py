@@ -404,3 +404,21 @@ def test_processes_have_steps_exceptions_and_classes_of_the_script(project):
 def test_a_function_that_cannot_reach_a_process_is_refused():
     with pytest.raises(TypeError, match="top level of a module"):
         loopkit.map(lambda n: n, [1], in_="process")
+
+
+def test_a_step_in_a_process_that_the_function_forks_is_an_ordinary_call(project):
+    script = """
+        import multiprocessing, loopkit
+
+        @loopkit.step
+        def double(n):
+            return 2 * n
+
+        def work(n):
+            with multiprocessing.get_context("fork").Pool(1) as pool:
+                return pool.apply(double, [n])
+
+        print(loopkit.map(work, [4]))
+    """
+    command = [sys.executable, "-W", "ignore", project.write("script.py", script)]
+    assert subprocess.check_output(command, text=True, timeout=120) == "[8]\n"

@@ -1,5 +1,6 @@
 """The call of an action or a step that the running code is part of."""
 
+import os
 from contextvars import ContextVar
 from typing import Any
 
@@ -17,3 +18,5 @@ class Caller:
 
 
 CALLER: ContextVar[Caller | None] = ContextVar("the call around", default=None)
+# A forked process has no event loop that could serve its steps.
+os.register_at_fork(after_in_child=lambda: CALLER.set(None))

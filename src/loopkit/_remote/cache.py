@@ -20,10 +20,11 @@ TOO_LARGE = (
 
 
 def describe(run: Run) -> tuple[dict[str, Any], bytes | None]:
-    """Return what the manifest says of the cache, and a copy if one is needed and can be sent."""
-    cache, steps, copy = run.cache, run.loader.steps(), None
-    if run.loader.has_reuse or any(it.child and it.child.name is None for it in steps):
-        copy = cache.copy(MAX_COPY_BYTES)
+    """Return what the manifest says of the cache, and a copy if one can be sent.
+
+    No plan shows whether one is needed, since any Python code may call a cached step.
+    """
+    cache, copy = run.cache, run.cache.copy(MAX_COPY_BYTES)
     return {"file": str(cache.file), "identity": _identity(cache.file), "salt": cache.salt}, copy
 
 

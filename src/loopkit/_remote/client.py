@@ -37,7 +37,7 @@ _TRAVELLING = (".yaml", ".yml", ".py")
 
 async def connect(name: str, work: Work) -> Callable[[Work], Awaitable[Any]]:
     """Open a backend, and return what runs a child on it."""
-    work.run.cache.open(work.warn_once, create=work.run.loader.has_reuse)
+    work.run.cache.open(work.warn_once, create=True)
     await _sender(name, work)
     return partial(_run_child, name)
 
