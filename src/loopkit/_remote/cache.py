@@ -19,12 +19,12 @@ TOO_LARGE = (
 )
 
 
-def describe(run: Run) -> tuple[dict[str, Any], bytes | None]:
-    """Return what the manifest says of the cache, and a copy if one can be sent.
-
-    No plan shows whether one is needed, since any Python code may call a cached step.
-    """
-    cache, copy = run.cache, run.cache.copy(MAX_COPY_BYTES)
+def describe(run: Run, code_has_cache: bool) -> tuple[dict[str, Any], bytes | None]:
+    """Return what the manifest says of the cache, and a copy if one is needed and can be sent."""
+    cache, steps, copy = run.cache, run.loader.steps(), None
+    is_unknown = any(it.child and it.child.name is None for it in steps)
+    if run.loader.has_reuse or code_has_cache or is_unknown:
+        copy = cache.copy(MAX_COPY_BYTES)
     return {"file": str(cache.file), "identity": _identity(cache.file), "salt": cache.salt}, copy
 
 

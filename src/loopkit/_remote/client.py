@@ -52,9 +52,17 @@ async def _sender(name: str, work: Work) -> Send:
 @asynccontextmanager
 async def _open(run: Run, name: str) -> AsyncIterator[Send]:
     backend: Backend = run.loader.catalog.backends[name]
-    bundle = await to_thread(_bundle, run, *cache.describe(run))
+    described = cache.describe(run, await to_thread(_has_cached_step, run))
+    bundle = await to_thread(_bundle, run, *described)
     async with backend(run.project.plugin.get(name, {}), bundle) as send:
         yield send
+
+
+def _has_cached_step(run: Run) -> bool:
+    """No plan shows a Python step, and a cache that is not needed should not leave the machine."""
+    files = _project_files(run.project.root, run.loader.state)
+    texts = (it.read_bytes() for it in files if it.suffix == ".py")
+    return any(b"loopkit" in it and b"step" in it and b"cache" in it for it in texts)
 
 
 def _bundle(run: Run, described_cache: dict[str, Any], copy_of_cache: bytes | None) -> bytes:
