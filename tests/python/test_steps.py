@@ -3,9 +3,11 @@
 import asyncio
 import dataclasses
 import functools
+import importlib
 import inspect
 import os
 import sqlite3
+import sys
 import threading
 import uuid
 from pathlib import Path
@@ -673,3 +675,33 @@ async def test_middleware_that_calls_twice_pays_once(project, ocr, paid):
     for run_id in ("r", None):
         await outputs(project, ocr, run_id=run_id)
     assert paid == [1, 1]
+
+
+async def test_the_settings_of_an_installed_application_count_too(twice, project, monkeypatch):
+    code = """
+        import os, loopkit
+
+        class Client:
+            def __init__(self, model):
+                self.model = model
+
+            @loopkit.step
+            async def ask(self):
+                return os.urandom(4).hex()
+
+        def asker(model):
+            async def ask():
+                return model + os.urandom(4).hex()
+            return loopkit.step(ask)
+    """
+    monkeypatch.syspath_prepend(project.write("site-packages/shop_app.py", code).parent)
+    monkeypatch.delitem(sys.modules, "shop_app", raising=False)
+    app, seen = importlib.import_module("shop_app"), []
+
+    async def work(_):
+        order = "ba" if seen else "ab"
+        seen.append({it: [await app.Client(it).ask(), await app.asker(it)()] for it in order})
+        fail_once()
+
+    await twice(work)
+    assert seen[0] == seen[1]

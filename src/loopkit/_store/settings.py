@@ -5,12 +5,13 @@ make each call a new one.
 """
 
 import inspect
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
 from functools import cached_property, lru_cache, partial
 from types import FunctionType, MethodType
-from typing import Any
+from typing import Any, NamedTuple
 
 from loopkit._language.plain import is_instance
 from loopkit._store import bytecode
@@ -23,39 +24,60 @@ _DEEPEST, _MOST_ENTRIES = 4, 100
 _CONSTRUCTORS = ("__init__", "__post_init__", "__attrs_post_init__", "model_post_init")
 
 
-def spell_settings(value: Any, left_out: Any = (), depth: int = 0) -> str:
+def spell_settings(value: Any, left_out: Any = ()) -> str:
     """`value` is a function, or the `self` of a method. The types in `left_out` do not count."""
-    if depth > _DEEPEST or isinstance(value, left_out):
-        return ""
-    if isinstance(value, Enum | type) or _is_scalar(value):
-        with suppress(Incomparable):
-            return spell(value)
-        return ""
-    inner = depth + (not isinstance(value, partial | MethodType))
-    parts = ((name, spell_settings(it, left_out, inner)) for name, it in _parts(value))
-    text = ",".join(sorted(f"{name}={it}" for name, it in parts if it))
-    is_named = isinstance(value, FunctionType) or is_own(type(value))
-    name = getattr(value, "__qualname__", type(value).__qualname__) if is_named else ""
-    return f"{name}({text})" if text or name else ""
+    return _Walk(_home_of(value), left_out).spell(value, 0)
+
+
+def _home_of(value: Any) -> str:
+    """Return the package that has the code. An application may be installed as a library is."""
+    if isinstance(value, partial):
+        return _home_of(value.func)
+    module = value.__module__ if inspect.isfunction(value) or inspect.ismethod(value) else None
+    package = (module or type(value).__module__).partition(".")[0]
+    return "" if package in sys.stdlib_module_names else package
+
+
+class _Walk(NamedTuple):
+    home: str
+    left_out: Any
+
+    def spell(self, value: Any, depth: int) -> str:
+        if depth > _DEEPEST or isinstance(value, self.left_out):
+            return ""
+        if isinstance(value, Enum | type) or _is_scalar(value):
+            with suppress(Incomparable):
+                return spell(value)
+            return ""
+        inner = depth + (not isinstance(value, partial | MethodType))
+        parts = ((name, self.spell(it, inner)) for name, it in self._parts(value))
+        text = ",".join(sorted(f"{name}={it}" for name, it in parts if it))
+        is_named = isinstance(value, FunctionType) or self._is_read(type(value))
+        name = getattr(value, "__qualname__", type(value).__qualname__) if is_named else ""
+        return f"{name}({text})" if text or name else ""
+
+    def _is_read(self, kind: type) -> bool:
+        return kind.__module__.partition(".")[0] == self.home or is_own(kind)
+
+    def _parts(self, value: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(value, partial):
+            yield from (("", value.func), ("*", value.args), *value.keywords.items())
+        elif isinstance(value, MethodType):
+            yield from (("", value.__func__), ("self", value.__self__))
+        elif isinstance(value, FunctionType):
+            yield from _closed_over(value, self.home)
+        elif isinstance(value, dict | list | tuple | set | frozenset):
+            yield from _entries(value) if len(value) <= _MOST_ENTRIES else ()
+        elif self._is_read(kind := value.__class__):
+            # What an installed class keeps private is as likely to be its state.
+            state, private = _state_of(kind), () if is_own(kind) else "_"
+            fields = fields_of(value).items()
+            yield from (it for it in fields if not (it[0] in state or it[0].startswith(private)))
 
 
 def _is_scalar(value: Any) -> bool:
     is_fixed = isinstance(value, FIXED) or is_instance(value, "uuid", "UUID")
     return is_fixed and not isinstance(value, tuple | frozenset)
-
-
-def _parts(value: Any) -> Iterator[tuple[str, Any]]:
-    if isinstance(value, partial):
-        yield from (("", value.func), ("*", value.args), *value.keywords.items())
-    elif isinstance(value, MethodType):
-        yield from (("", value.__func__), ("self", value.__self__))
-    elif isinstance(value, FunctionType):
-        yield from _closed_over(value)
-    elif isinstance(value, dict | list | tuple | set | frozenset):
-        yield from _entries(value) if len(value) <= _MOST_ENTRIES else ()
-    elif is_own(type(value)):
-        state = _state_of(value.__class__)
-        yield from (it for it in fields_of(value).items() if it[0] not in state)
 
 
 def _entries(value: Any) -> Iterator[tuple[str, Any]]:
@@ -65,8 +87,9 @@ def _entries(value: Any) -> Iterator[tuple[str, Any]]:
     return ((str(number) * is_ordered, it) for number, it in enumerate(value))
 
 
-def _closed_over(function: FunctionType) -> Iterator[tuple[str, Any]]:
-    if is_installed(function.__globals__.get("__name__", ""), function.__code__.co_filename):
+def _closed_over(function: FunctionType, home: str) -> Iterator[tuple[str, Any]]:
+    module = function.__globals__.get("__name__", "")  # A wrapper bears that of what it wraps.
+    if module.partition(".")[0] != home and is_installed(module, function.__code__.co_filename):
         yield "", getattr(function, "__wrapped__", None)
         return
     code = bytecode.read(function.__code__)
