@@ -5,12 +5,12 @@ import signal
 import subprocess
 import sys
 import textwrap
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
 from jupyter_client import KernelManager
+from waiting import until
 
 PAYING = """
     import time
@@ -38,10 +38,7 @@ def paid():
 
 
 def wait_until_two_are_held():
-    deadline = time.monotonic() + 60
-    while paid() != ["1", "2", "3", "4"]:
-        assert time.monotonic() < deadline, paid()
-        time.sleep(0.01)
+    until(lambda: paid() == ["1", "2", "3", "4"])
 
 
 class Cell:

@@ -4,9 +4,9 @@ import json
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
+from waiting import until
 
 LOOP = """
     steps:
@@ -30,13 +30,6 @@ EMBEDDED = """
 def began(project):
     file = project.path / "began"
     return sorted(map(int, file.read_text().split())) if file.exists() else []
-
-
-def wait_until(condition):
-    end = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < end
-        time.sleep(0.02)
 
 
 def read_until(stream, text):
@@ -67,7 +60,7 @@ def start(project):
 def run(project, start):
     """The run `r`, with two commands in flight."""
     process = start("run", "p.yaml", "--run-id", "r", "--grace", "10m")
-    wait_until(lambda: len(began(project)) == 2)
+    until(lambda: len(began(project)) == 2)
     return process
 
 
@@ -93,7 +86,7 @@ def test_a_second_signal_stops_the_calls_and_still_cleans_up(project, run):
 def test_ctrl_c_at_a_terminal_says_that_it_waits(project, terminal):
     project.write("p.yaml", LOOP)
     screen = terminal("run", "p.yaml", "--run-id", "r")
-    wait_until(lambda: len(began(project)) == 2)
+    until(lambda: len(began(project)) == 2)
     screen.type(b"\x03")
     screen.wait_for("waiting for 2 calls in flight. To stop now, press Ctrl-C again.", "draining")
     project.write("go", "")
@@ -114,7 +107,7 @@ def test_the_bars_say_what_holds_the_run_back(project, terminal):
 
 def test_adjust_holds_now_and_for_a_resume_and_suspend_waits(project, start, run):
     assert "'l' of the run r now has parallel: 3." in project.cli("adjust", "-j", "3").stderr
-    wait_until(lambda: len(began(project)) == 3)
+    until(lambda: len(began(project)) == 3)
     suspend = start("suspend")
     read_until(suspend.stderr, "Waiting for 3 calls")
     assert suspend.poll() is None
@@ -123,7 +116,7 @@ def test_adjust_holds_now_and_for_a_resume_and_suspend_waits(project, start, run
     (project.path / "go").unlink()
     resumed = start("run", "p.yaml", "--run-id", "r")
     read_until(resumed.stderr, "'l' keeps what it was given earlier: parallel: 3")
-    wait_until(lambda: began(project) == [*range(6)])
+    until(lambda: began(project) == [*range(6)])
 
 
 def test_cancel_drains_and_a_second_one_stops(project, start, run):
@@ -184,7 +177,7 @@ def test_a_run_in_a_program_can_be_suspended_and_drained(project, start, how):
     program = project.write("program.py", EMBEDDED)
     with subprocess.Popen([sys.executable, program], stdout=subprocess.PIPE, text=True) as process:
         try:
-            wait_until(lambda: len(began(project)) == 2)
+            until(lambda: len(began(project)) == 2)
             if how == "suspend":
                 read_until(start("suspend").stderr, "Waiting")
             else:
@@ -207,7 +200,7 @@ def each(project):
     options = "--run-id", "r", "-j", "3", "--grace", "10m"
     with project.start("each", *options, HELD, stdin=subprocess.PIPE) as process:
         print("1\n2\n3", end="", file=process.stdin, flush=True)
-        wait_until(lambda: len(began(project)) == 2)
+        until(lambda: len(began(project)) == 2)
         yield process
         process.kill()
 

@@ -6,7 +6,6 @@ import re
 import socket
 import subprocess
 import sys
-import time
 from collections import Counter
 from contextlib import ExitStack
 from itertools import count
@@ -14,6 +13,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+from waiting import until
 
 APP = """
     import asyncio
@@ -124,14 +124,6 @@ BILL = """
 """
 BOTH = ["function", "pipeline"]
 SUCCESS = ["success", [f"PAGE {page}" for page in range(1, 7)]]
-
-
-def until(look):
-    deadline = time.monotonic() + 60
-    while not (found := look()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-    return found
 
 
 def all_calls(*names):

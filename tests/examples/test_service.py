@@ -5,12 +5,12 @@ import re
 import shutil
 import subprocess
 import sys
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import httpx
 import pytest
+from waiting import until
 
 EXAMPLE = Path(__file__).parents[2] / "examples/service"
 README = (EXAMPLE / "README.md").read_text()
@@ -50,14 +50,6 @@ def serve(project):
             return process, exits.enter_context(client)
 
         yield start
-
-
-def until(look):
-    deadline = time.monotonic() + 60
-    while not (found := look()):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
-    return found
 
 
 def start(client, pipeline, tenant="acme", **variables):

@@ -27,12 +27,11 @@ class Display:
         self._loops, self._failures, self._first_failure = Loops(), Causes(), ""
         self._bars: Bars | None = None
         self._cell: _Cell | None = None
+        self._has_terminal = False
         if has_bar and threading.current_thread() is threading.main_thread():
             self._has_terminal = text.is_terminal(sys.stderr)
             shell = "IPython" in sys.modules and sys.modules["IPython"].get_ipython()
             self._cell = _Cell() if hasattr(shell, "kernel") else None
-        else:
-            self._has_terminal = False
 
     def _follow(self, event: LoopStarted) -> None:
         if event.verbosity == "silent":

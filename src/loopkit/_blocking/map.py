@@ -1,6 +1,6 @@
 """`map`: a function for each item, in one line."""
 
-from collections.abc import AsyncIterable, Awaitable, Iterable, Iterator, Mapping
+from collections.abc import Awaitable, Iterable, Iterator, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Any, Literal, Unpack, overload
@@ -11,15 +11,13 @@ from loopkit._kernel.options import DEFAULT_GRACE
 from loopkit._language.errors import InputError, InvalidError
 from loopkit._language.results import Results
 from loopkit._runtime.arguments import AnyPath, AnyPipeline, read_grace
-from loopkit._runtime.functions import Frame, Function, Item, Output
+from loopkit._runtime.functions import Frame, Function, Item, ItemsOf, Output
 from loopkit._runtime.keys import GapKeys, RunKeys, WholeKeys
 from loopkit._runtime.map import name_of
 from loopkit._runtime.runtime import Runtime
 from loopkit._runtime.step import current_calls
 from loopkit._store.cache import CACHE_FILE, Cache
 from loopkit._store.state import default_state
-
-_Items = Iterable[Item] | AsyncIterable[Item]
 
 
 class _OwnKeys(WholeKeys, RunKeys, total=False):
@@ -45,24 +43,24 @@ def map(
 ) -> list[Any]: ...
 @overload
 def map(
-    function: Function[Item, Awaitable[Output]], items: _Items[Item], **keys: Unpack[_Keys]
+    function: Function[Item, Awaitable[Output]], items: ItemsOf[Item], **keys: Unpack[_Keys]
 ) -> list[Output]: ...
 @overload
 def map(
-    function: Function[Item, Output], items: _Items[Item], **keys: Unpack[_Keys]
+    function: Function[Item, Output], items: ItemsOf[Item], **keys: Unpack[_Keys]
 ) -> list[Output]: ...
 @overload
 def map(
-    function: Function[Item, Awaitable[Output]], items: _Items[Item], **keys: Unpack[_KeysWithGaps]
+    function: Function[Item, Awaitable[Output]], items: ItemsOf[Item], **keys: Unpack[_KeysWithGaps]
 ) -> list[Output | None]: ...
 @overload
 def map(
-    function: Function[Item, Output], items: _Items[Item], **keys: Unpack[_KeysWithGaps]
+    function: Function[Item, Output], items: ItemsOf[Item], **keys: Unpack[_KeysWithGaps]
 ) -> list[Output | None]: ...
 @overload
 def map(
     function: Function[list[Item], Any],
-    items: _Items[Item] | Frame,
+    items: ItemsOf[Item] | Frame,
     *,
     batch: int,
     **keys: Unpack[_KeysWithGaps],
@@ -70,7 +68,7 @@ def map(
 @overload
 def map(
     function: AnyPipeline,
-    items: _Items[Any] | Frame,
+    items: ItemsOf[Any] | Frame,
     *,
     batch: int | None = None,
     **keys: Unpack[_KeysWithGaps],

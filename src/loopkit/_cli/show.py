@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 import click
 
@@ -11,6 +11,7 @@ from loopkit._cli import text
 from loopkit._cli.loop_options import EXPORT, with_options
 from loopkit._cli.options import run_argument, state_option
 from loopkit._cli.results import print_items, print_rows, write_table
+from loopkit._language.statuses import Status
 from loopkit._language.table import Table
 from loopkit._language.values import as_text
 from loopkit._store import queries
@@ -18,7 +19,6 @@ from loopkit._store.history import StoredRun, open_run
 from loopkit._store.rows import IterationRow, StepRow
 from loopkit._store.state import default_state
 
-_STATUSES = ("success", "failure", "skipped", "running", "suspended", "cancelled", "interrupted")
 _ROWS_BY_DEPTH = (20, 5, 3, 3)
 
 
@@ -28,7 +28,7 @@ _ROWS_BY_DEPTH = (20, 5, 3, 3)
 @click.option("--step", metavar="NAME", help="Print the result rows of this loop.")
 @click.option(
     "--status",
-    type=click.Choice(_STATUSES),
+    type=click.Choice(get_args(Status)),
     metavar="S",
     help="With --step: only rows with this status, such as failure.",
 )

@@ -164,6 +164,11 @@ class Attempt(Work):
         """Those that the action has asked for."""
         return [self.run.project.root / name for kind, name in self.needs if kind == InputKind.PATH]
 
+    def all_needs(self) -> Needs:
+        """Return its needs, and the files that its cache names."""
+        name_of, files = self.run.inputs.name_of, self.invocation.files if self.invocation else {}
+        return self.needs | {(InputKind.FILE, name_of(path)): it for path, it in files.items()}
+
     def write(self, stdout: bytes, stderr: bytes) -> None:
         if not self.entry.view.is_silent:
             self.run.on_write(self.scope.item, stdout, stderr)

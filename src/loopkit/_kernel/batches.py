@@ -71,8 +71,7 @@ async def share_output(batch: ItemAttempt, output: Any) -> None:
         packed = [await batch.pack(it) for it in outputs]
     else:
         outputs, packed = [output] * len(members), [await batch.pack(output)] * len(members)
-    work, files = batch.step.work, batch.invocation.files if batch.invocation else {}
-    needs = batch.needs | {(InputKind.FILE, batch.run.inputs.name_of(k)): files[k] for k in files}
+    work, needs = batch.step.work, batch.all_needs()
     of_others = {key: it for key, it in needs.items() if key[0] != InputKind.WRITTEN}
     for member, own, text in zip(members, outputs, packed, strict=True):
         if is_kept and isinstance(work, Call) and not work.child:

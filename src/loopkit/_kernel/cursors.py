@@ -10,7 +10,7 @@ from loopkit._kernel import gate
 from loopkit._kernel.attempt import Attempt
 from loopkit._kernel.marks import Marks
 from loopkit._kernel.retry import delay_after
-from loopkit._language.actions import Iteration
+from loopkit._language.actions import Iteration, item_of
 from loopkit._language.errors import ActionError, InputError, as_failure
 from loopkit._language.plain import plain
 from loopkit._language.sandbox import MISSING
@@ -71,8 +71,7 @@ class Cursors:
 
     async def _content(self, drawn: Any) -> str:
         key = await self.key_of(drawn, 0) if self.key_of else MISSING
-        item = drawn.item if type(drawn) is Iteration else drawn
-        return fingerprint(item if key is MISSING else [key])
+        return fingerprint(item_of(drawn) if key is MISSING else [key])
 
     async def _is_repeated(self, drawn: Any) -> bool:
         try:
@@ -81,10 +80,8 @@ class Cursors:
             raise InputError(f"the cursor of '{self._attempt.step.name}': {error}") from None
         may_be_retried = self._attempt.policy.retries and self._entry.uses_cursor
         content = await self._content(drawn) if may_be_retried or cursor is not None else ""
-        self._drawn, is_of_start = (
-            (content, cursor),
-            cursor is not None and cursor == self._start.cursor,
-        )
+        self._drawn = content, cursor
+        is_of_start = cursor is not None and cursor == self._start.cursor
         seen = self._overlap if is_of_start and self._overlap[content] else self._repeated
         if is_repeated := seen[content] > 0:
             seen[content] -= 1
@@ -95,7 +92,7 @@ class Cursors:
         attempt, retries = self._attempt, self._attempt.policy.retries
         if not (isinstance(error, Exception) and self._entry.uses_cursor) or attempt.is_cancelled():
             return False
-        self._failures = self._failures * (self._start is self.marks.sure) + 1
+        self._failures = self._failures + 1 if self._start is self.marks.sure else 1
         if self._failures > retries or not (failure := as_failure(error)).retry:
             return False
         gate.suspend_if_far_off(attempt, failure)

@@ -16,7 +16,7 @@ from loopkit._kernel.attempt import Attempt
 from loopkit._kernel.cursors import Cursors
 from loopkit._kernel.scope import Item, LoopRun, Scope
 from loopkit._kernel.sources import OpenSource
-from loopkit._language.actions import Iteration
+from loopkit._language.actions import Iteration, item_of
 from loopkit._language.errors import InputError, Mismatch
 from loopkit._language.plan import Body, Child, Loop
 from loopkit._language.sandbox import MISSING
@@ -73,7 +73,7 @@ class Items:
             if drawn is END:
                 return None
             self.position += 1
-            if not (self.passes_over and self.passes_over(_value_of(drawn), self.position)):
+            if not (self.passes_over and self.passes_over(item_of(drawn), self.position)):
                 break
             if self._attempt.run.should_yield():
                 await asyncio.sleep(0)
@@ -156,10 +156,6 @@ class Items:
             if drawn is END:
                 return
             key = await key_of(drawn, position) if key_of else MISSING
-            yield Candidate(position, _value_of(drawn), key)
+            yield Candidate(position, item_of(drawn), key)
             if self._attempt.run.should_yield():
                 await asyncio.sleep(0)
-
-
-def _value_of(drawn: Any) -> Any:
-    return drawn.item if type(drawn) is Iteration else drawn

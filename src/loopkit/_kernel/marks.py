@@ -62,11 +62,8 @@ class Marks:
     def _doubt(self, mark: Mark) -> None:
         self._are_shared = True
         if mark is self.sure and mark is not (earlier := self._sure_before):
-            self.sure, self._entry.cursor, self.since = (
-                earlier,
-                earlier.cursor,
-                mark.before + self.since,
-            )
+            self.sure, self._entry.cursor = earlier, earlier.cursor
+            self.since = mark.before + self.since
             self._open.update({item: earlier for item, it in self._open.items() if it is mark})
             self._keep()
 

@@ -27,7 +27,6 @@ from loopkit._language.values import SCALARS
 from loopkit._store.call_entry import CallEntry, CallFrame
 from loopkit._store.entry import status_after
 from loopkit._store.exact import Incomparable
-from loopkit._store.inputs import InputKind, Needs
 
 
 class Marked(NamedTuple):
@@ -124,7 +123,8 @@ class NestedCalls:
             if is_long and entry.view.is_kept and not request.holds_event_loop:
                 value = entry.unpack(await attempt.pack(value))
             if attempt.needs or request.files:
-                outer.needs.update(entry.keep_needs(_needs_of(attempt)))
+                # Its caller has used these too, and may be cached, or be updated.
+                outer.needs.update(entry.keep_needs(attempt.all_needs()))
             entry.succeed(value, scope.is_retried or bool(run.middleware))
             if request.holds_event_loop:
                 run.journal.flush()
@@ -183,13 +183,6 @@ class NestedCalls:
                 self._frame.end(_status(self._interruption or error))
         if self._interruption and not isinstance(error, asyncio.CancelledError):
             raise self._interruption
-
-
-def _needs_of(attempt: Attempt) -> Needs:
-    """What a step has used, its caller has used too. That one may be cached, or be updated."""
-    name_of = attempt.run.inputs.name_of
-    files = attempt.invocation.files if attempt.invocation else {}
-    return attempt.needs | {(InputKind.FILE, name_of(path)): it for path, it in files.items()}
 
 
 def _status(error: BaseException | None) -> str:

@@ -28,6 +28,10 @@ class Iteration:
     cursor: Any = attrs.field(default=None, kw_only=True)
 
 
+def item_of(drawn: Any) -> Any:
+    return drawn.item if type(drawn) is Iteration else drawn
+
+
 @attrs.frozen
 class Source:
     """What a loop action returns where an iterable is not enough.

@@ -3,5 +3,5 @@
 from typing import Literal
 
 Status = Literal[
-    "running", "success", "failure", "skipped", "suspended", "cancelled", "interrupted"
+    "success", "failure", "skipped", "running", "suspended", "cancelled", "interrupted"
 ]

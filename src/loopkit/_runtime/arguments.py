@@ -72,14 +72,10 @@ def read_pruning(keep: Any, older_than: Any, any_status: bool, cache: bool) -> P
     if keep is not None and (type(keep) is not int or keep < 0):
         raise TypeError(f"keep takes a whole number, 0 or more, not {keep!r}.")
     try:
-        is_span = isinstance(older_than, timedelta)
-        age = (
-            older_than.total_seconds()
-            if is_span
-            else None
-            if older_than is None
-            else to_age(older_than)
-        )
+        if isinstance(older_than, timedelta):
+            age: float | None = older_than.total_seconds()
+        else:
+            age = None if older_than is None else to_age(older_than)
     except ValueError as error:
         raise TypeError(f"older_than: {older_than!r} {error}.") from None
     if not (pruning := Pruning(keep, age, any_status, cache)).is_complete:

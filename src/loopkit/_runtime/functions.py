@@ -1,6 +1,6 @@
 """The functions that `map` and `start` can call, as type checkers know them."""
 
-from collections.abc import Callable
+from collections.abc import AsyncIterable, Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
@@ -8,6 +8,7 @@ from loopkit._kernel.context import Context
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")
+ItemsOf = Iterable[Item] | AsyncIterable[Item]
 
 if TYPE_CHECKING:
     from mypy_extensions import NamedArg

@@ -15,9 +15,7 @@ import attrs
 from loopkit._concurrency.resources import Resources
 from loopkit._concurrency.threads import to_thread
 from loopkit._events import Event, EventBus, Listener, Logged, OnEvent, listeners_in
-from loopkit._language.errors import (
-    NotFoundError,
-)
+from loopkit._language.errors import NotFoundError
 from loopkit._language.limits import Limit
 from loopkit._runtime.arguments import RunId
 from loopkit._runtime.handle import RunHandle

@@ -1,7 +1,7 @@
 """How Python programs run pipelines."""
 
 import asyncio
-from collections.abc import AsyncIterable, AsyncIterator, Callable, Collection, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Collection, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from datetime import timedelta
 from functools import partial
@@ -14,17 +14,12 @@ from loopkit._concurrency.channel import Channel, Row
 from loopkit._concurrency.tasks import wait_shielded
 from loopkit._concurrency.threads import to_thread
 from loopkit._events import OnEvent, listeners_in
-from loopkit._language.errors import (
-    BusyError,
-    InvalidError,
-    PipelineError,
-    suggest,
-)
+from loopkit._language.errors import BusyError, InvalidError, PipelineError, suggest
 from loopkit._language.results import Results
 from loopkit._language.statuses import Status
 from loopkit._runtime import arguments, recovery
 from loopkit._runtime.arguments import AnyPath, AnyPipeline, Labels, RunId, new_request
-from loopkit._runtime.functions import Frame, Function, Item
+from loopkit._runtime.functions import Frame, Function, Item, ItemsOf
 from loopkit._runtime.handle import RunHandle
 from loopkit._runtime.host import Host
 from loopkit._runtime.job import Job
@@ -35,7 +30,6 @@ from loopkit._runtime.rows import Rows
 from loopkit._runtime.step_function import Calls
 from loopkit._store.history import RunInfo, RunResult, list_runs
 
-_Items = Iterable[Item] | AsyncIterable[Item]
 _Map = AbstractAsyncContextManager[AsyncIterator[Row]]
 _RECOVERED_AT_ONCE = 16
 
@@ -128,13 +122,13 @@ class Runtime:
     ) -> RunHandle: ...
     @overload
     async def start(
-        self, body: Function[Item, Any], items: _Items[Item], **keys: Unpack[ItemKeys]
+        self, body: Function[Item, Any], items: ItemsOf[Item], **keys: Unpack[ItemKeys]
     ) -> RunHandle: ...
     @overload
     async def start(
         self,
         body: Function[list[Item], Any],
-        items: _Items[Item],
+        items: ItemsOf[Item],
         *,
         batch: int,
         **keys: Unpack[ItemKeys],
@@ -284,7 +278,7 @@ class Runtime:
     def map(
         self,
         body: Function[Item, Any],
-        items: _Items[Item],
+        items: ItemsOf[Item],
         *,
         ordered: bool = False,
         **keys: Unpack[ItemKeys],
@@ -293,7 +287,7 @@ class Runtime:
     def map(
         self,
         body: Function[list[Item], Any],
-        items: _Items[Item],
+        items: ItemsOf[Item],
         *,
         batch: int,
         ordered: bool = False,

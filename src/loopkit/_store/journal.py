@@ -15,8 +15,8 @@ from loopkit._store.codec import Codec, StoredTable
 from loopkit._store.database import Database
 from loopkit._store.fingerprint import fingerprint
 from loopkit._store.rows import (
-    CALL,
     GONE,
+    IS_CALL,
     LAYOUTS,
     NULL,
     RunRow,
@@ -26,10 +26,9 @@ from loopkit._store.rows import (
 from loopkit._store.secrets import Secrets
 
 _TABLE_ID = re.compile(r'"table","id":"(\w+)"')
-_IS_CALL = f"instr(token, '{CALL}')"
-_DELETE_CALLS = f"DELETE FROM steps WHERE {within('frame')} AND {_IS_CALL}"
+_DELETE_CALLS = f"DELETE FROM steps WHERE {within('frame')} AND {IS_CALL}"
 _DELETE_BELOW = (
-    f"DELETE FROM steps WHERE {within('frame')} AND NOT {_IS_CALL}",
+    f"DELETE FROM steps WHERE {within('frame')} AND NOT {IS_CALL}",
     *(f"DELETE FROM {table} WHERE {within('owner')}" for table in ("writes", "files", "inputs")),
     f"DELETE FROM iterations WHERE {within('loop')} AND number = 0",
     f"UPDATE iterations SET position = {GONE}, counter = 0, status = 'cancelled', started = 0, "

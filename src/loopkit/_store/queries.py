@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from loopkit._store.database import Database
 from loopkit._store.rows import (
-    CALL,
     GONE,
+    IS_CALL,
     FileRow,
     InputRow,
     IterationRow,
@@ -235,5 +235,5 @@ def log_of(database: Database, frame: str, after: int = 0) -> Iterator[tuple[int
 
 def has_calls(database: Database, path: str) -> bool:
     """Say whether a function that is marked as a step has been called at or below a path."""
-    sql = f"SELECT 1 FROM steps WHERE {within('frame')} AND instr(token, '{CALL}') LIMIT 1"
+    sql = f"SELECT 1 FROM steps WHERE {within('frame')} AND {IS_CALL} LIMIT 1"
     return bool(database.query(sql, path))

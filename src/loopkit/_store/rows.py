@@ -36,6 +36,7 @@ class Resume:
 
 CALL = "~"
 """Follows the name in the token of a call of a function that is marked as a step."""
+IS_CALL = f"instr(token, '{CALL}')"
 
 GONE = 0
 """The position of a step or an item that its pipeline or source no longer has."""
