@@ -4,6 +4,7 @@ import asyncio
 import collections
 import dataclasses
 import enum
+import functools
 import sqlite3
 import subprocess
 import sys
@@ -279,6 +280,23 @@ class Loose:
         self.id = uuid.uuid4().hex
 
 
+@dataclasses.dataclass
+class Derived:
+    text: str
+
+    def __post_init__(self):
+        self.words, self.lock = self.text.split(), threading.Lock()
+
+    @functools.cached_property
+    def id(self):
+        return uuid.uuid4().hex
+
+
+def derived_with(**attributes):
+    vars(result := Derived("a b")).update(attributes)
+    return result
+
+
 def returning(kind, value):
     def work(_):
         return value
@@ -347,6 +365,10 @@ def test_a_batch_and_a_condition_get_rebuilt_outputs():
         (Cat | dict, {"kind": "cat"}, "a dict would come back as a Cat"),
         (Price, 5, "int is not Price"),
         (Loose, Loose(), "'id' is no field of Loose"),
+        (Derived, derived_with(words=["c"]), "'words' is no field of Derived"),
+        (Derived, derived_with(tags={"a": [1]}), "'tags' is no field of Derived"),
+        (Derived, derived_with(vector=numpy.zeros(2)), "'vector' is no field of Derived"),
+        (Derived, derived_with(lock=object()), "'lock' is no field of Derived"),
         (Any, threading.Lock(), "is not plain data"),
     ],
 )
@@ -399,6 +421,22 @@ def test_processes_have_steps_exceptions_and_classes_of_the_script(project):
         "[Found(n=1, is_elsewhere=True), Found(n=2, is_elsewhere=True)]",
         "paid 1 paid 2",
     ]
+
+
+def test_attributes_that_a_class_makes_itself_are_made_anew():
+    result = Derived("a b")
+    assert result.id
+    (found,) = loopkit.map(returning(Derived, result), [1], run_id="r")
+    assert found is not result and found.words == ["a", "b"]
+
+
+@pytest.mark.parametrize("items", ["in/*.pdf", b"ab", Path("in")])
+async def test_text_or_a_path_is_refused_as_items(items):
+    with pytest.raises(loopkit.InvalidError, match="not text or a path"):
+        loopkit.map(repr, items)
+    async with loopkit.Runtime() as runtime:
+        with pytest.raises(loopkit.InvalidError, match="not text or a path"):
+            await runtime.start(repr, items=items)
 
 
 def test_a_function_that_cannot_reach_a_process_is_refused():

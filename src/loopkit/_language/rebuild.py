@@ -14,7 +14,7 @@ from contextlib import suppress
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import partial
+from functools import cached_property, partial
 from pathlib import PurePath
 from types import NoneType
 from typing import Annotated, Any, Literal, NotRequired, Required, TypeVar, get_args, get_origin
@@ -23,6 +23,7 @@ import attrs
 
 from loopkit._language import models
 from loopkit._language.converters import members
+from loopkit._language.errors import InputError
 from loopkit._language.plain import plain
 from loopkit._language.signature import resolved, signature_of
 from loopkit._language.table import Table
@@ -339,15 +340,32 @@ def _compare(value: Any, built: Any, has_choice: bool) -> None:
             was, now = type(value).__name__, type(built).__name__
             raise ValueError(f"a {was} would come back as a {now}")
     elif _has_fields(type(value)):
-        for name, it in getattr(value, "__dict__", {}).items():
-            is_loose = type(it) in SCALARS and name not in _field_names(type(value))
-            if is_loose and repr(getattr(built, name, ...)) != repr(it):
+        for name in _loose_attributes(value):
+            if name not in vars(built) or _differs(vars(value)[name], vars(built)[name]):
                 raise ValueError(
                     f"'{name}' is no field of {type(value).__name__}, and would be lost"
                 )
     if type(value) not in SCALARS:
         for part, built_part in zip(_parts(value), _parts(built), strict=False):
             _compare(part, built_part, has_choice)
+
+
+def _loose_attributes(value: Any) -> Iterator[str]:
+    """Yield those that are no fields, and that Python or a cached property does not make."""
+    kind, fields = type(value), _field_names(type(value))
+    for name in getattr(value, "__dict__", ()):
+        is_own = name not in fields and not name.startswith("__")
+        if is_own and not isinstance(getattr(kind, name, None), cached_property):
+            yield name
+
+
+def _differs(was: Any, now: Any) -> bool:
+    """What is no data, such as a lock, may be made anew. NaN equals nothing."""
+    try:
+        was, now = plain(was), plain(now)
+    except (InputError, RecursionError):
+        return type(was) is not type(now)
+    return not isinstance(was, Table) and was != now and repr(was) != repr(now)
 
 
 def _is_instance(value: Any) -> bool:

@@ -47,6 +47,14 @@ def read_grace(grace: Any) -> float:
     return float(grace)
 
 
+def refuse_text_as_items(items: Any) -> None:
+    if isinstance(items, str | bytes | PathLike):
+        raise InvalidError(
+            "items takes a list or another iterable, not text or a path. For files, give "
+            'Path(folder).glob("*"), and for one item, a list of it.'
+        )
+
+
 def read_labels(given: Any) -> dict[str, Any]:
     if not isinstance(given, Mapping | None):
         raise TypeError("labels takes a mapping, such as {'tenant': 'acme'}.")

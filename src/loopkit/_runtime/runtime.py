@@ -139,6 +139,7 @@ class Runtime:
         This returns once the run exists, and raises `PipelineError` if it is refused. The items are
         stored. A `run_id` that exists goes on, and needs neither its items nor its pipeline again.
         """
+        arguments.refuse_text_as_items(items)
         request, on_event, keys = self._read(given)
         if items is not None and not callable(body):
             raise TypeError("start takes items only with a function. Give a pipeline vars.")
@@ -315,6 +316,7 @@ class Runtime:
         typed: Results | None = None,
         around: Calls | None = None,
     ) -> AsyncIterator[Rows]:
+        arguments.refuse_text_as_items(items)
         is_kept = self._host.is_durable
         request, on_event, keys = self._read(
             given, results=rows, is_kept=is_kept, reopens=True, around=around
