@@ -123,8 +123,11 @@ def _spelt(salt: str, value: Any) -> Any:
 
 
 def _bound(function: Any, salt: str) -> str:
-    """Switches, times and tallies say how the work goes, and not for whom it is."""
-    return hash_of(spell_settings(function, left_out=(bool, float, list, set)), salt)
+    """Switches, times and tallies say how the work goes, and not for whom it is.
+
+    A deploy may give a client a new address or key, and its runs must still go on.
+    """
+    return hash_of(spell_settings(function, (bool, float, list, set), with_clients=False), salt)
 
 
 def find_functions(packed: str, functions: Sequence[Any], salt: str) -> Any:

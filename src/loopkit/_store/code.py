@@ -20,7 +20,8 @@ from loopkit._language.plain import is_instance
 from loopkit._language.sandbox import MISSING
 from loopkit._language.table import Table
 from loopkit._store import bytecode
-from loopkit._store.content import BY_REPR, content_of
+from loopkit._store.clients import target_of
+from loopkit._store.content import BY_REPR, content_of, fields_of
 from loopkit._store.fingerprint import ADDRESS, SIMPLE, hash_of
 from loopkit._store.own_code import import_own, is_installed, is_own
 
@@ -196,11 +197,13 @@ class _Walk:
                 yield [name, member]
 
     def _parts_of_library_object(self, value: Any) -> Iterator[Any]:
-        """Yield what it shows of itself, and any code that it holds."""
+        """Yield what it shows of itself, where it is pointed, and any code that it holds."""
         is_shared = value is os.environ or is_instance(value, "logging", "Logger")
         if is_shared or self._depth > _LIBRARY_DEPTH:
             return
         fields = fields_of(value)
+        if self._depth == 1:
+            yield target_of(value)
         if all(name[0] == "_" for name in fields) and not isinstance(value, Table):
             yield None if "0x" in (text := repr(value)) else text
         yield from (getattr(value, "__value__", None), *_wrapped(value))
@@ -250,14 +253,6 @@ def _annotations(code: Any, names: Mapping[str, Any]) -> list[Any]:
             words = re.findall(r"\w+", it) if isinstance(it, str) else ()
             found.append([name, it, *map(names.get, words)])
     return found
-
-
-def fields_of(instance: Any) -> dict[str, Any]:
-    slots = (vars(kind).get("__slots__", ()) for kind in type(instance).__mro__)
-    names = [name for of_kind in slots for name in sorted(of_kind) if not name.startswith("__")]
-    return {it: getattr(instance, it, None) for it in names} | dict(
-        getattr(instance, "__dict__", {})
-    )
 
 
 def closure_of(function: FunctionType) -> dict[str, Any]:

@@ -56,3 +56,11 @@ def content_of(value: Any) -> Any:
     if isinstance(value, SimpleNamespace) or is_instance(value, "argparse", "Namespace"):
         return fields
     return repr(value) if type(value).__name__ in ("NAType", "ellipsis") else MISSING
+
+
+def fields_of(instance: Any) -> dict[str, Any]:
+    slots = (vars(kind).get("__slots__", ()) for kind in type(instance).__mro__)
+    names = [name for of_kind in slots for name in sorted(of_kind) if not name.startswith("__")]
+    return {it: getattr(instance, it, None) for it in names} | dict(
+        getattr(instance, "__dict__", {})
+    )

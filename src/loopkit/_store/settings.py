@@ -1,7 +1,7 @@
 """Spells what a method or a nested function is bound to, which tells it from others of its name.
 
-Its settings count. Clients, large data and what it changes as it works do not, since they would
-make each call a new one.
+Its settings count, and where its clients are pointed. Large data and what it changes as it works do
+not, since they would make each call a new one.
 """
 
 import inspect
@@ -16,7 +16,9 @@ from typing import Any, NamedTuple
 from loopkit._language.plain import is_instance
 from loopkit._store import bytecode
 from loopkit._store.arguments import spell
-from loopkit._store.code import FIXED, closure_of, fields_of
+from loopkit._store.clients import target_of
+from loopkit._store.code import FIXED, closure_of
+from loopkit._store.content import fields_of
 from loopkit._store.exact import Incomparable
 from loopkit._store.own_code import is_installed, is_own
 
@@ -24,9 +26,9 @@ _DEEPEST, _MOST_ENTRIES = 4, 100
 _CONSTRUCTORS = ("__init__", "__post_init__", "__attrs_post_init__", "model_post_init")
 
 
-def spell_settings(value: Any, left_out: Any = ()) -> str:
+def spell_settings(value: Any, left_out: Any = (), with_clients: bool = True) -> str:
     """`value` is a function, or the `self` of a method. The types in `left_out` do not count."""
-    return _Walk(_home_of(value), left_out).spell(value, 0)
+    return _Walk(_home_of(value), left_out, with_clients).spell(value, 0)
 
 
 def _home_of(value: Any) -> str:
@@ -41,6 +43,7 @@ def _home_of(value: Any) -> str:
 class _Walk(NamedTuple):
     home: str
     left_out: Any
+    with_clients: bool
 
     def spell(self, value: Any, depth: int) -> str:
         if depth > _DEEPEST or isinstance(value, self.left_out):
@@ -73,6 +76,8 @@ class _Walk(NamedTuple):
             state, private = _state_of(kind), () if is_own(kind) else "_"
             fields = fields_of(value).items()
             yield from (it for it in fields if not (it[0] in state or it[0].startswith(private)))
+        elif self.with_clients and (target := target_of(value)):
+            yield "", target
 
 
 def _is_scalar(value: Any) -> bool:
