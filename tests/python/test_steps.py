@@ -12,7 +12,6 @@ import threading
 import uuid
 from pathlib import Path
 
-import httpx
 import pytest
 
 import loopkit
@@ -562,8 +561,6 @@ async def spread(x, /, **more):
         lambda name: Client(name).ask,
         lambda name: Client({"model": [name]}).ask,
         lambda name: Client(Config(name)).ask,
-        lambda name: Client(httpx.Client(base_url=f"http://127.0.0.1/{name}")).ask,
-        lambda name: Client(httpx.URL(f"http://127.0.0.1/{name}")).ask,
         lambda name: step(tagged(name, wraps=True)(chance)),
         lambda name: step(tagged("", wraps=False)(chance if name == "a" else other_chance)),
         lambda name: functools.partial(spread, name, x=1),

@@ -90,6 +90,13 @@ async def test_connections_to_two_databases(project, postgres_url):  # noqa: F81
         await assert_told_apart(project, connect, lambda it: it.execute("SELECT 1"))
 
 
+async def test_a_librarys_url(project):
+    async def make(name):
+        return httpx.URL(f"http://127.0.0.1/{name}")
+
+    await assert_told_apart(project, make, lambda it: it.host)
+
+
 async def test_a_client_that_a_cached_function_closes_over(project):
     def asker(name):
         client = httpx.Client(base_url=f"http://127.0.0.1/{name}")
