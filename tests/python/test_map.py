@@ -286,6 +286,7 @@ class Derived:
 
     def __post_init__(self):
         self.words, self.lock = self.text.split(), threading.Lock()
+        self.size = len(self.words)
 
     @functools.cached_property
     def id(self):
@@ -366,6 +367,7 @@ def test_a_batch_and_a_condition_get_rebuilt_outputs():
         (Price, 5, "int is not Price"),
         (Loose, Loose(), "'id' is no field of Loose"),
         (Derived, derived_with(words=["c"]), "'words' is no field of Derived"),
+        (Derived, derived_with(size=2.0), "'size' is no field of Derived"),
         (Derived, derived_with(tags={"a": [1]}), "'tags' is no field of Derived"),
         (Derived, derived_with(vector=numpy.zeros(2)), "'vector' is no field of Derived"),
         (Derived, derived_with(lock=object()), "'lock' is no field of Derived"),

@@ -361,6 +361,8 @@ def _loose_attributes(value: Any) -> Iterator[str]:
 
 def _differs(was: Any, now: Any) -> bool:
     """What is no data, such as a lock, may be made anew. NaN equals nothing."""
+    if type(was) in SCALARS:  # 1 equals 1.0 and True.
+        return repr(was) != repr(now)
     try:
         was, now = plain(was), plain(now)
     except (InputError, RecursionError):
