@@ -18,6 +18,9 @@ _TARGET = re.compile(
     r"|user|auth|api_key|access_key|headers?|params)(_?name|_id)?$"
 )
 _NO_TARGET = re.compile(r"(^|_)(last|cache|max|limit)(_|$)")
+# Each call of a step meets the same names again.
+_names_a_target = lru_cache(maxsize=4096)(_TARGET.search)
+_names_no_target = lru_cache(maxsize=4096)(_NO_TARGET.search)
 # An upgrade changes these.
 _OF_THE_LIBRARY = ("user-agent", "accept-encoding")
 _PLAIN = (str, int, bytes)
@@ -32,10 +35,10 @@ def target_of(client: Any) -> str:
 
 
 def _found_in(name: Any, value: Any, depth: int) -> Iterator[str]:
-    if value is None or type(value) is bool or type(name) is not str or _NO_TARGET.search(name):
+    if value is None or type(value) is bool or type(name) is not str or _names_no_target(name):
         return
     with suppress(Exception):  # It may be a proxy of something that has gone.
-        if _TARGET.search(name) and (text := _spell(value)):
+        if _names_a_target(name) and (text := _spell(value)):
             yield f"{name.lstrip('_')}={text}"
         elif type(value) is dict:
             if depth >= 0 and len(value) <= _MOST_ENTRIES:
@@ -76,4 +79,4 @@ def _attributes(value: Any) -> dict[str, Any]:
 def _compiled_names(kind: type) -> list[str]:
     """A class that is written in C has no fields to go through."""
     members = (it for base in kind.__mro__ for it in vars(base).items())
-    return [k for k, it in members if type(it) is GetSetDescriptorType and _TARGET.search(k)]
+    return [k for k, it in members if type(it) is GetSetDescriptorType and _names_a_target(k)]
