@@ -3,78 +3,148 @@
 import heapq
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from http import HTTPStatus
+from itertools import islice
+from typing import NamedTuple
+
+from loopkit._cli.text import both_ends
 
 _MOST_TRACKED = 1000
-_LONGEST_TEXT = 1000
+_MOST_COMPARED = 100
+_LONGEST_TEXT = 2000
 _BLANK = "…"
 _FROM_INNER_LOOP = r"^(?:(?:[\d,]+ of [\d,]+ items failed[^.]*\. First, )?item \d+ of '[^']*': )+"
-# The number of a status or an exit code is the cause itself, so it stays.
-_VALUE = (
-    r"""\b((?:HTTP|status|code|Errno|signal|answered) \d+)|\b\w*\d\w*|(?<!\w)(?:'[^']*'|"[^"]*")"""
+
+# Python prints its exception after the frames, and Java and JavaScript print it before them.
+_PYTHON_FRAME = r'File "[^\n]*", line \d+[^\n]*\n(?:[ \t][^\n]*\n)*'
+_OTHER_FRAMES = r"\n[ \t]+(?:at |\.\.\. \d+ more)[^\n]*"
+_BEFORE_THE_OUTPUT = r"[^\n]*?(?:exit code \d+|killed by \w+): "
+
+_STATUS = r"[1-5]\d\d"
+_PHRASES = "|".join(["Client Error", "Server Error", *(it.phrase for it in HTTPStatus)])
+# These are the cause itself, even where a cell of the item happens to equal one.
+_CODE = re.compile(
+    r"\b(?=[A-Z1-5aehrs])(?:[A-Z]\w*(?:Error|Exception)"
+    r"|(?i:(?:exit(?:ed with)?(?: code| status)?|return ?code|errno|signal)[ :=]+-?\d{1,3}"
+    rf"|(?:HTTP(?:/[\d.]+| error| status)?|status(?:[ _]?code)?|answered)\W{{1,3}}{_STATUS}"
+    rf"|error(?: code)?:? {_STATUS})|{_STATUS}(?: (?:{_PHRASES})|(?=, message=)))\b"
 )
-_WORD = r"[^\W_]+"
+# Any other code stays as a word, so it tells causes apart unless it is the item's own.
+_VALUE = re.compile(r"""(?<![\w%])(?:(?!(?<=code )\d{1,3}\b)(?=[\w%]*\d)[\w%]+|'[^']*'|"[^"]*")""")
+# Chinese and Japanese have no spaces.
+_WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
 _BLANKS = rf"{_BLANK}(?:[-.,:/@_ ]*{_BLANK})+"
 
 
-@dataclass
-class Cause:
-    """`message` is as it was said while all are the same, and then their `pattern`."""
+class _Wording(NamedTuple):
+    """A message without its numbers and quoted text. Its item has the `own` words too."""
 
-    pattern: str
-    message: str
+    text: str
+    codes: tuple[str, ...]
+    words: list[str]
+    own: frozenset[str]
+
+    def is_like(self, other: "_Wording") -> bool:
+        if self.codes != other.codes:
+            return False
+        own = self.own | other.own
+        ours, theirs = ([word for word in it.words if word not in own] for it in (self, other))
+        return ours == theirs and bool(ours)
+
+
+@dataclass(eq=False)
+class Cause:
+    """`number` counts the causes in the order in which they have come."""
+
+    number: int
+    first_message: str
     example: str
+    wording: _Wording
     count: int = 0
+    is_varied: bool = False
+    #: The words of its first message that a later one has lacked.
+    varying: set[str] = field(default_factory=set)
+
+    @property
+    def message(self) -> str:
+        """As it was said while all are the same, and then with blanks where they differ."""
+        if not self.is_varied:
+            return self.first_message
+        text = _WORD.sub(
+            lambda word: _BLANK if word[0].casefold() in self.varying else word[0],
+            self.wording.text,
+        )
+        return re.sub(_BLANKS, _BLANK, text)
 
 
 class Causes:
-    """When there are too many causes, the rarer half is forgotten, and counts only in `total`.
-
-    `item` gives the text of the item that failed. It is called only for a new kind of message.
-    """
+    """When there are too many causes, the rarer half is forgotten, and counts only in `total`."""
 
     def __init__(self) -> None:
-        self.total = 0
-        self._causes: dict[str, Cause] = {}
-        self._patterns: dict[str, str] = {}
+        self.total = self._made = 0
+        self._causes: list[Cause] = []
+        #: By a message without its values, or by the words that are not its item's.
+        self._known: dict[object, Cause] = {}
 
-    def add(self, error: str, example: str, item: Callable[[], str]) -> int:
-        """Return how often this cause has come, as far as that is known."""
+    def add(self, error: str, example: str, item: Callable[[], str]) -> Cause:
+        """`item` gives the text of the item that failed. It is called only for a new wording."""
         self.total += 1
-        message = _message(error)
-        pattern = self._pattern(message, item)
-        if (cause := self._causes.get(pattern)) is None:
-            if len(self._causes) == _MOST_TRACKED:
-                self._causes = {it.pattern: it for it in self.commonest(_MOST_TRACKED // 2)}
-            cause = self._causes[pattern] = Cause(pattern, message, example[:_LONGEST_TEXT])
+        message = re.sub(_FROM_INNER_LOOP, "", both_ends(without_frames(error), _LONGEST_TEXT))
+        key = text, codes = _without_values(message)
+        if (cause := self._known.get(key)) is None:
+            words = _words(text)
+            wording = _Wording(text, codes, words, frozenset(words).intersection(_words(item())))
+            cause = self._known[key] = self._cause_of(wording, message, example)
+            cause.varying |= cause.wording.own.difference(words)
         cause.count += 1
-        if cause.message != message:
-            cause.message = pattern
-        return cause.count
+        cause.is_varied |= message != cause.first_message
+        return cause
 
-    def pattern(self, error: str, item: Callable[[], str]) -> str:
-        """Blank out numbers, quoted text, and the words that come from the item."""
-        return self._pattern(_message(error), item)
-
-    def _pattern(self, message: str, item: Callable[[], str]) -> str:
-        rough = re.sub(_VALUE, lambda found: found[1] or _BLANK, message)
-        if not re.search(_WORD, rough):
-            # A message that is nothing but a value can only be told from others by that value.
-            return message
-        if rough not in self._patterns:
-            if len(self._patterns) == _MOST_TRACKED:
-                self._patterns.clear()
-            own = set(re.findall(_WORD, item()))
-            fine = re.sub(_WORD, lambda word: _BLANK if word[0] in own else word[0], rough)
-            self._patterns[rough] = re.sub(
-                _BLANKS, _BLANK, fine if re.search(_WORD, fine) else rough
-            )
-        return self._patterns[rough]
+    def _cause_of(self, wording: _Wording, message: str, example: str) -> Cause:
+        if len(self._known) >= 2 * _MOST_TRACKED:
+            self._causes = self.commonest(_MOST_TRACKED // 2)
+            self._known = {(it.wording.text, it.wording.codes): it for it in self._causes}
+        others = tuple(word for word in wording.words if word not in wording.own)
+        if others and (cause := self._known.get((others, wording.codes))):
+            return cause
+        alike = (it for it in islice(self._causes, _MOST_COMPARED) if it.wording.is_like(wording))
+        if (cause := next(alike, None)) is None:
+            cause = Cause(self._made, message, example[:_LONGEST_TEXT], wording)
+            self._made += 1
+            self._causes.append(cause)
+        self._known[others, wording.codes] = cause
+        return cause
 
     def commonest(self, most: int) -> list[Cause]:
         # A copy, since another thread may add to them.
-        return heapq.nlargest(most, list(self._causes.values()), key=lambda cause: cause.count)
+        return heapq.nlargest(most, self._causes.copy(), key=lambda cause: cause.count)
 
 
-def _message(error: str) -> str:
-    return re.sub(_FROM_INNER_LOOP, "", error[: 2 * _LONGEST_TEXT])[:_LONGEST_TEXT]
+def without_frames(error: str) -> str:
+    """Take the frames of a traceback out of an error, and leave its last exception."""
+    if "\n" not in error:
+        return error
+    start, *after_frames = re.split(_PYTHON_FRAME, error)
+    if not after_frames or not after_frames[-1].strip():
+        return re.sub(_OTHER_FRAMES, "", error)
+    before = re.match(_BEFORE_THE_OUTPUT, start[:_LONGEST_TEXT])
+    return f"{before[0] if before else ''}{after_frames[-1]}"
+
+
+def _without_values(message: str) -> tuple[str, tuple[str, ...]]:
+    """Return a message with blanks for its numbers and quoted text, and the codes in it."""
+    codes = [*_CODE.finditer(message)]
+
+    def blank(value: re.Match[str]) -> str:
+        start, end = value.span()
+        inside = (it.span() for it in codes if it.start() < end and start < it.end())
+        return " ".join(message[max(a, start) : min(b, end)] for a, b in inside) or _BLANK
+
+    text = _VALUE.sub(blank if codes else _BLANK, message)
+    # A message that is nothing but a value can only be told from others by that value.
+    return text if _WORD.search(text) else message, tuple(code[0] for code in codes)
+
+
+def _words(text: str) -> list[str]:
+    return [word.casefold() for word in _WORD.findall(text)]

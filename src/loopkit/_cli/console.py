@@ -134,7 +134,7 @@ def _count(causes: Causes, event: Logged) -> int:
     for ending in (cause, cause.partition(" ")[2]):
         example = example.removesuffix(f": {ending}")
     example = example.removesuffix(" failed")
-    return causes.add(cause, example, lambda: example.partition("' (")[2])
+    return causes.add(cause, example, lambda: example.partition("' (")[2]).count
 
 
 def _loop_cells(loop: Reading, is_dry: bool) -> tuple[str, str]:

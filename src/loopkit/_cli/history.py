@@ -77,12 +77,14 @@ def _counts_and_command(folder: Path) -> tuple[dict[str, int] | None, str]:
         closing(StoredRun(folder)) as run,
         run.database.explaining_damage(),
     ):
-        stored = json.loads(run.head.request) or {}
-        command = (
-            run.codec.unpack(stored["source"])["description"] if stored.get("printing") else ""
-        )
-        return run.total_counts(), text.one_line(command, 60)
+        return run.total_counts(), text.one_line(command_of(run), 60)
     return None, ""
+
+
+def command_of(run: StoredRun) -> str:
+    """Return the command of a run of `each`."""
+    stored = json.loads(run.head.request) or {}
+    return run.codec.unpack(stored["source"])["description"] if stored.get("printing") else ""
 
 
 @click.command()
@@ -147,13 +149,13 @@ def records(run_id: str | None, copy_to: Path | None, state_dir: Path | None) ->
             raise PipelineError(f"{copy_to} is inside the run. Choose a folder outside it.")
         _copy(folder, copy_to)
     name = None
-    for name in _files_in(folder):
+    for name in files_in(folder):
         print(text.printable(mask(str(name))).replace("\n", r"\n"))
     if name is None:
         text.say(f"The run {run.id}{path} has no records.")
 
 
-def _files_in(folder: Path) -> Iterator[Path]:
+def files_in(folder: Path) -> Iterator[Path]:
     for parent, folders, names in os.walk(folder):
         folders.sort()
         files = (Path(parent, name).relative_to(folder) for name in sorted(names))
@@ -162,7 +164,7 @@ def _files_in(folder: Path) -> Iterator[Path]:
 
 def _copy(folder: Path, target: Path) -> None:
     target.mkdir(parents=True, exist_ok=True)
-    for name in _files_in(folder):
+    for name in files_in(folder):
         (target / name).parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileNotFoundError):  # A live run deletes those of a child that it retries.
             shutil.copyfile(folder / name, target / name)

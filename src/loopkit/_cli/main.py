@@ -32,6 +32,7 @@ _MODULES = {
     "logs": "history",
     "records": "history",
     "report": "report.command",
+    "ui": "ui.command",
     "prune": "prune",
     "actions": "actions",
     "schema": "schema",

@@ -5,7 +5,6 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from dataclasses import fields
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -15,11 +14,10 @@ from loopkit._cli import text
 from loopkit._cli.causes import Causes
 from loopkit._cli.console import ENDINGS
 from loopkit._cli.exits import exit_code
+from loopkit._cli.follower import Follower
 from loopkit._cli.loop_options import KEYS, take, with_options
-from loopkit._cli.loops import Loops
 from loopkit._cli.options import run_argument, state_option
 from loopkit._cli.progress import display, plain_line
-from loopkit._events import LoopStarted, Progress
 from loopkit._language.errors import PipelineError
 from loopkit._runtime import mailbox
 from loopkit._runtime.mailbox import PATIENCE, PROGRESS, Message, NoAnswer
@@ -55,20 +53,11 @@ def watch(run_id: str | None, state_dir: Path | None) -> None:
 
 
 def _follow(folder: Path) -> None:
-    loops, holds, running = Loops(), list[str](), dict[str, Progress]()
-    with closing(display(loops, Causes(), holds.copy)):
+    follower = Follower()
+    with closing(display(follower.loops, Causes(), follower.holds.copy)):
         for answer in _until_it_ends(folder):
-            now = {name: Progress(*counts) for name, counts in answer["loops"]}
-            holds[:] = answer["holds"]
-            for name in running.keys() - now.keys():
-                running.pop(name).finished = True
-            for name, progress in now.items():
-                if running.setdefault(name, progress) is progress:
-                    loops.add(LoopStarted(folder.name, name, progress, False, ""), time.monotonic())
-                    if not text.is_terminal(sys.stderr):
-                        text.say(plain_line(loops.active(time.monotonic()), holds))
-                for field in fields(progress):
-                    setattr(running[name], field.name, getattr(progress, field.name))
+            if follower.hear(answer) and not text.is_terminal(sys.stderr):
+                text.say(plain_line(follower.loops.active(time.monotonic()), follower.holds))
 
 
 def _until_it_ends(folder: Path) -> Iterator[Message]:
@@ -117,7 +106,7 @@ def cancel(run_id: str | None, state_dir: Path | None) -> None:
 
 
 def _stop(folder: Path, command: str) -> None:
-    if calls := _ask(folder, {"command": command})["calls"]:
+    if calls := ask(folder, {"command": command})["calls"]:
         text.say(f"Waiting for {text.counted(calls, 'call')} in flight in the run {folder.name}.")
     for _ in _until_it_ends(folder):
         pass
@@ -141,7 +130,7 @@ def adjust(run_id: str | None, step: str | None, state_dir: Path | None, **optio
     if not (keys := take(options, _PACE)):
         raise click.UsageError("Give -j N, --rate R or both.")
     folder = _find(state_dir, run_id)
-    answer = _ask(folder, {"command": "adjust", "step": step, "keys": keys})
+    answer = ask(folder, {"command": "adjust", "step": step, "keys": keys})
     if "problems" in answer:
         raise PipelineError(*answer["problems"])
     text.say(f"'{answer['step']}' of the run {folder.name} now has {spelt(keys)}.")
@@ -160,7 +149,8 @@ def _find(state_dir: Path | None, run_id: str | None) -> Path:
     )
 
 
-def _ask(folder: Path, request: Message) -> Message:
+def ask(folder: Path, request: Message) -> Message:
+    """Raises `PipelineError` if the run is not running, or does not answer."""
     return _send(folder, request) or _refuse(folder, request["command"])
 
 

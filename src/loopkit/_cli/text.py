@@ -36,6 +36,11 @@ def one_line(text: str, width: int = 200) -> str:
     return shown if len(shown) <= width and len(text) <= width * 4 else f"{shown[: width - 1]}…"
 
 
+def both_ends(text: str, width: int) -> str:
+    """Cut out the middle of a long message, whose end often has the cause."""
+    return text if len(text) <= width else f"{text[: width // 2 - 1]} … {text[2 - width // 2 :]}"
+
+
 def indented(message: str) -> str:
     """Make a message printable, so that none of its lines can pass for another message."""
     return printable(message).replace("\n", "\n    ")

@@ -21,7 +21,7 @@ from loopkit._kernel.matching import ResumedItems
 from loopkit._kernel.opening import open_items
 from loopkit._kernel.pacing import Pacing
 from loopkit._kernel.reuse import read_deferred
-from loopkit._kernel.run import CANCELLED_BY_CODE
+from loopkit._kernel.run import CANCELLED_BY_CODE, LoopSnapshot
 from loopkit._kernel.steps import BoundBody
 from loopkit._kernel.tolerance import is_tolerable, loop_failure
 from loopkit._language import rules
@@ -70,6 +70,8 @@ class _Execution:
         self._interruption: Suspended | None = None
         self._fatal_error: ActionError | Unknowable | None = None
         self._first_failure: ActionError | None = None
+        #: The item that each worker has taken last.
+        self._taken: dict[object, ItemAttempt] = {}
 
     async def run(self) -> None:
         """Raises `ActionError` if the loop fails, even if `on_error` lets the pipeline go on."""
@@ -172,6 +174,7 @@ class _Execution:
                     workers.end_turn(item is not None)
                 if item is None:
                     continue
+                self._taken[task] = item
                 try:
                     if self._pacing.is_needed or own.cuts or self._run.halt:
                         turn = await self._prepare(item, pause)
@@ -189,6 +192,13 @@ class _Execution:
             self._run.crash(error)
         workers.idle.discard(task)
         workers.pass_turn()
+        self._taken.pop(task, None)
+
+    def snapshot(self) -> LoopSnapshot:
+        """This works from any thread."""
+        rows = [item.entry.row for item in self._taken.copy().values()]
+        numbers = [row.number for row in rows if row.status == "running" and row.attempts]
+        return LoopSnapshot(self._entry.path, self._policy.parallel, self._policy.rate, numbers)
 
     async def _prepare(self, item: ItemAttempt, pause: float) -> Turn | None:
         try:

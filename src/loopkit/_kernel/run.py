@@ -61,6 +61,15 @@ class Halt(NamedTuple):
         return Suspended() if self.status == "suspended" else Drained()
 
 
+class LoopSnapshot(NamedTuple):
+    """A running loop's pace, and the numbers of the items that its workers are on."""
+
+    path: str
+    parallel: int
+    rate: Rate | None
+    items: list[int]
+
+
 class OuterLoop(Protocol):
     """A running loop that is within no other."""
 
@@ -70,6 +79,8 @@ class OuterLoop(Protocol):
     def halt(self) -> None: ...
 
     def adjust(self, parallel: int | None, rate: Rate | None) -> None: ...
+
+    def snapshot(self) -> LoopSnapshot: ...
 
 
 class _StepAllowances(dict[Step, Allowance]):

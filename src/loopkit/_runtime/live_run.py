@@ -200,7 +200,8 @@ class LiveRun:
                 return {"step": self.adjust(request["step"], request["keys"])}
             except PipelineError as error:
                 return {"problems": error.problems}
-        loops = [(it.step.name, astuple(it.progress)) for it in run.loops.copy()] if run else []
+        running = run.loops.copy() if run else []
+        loops = [(it.step.name, astuple(it.progress), it.snapshot()) for it in running]
         piped = self._top and self._top.request.piped
         return {
             "loops": loops,

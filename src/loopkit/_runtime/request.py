@@ -157,21 +157,8 @@ def completed(request: Request, journal: Journal, state: Path) -> Request:
         request = attrs.evolve(request, keys_by_loop=stored.get("keys_by_loop", {}))
     if request.source is not None:
         return attrs.evolve(request, options=options)
-    if stored.get("holds_password"):
-        raise InvalidError(
-            f"the command of the run {codec.run_id} holds a password, and was not stored. To go "
-            f"on, repeat it with --run-id {codec.run_id}."
-        )
-    if stored.get("job"):
-        raise InvalidError(
-            f"the run {codec.run_id} is of the function {stored['body']}. To go on, give that "
-            f"to runtime.recover, or to runtime.start with run_id='{codec.run_id}'."
-        )
-    if stored["source"] is None or not codec.can_unpack(stored["source"]):
-        raise InvalidError(
-            f"the run {codec.run_id} was started from Python, with what a journal cannot hold. "
-            f"To resume it, make the same call with run_id='{codec.run_id}'."
-        )
+    if cause := why_only_its_program_can_resume(stored, codec):
+        raise InvalidError(cause)
     root, source, inner = stored_definitions(stored, codec, state)
     printing = stored.get("printing")
     # A repeat may have died with new input, before its finished loop was opened again.
@@ -189,6 +176,26 @@ def completed(request: Request, journal: Journal, state: Path) -> Request:
         printing=Printing(*printing) if printing else None,
         options=options,
     )
+
+
+def why_only_its_program_can_resume(stored: Mapping[str, Any], codec: Codec) -> str | None:
+    """Return the cause and the remedy, if a stored request lacks what it is to run."""
+    if stored.get("holds_password"):
+        return (
+            f"the command of the run {codec.run_id} holds a password, and was not stored. To go "
+            f"on, repeat it with --run-id {codec.run_id}."
+        )
+    if stored.get("job"):
+        return (
+            f"the run {codec.run_id} is of the function {stored['body']}. To go on, give that "
+            f"to runtime.recover, or to runtime.start with run_id='{codec.run_id}'."
+        )
+    if stored["source"] is None or not codec.can_unpack(stored["source"]):
+        return (
+            f"the run {codec.run_id} was started from Python, with what a journal cannot hold. "
+            f"To resume it, make the same call with run_id='{codec.run_id}'."
+        )
+    return None
 
 
 def is_recoverable(head: RunRow) -> bool:

@@ -72,6 +72,10 @@ class Database:
         if application != APPLICATION_ID or version < 1:
             raise self.damaged("it is not a loopkit journal")
 
+    def map_into_memory(self) -> None:
+        """Halve the time of a long scan, which would otherwise call the system for each page."""
+        self.query(f"PRAGMA mmap_size = {2**40}")
+
     def verify(self) -> None:
         """Read every page, so that a damaged journal is refused before anything is added to it."""
         with self.explaining_damage():
@@ -171,11 +175,19 @@ class Database:
     def _reader(file: Path) -> sqlite3.Connection:
         # A connection that may write would fold a dead process's log into the file as it closes.
         # One that may not would leave a new, empty log behind.
-        if file.with_name(f"{file.name}-wal").exists():
+        if log_size(file):
             mode = "mode=ro"
         else:
             mode = "mode=rw" if os.access(file.parent, os.W_OK) else "immutable=1"
         return _connect(f"{file.absolute().as_uri()}?{mode}", uri=True)
+
+
+def log_size(file: Path) -> int:
+    """Return the bytes in a journal's write-ahead log. Each reader has one, which is empty."""
+    try:
+        return file.with_name(f"{file.name}-wal").stat().st_size
+    except OSError:
+        return 0
 
 
 def scratch_connection() -> sqlite3.Connection:

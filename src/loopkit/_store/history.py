@@ -99,6 +99,20 @@ class StoredRun:
     def close(self) -> None:
         self.database.close()
 
+    @contextmanager
+    def explaining_damage(self) -> Iterator[None]:
+        """Raise `PipelineError` for damage that shows as it is read."""
+        with self.database.explaining_damage():
+            try:
+                yield
+            except json.JSONDecodeError:
+                raise self.database.damaged("a stored value is malformed") from None
+
+    @property
+    def starts(self) -> int:
+        """How many processes have worked on it, as far as its format tells."""
+        return int((json.loads(self.head.request) or {}).get("starts", 1))
+
     def status(self, stored: str) -> Status:
         """Return the status to show for that of a run, a step or an iteration."""
         return "interrupted" if stored == "running" and not self.is_live else cast(Status, stored)
@@ -276,13 +290,10 @@ class StoredRun:
 def open_run(
     state: Path, wanted: str | None, warn: Callable[[str], None]
 ) -> Iterator[tuple[StoredRun, str]]:
-    """Open what `find_run` finds. Damage that shows as it is read raises `PipelineError`."""
+    """Open what `find_run` finds."""
     folder, path = find_run(state, wanted, warn)
-    with closing(StoredRun(folder)) as run, run.database.explaining_damage():
-        try:
-            yield run, path
-        except json.JSONDecodeError:
-            raise run.database.damaged("a stored value is malformed") from None
+    with closing(StoredRun(folder)) as run, run.explaining_damage():
+        yield run, path
 
 
 def list_runs(state: Path, warn: Callable[[str], None]) -> list[RunInfo]:

@@ -56,6 +56,14 @@ class LoopEntry(StepEntry):
         if self.is_reused and self.old:
             self.row.saw = self.old.saw
 
+    async def prepare_resume(self) -> None:
+        """Move its start back by the time of its earlier tries, without the waits between them."""
+        await super().prepare_resume()
+        if (old := self.old) and old.started:
+            database = self.journal.database
+            ended = old.ended or await to_thread(queries.last_work_of_loop, database, self.path)
+            self.row.started -= max(ended - old.started, 0)
+
     def is_unchanged(self, what: str, digest: str) -> bool:
         """Say whether the loop's source or `until` is as it was, and note what it is now."""
         was, self.saw[what] = self.saw.get(what), digest

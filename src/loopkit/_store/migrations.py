@@ -30,8 +30,7 @@ _COLUMNS_OF_FORMAT_2 = {
 
 _FROM_FORMAT_1 = (
     *(LAYOUTS[kind].create for kind in _NEW_IN_FORMAT_2),
-    f"CREATE {INDEXES['files_of_owner']}",
-    f"CREATE {INDEXES['writes_in_order']}",
+    *(f"CREATE {INDEXES[name]}" for name in ("files_of_owner", "writes_in_order", "problems")),
     "ALTER TABLE steps RENAME COLUMN source TO saw",
     "ALTER TABLE iterations RENAME COLUMN received TO saw",
     *(

@@ -97,6 +97,12 @@ def last_work(database: Database) -> float:
     )
 
 
+def last_work_of_loop(database: Database, loop: str) -> float:
+    """Return the time at which an item last started or ended, or 0."""
+    sql = "SELECT coalesce(max(max(started, ended)), 0) FROM iterations WHERE loop = ?"
+    return float(database.query(sql, loop)[0][0])
+
+
 def written_files(database: Database) -> Iterator[FileRow]:
     sql, after = f"hash > ? AND writer != '' ORDER BY hash LIMIT {_PAGE}", ""
     while rows := database.rows(FileRow, sql, after):
@@ -205,6 +211,14 @@ def outcomes(database: Database, loop: str) -> Iterator[list[Any]]:
 def count_present(database: Database, loop: str) -> int:
     sql = f"SELECT count(*) FROM iterations WHERE loop = ? AND position != {GONE}"
     return int(database.query(sql, loop)[0][0])
+
+
+def count_twins(database: Database, row: IterationRow) -> int:
+    """Return how many other items of a loop have this one's key, or without a key its value."""
+    sql = f"SELECT count(*) FROM iterations WHERE loop = ? AND position != {GONE} AND number != ?"
+    column = "key" if row.key else "item"
+    found = database.query(f"{sql} AND {column} = ?", row.loop, row.number, row.key or row.item)
+    return int(found[0][0])
 
 
 def _moved(database: Database, loop: str) -> Iterator[IterationRow]:

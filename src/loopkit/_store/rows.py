@@ -224,9 +224,13 @@ LAYOUTS: dict[type, Layout] = {
     OutlineRow: _layout(OutlineRow, "outlines", "file"),
 }
 
+IS_PROBLEM = "(status != 'running' AND status != 'success' AND status != 'skipped' OR ignored)"
+"""An iteration has failed, was stopped, or has let a failure pass."""
+
 INDEXES = {
-    # These two are partial, so that the usual row costs no entry in them.
+    # These three are partial, so that the usual row costs no entry in them.
     "moved": "INDEX moved ON iterations (loop, position, number) WHERE position != number",
+    "problems": f"INDEX problems ON iterations (loop, number) WHERE {IS_PROBLEM}",
     "log_of_child": "INDEX log_of_child ON log (frame) WHERE frame != ''",
     "chunk": "UNIQUE INDEX chunk ON chunks (owner, number)",
     "files_of_owner": "INDEX files_of_owner ON files (owner)",

@@ -3,49 +3,62 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import groupby
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from loopkit._store.database import Database
-from loopkit._store.rows import CALL, GONE
+from loopkit._store.rows import CALL, GONE, IS_CALL, StepRow
 
 Route = tuple[str, ...]
 """The tokens of a path without its numbers, so the same for a step in every iteration."""
 
-ERROR_WIDTH = 600
-ITEM_WIDTH = 2000
+_PAGE = 2000
+_IN_PAGE = "(frame, token) > (?, ?) AND (frame, token) <= (?, ?)"
+_ERROR = (
+    "CASE WHEN length(error) < 16000 THEN error "
+    "ELSE substr(error, 1, 8000) || substr(error, -8000) END"
+)
 
-_PAGE = 500
 
+class Steps(NamedTuple):
+    """Some runs of one step that have one status. `frame` and `token` are those of one of them."""
 
-class StepFacts(NamedTuple):
     frame: str
     token: str
     name: str
     position: int
     status: str
-    started: float
-    ended: float
-    counts: str
+    times: int
+    seconds: float
     error: str
+    #: The items that they were given, or None unless the step is a loop.
+    items: int | None
+    failed_items: int
 
 
-class IterationFacts(NamedTuple):
-    """Only a failure has `error` and its packed `item`. `ended` is never before `started`."""
+class Span(NamedTuple):
+    """When an iteration ran. `ended` is never before `started`, and only a failure has `error`."""
 
     loop: str
     number: int
-    position: int
     status: str
     started: float
     ended: float
     attempts: int
     child: str
+    ignored: int
     error: str
-    item: str
 
     @property
     def path(self) -> str:
         return f"{self.loop}.{self.number}"
+
+
+def route_of(path: str, root: str) -> Route:
+    """All calls of one function have the same, whatever their arguments."""
+    tokens = path[len(root) :].split(".")[1::2]
+    return tuple(it[: it.index(CALL) + 1] if CALL in it else it for it in tokens)
 
 
 class Scan:
@@ -56,54 +69,61 @@ class Scan:
         self._root = root
         self._has_gone = bool(
             database.query(
-                f"SELECT 1 FROM iterations WHERE position != number AND position = {GONE} "
-                f"UNION ALL SELECT 1 FROM steps WHERE position = {GONE} LIMIT 1"
+                f"SELECT 1 FROM iterations WHERE position != number AND position = {GONE} LIMIT 1"
             )
         )
         self._is_gone = lru_cache(maxsize=_PAGE)(self._look_up_gone)
 
-    def route(self, path: str) -> Route:
-        """All calls of one function have the same, whatever their arguments."""
-        return tuple(map(_without_arguments, path[len(self._root) :].split(".")[1::2]))
+    def steps(self) -> Iterator[list[tuple[Route, Steps]]]:
+        """Yield pages of the steps below the run's own. Call this before `iterations`."""
+        own = self._database.rows(StepRow, f"frame = ? AND position = {GONE}", self._root)
+        self._has_gone |= bool(own)
+        for bounds in self._pages_of_steps():
+            # A step's row comes before all that is below it, though maybe in the same page.
+            sql = f"SELECT 1 FROM steps WHERE {_IN_PAGE} AND position = {GONE}"
+            self._has_gone = self._has_gone or bool(self._database.query(f"{sql} LIMIT 1", *bounds))
+            loop = "frame" if self._has_gone else "rtrim(frame, '0123456789')"
+            function = f"CASE WHEN {IS_CALL} THEN substr(token, 1, {IS_CALL}) ELSE token END"
+            page = self._database.query(
+                "SELECT frame, token, name, position, status, count(*), "
+                "total(CASE WHEN ended THEN ended - started END), "
+                f"max({_ERROR}), {_sum_of_counts('total')}, "
+                f"coalesce({_sum_of_counts('failed')}, 0) FROM steps "
+                f"WHERE {_IN_PAGE} AND position != {GONE} "
+                f"GROUP BY {loop}, {function}, status",
+                *bounds,
+            )
+            groups = map(Steps._make, self._present(page))
+            yield [(route_of(f"{it.frame}.{it.token}", self._root), it) for it in groups]
 
-    def steps(self) -> Iterator[tuple[Route, list[StepFacts]]]:
-        """A route comes after the one that it extends."""
-        columns = f"name, position, status, started, ended, counts, substr(error, 1, {ERROR_WIDTH})"
-        for page in self._pages("steps", "frame", "token", columns, f"position != {GONE}"):
-            groups = defaultdict(list)
-            for row in map(StepFacts._make, page):
-                groups[*self.route(row.frame), _without_arguments(row.token)].append(row)
-            yield from groups.items()
-
-    def iterations(self, now: float) -> Iterator[tuple[Route, list[IterationFacts]]]:
-        """One that is running ends `now`."""
-        ended = f"max(started, CASE status WHEN 'running' THEN {now} ELSE ended END)"
-        columns = (
-            f"position, status, started, {ended}, attempts, child, "
-            f"CASE status WHEN 'failure' THEN substr(error, 1, {ERROR_WIDTH}) ELSE '' END, "
-            f"CASE status WHEN 'failure' THEN substr(item, 1, {ITEM_WIDTH}) ELSE '' END"
-        )
+    def iterations(self, now: float) -> Iterator[dict[Route, list[Span]]]:
+        """Yield pages of them, in the order of their paths. One that is running ends `now`."""
         # The one child of a plain step has number 0, and never had a position.
-        present = f"(position != {GONE} OR number = 0)"
-        for page in self._pages("iterations", "loop", "number", columns, present):
-            routes = {loop: self.route(loop) for loop in {row[0] for row in page}}
-            groups = defaultdict(list)
-            for row in map(IterationFacts._make, page):
-                groups[routes[row.loop]].append(row)
-            yield from groups.items()
-
-    def _pages(
-        self, table: str, path: str, key: str, columns: str, where: str
-    ) -> Iterator[list[Any]]:
-        # The bounds are those of `within`, but a second lower bound would hide the row value's.
         sql = (
-            f"SELECT {path}, {key}, {columns} FROM {table} WHERE ({path}, {key}) > (?, ?) "
-            f"AND {path} < ? AND {where} ORDER BY 1, 2 LIMIT {_PAGE}"
+            "SELECT loop, number, status, started, "
+            f"max(started, CASE status WHEN 'running' THEN {now} ELSE ended END), attempts, child, "
+            f"ignored, CASE status WHEN 'failure' THEN {_ERROR} ELSE '' END "
+            "FROM iterations WHERE (loop, number) > (?, ?) AND loop < ? "
+            f"AND (position != {GONE} OR number = 0) ORDER BY 1, 2 LIMIT {_PAGE}"
         )
-        after = self._root, ""
+        after = f"{self._root}.", 0
         while page := self._database.query(sql, *after, f"{self._root}/"):
-            after = page[-1][:2]
-            yield [row for row in page if self._is_present(row[0])] if self._has_gone else page
+            after, groups = page[-1][:2], defaultdict[Route, list[Span]](list)
+            for loop, rows in groupby(self._present(page), itemgetter(0)):
+                groups[route_of(loop, self._root)] += map(Span._make, rows)
+            yield groups
+
+    def _pages_of_steps(self) -> Iterator[tuple[str, ...]]:
+        """Yield the keys that each page comes after and ends with."""
+        after, end = (f"{self._root}.", ""), (f"{self._root}/", "")
+        sql = f"SELECT frame, token FROM steps WHERE {_IN_PAGE} ORDER BY 1, 2"
+        while last := self._database.query(f"{sql} LIMIT 1 OFFSET {_PAGE}", *after, *end):
+            yield *after, *last[0]
+            after = last[0]
+        yield *after, *end
+
+    def _present(self, page: list[Any]) -> list[Any]:
+        return [row for row in page if self._is_present(row[0])] if self._has_gone else page
 
     def _is_present(self, path: str) -> bool:
         while len(path) > len(self._root):
@@ -125,5 +145,5 @@ class Scan:
         )
 
 
-def _without_arguments(token: str) -> str:
-    return token[: token.index(CALL) + 1] if CALL in token else token
+def _sum_of_counts(name: str) -> str:
+    return f"sum(CASE WHEN counts != '' THEN coalesce(json_extract(counts, '$.{name}'), 0) END)"

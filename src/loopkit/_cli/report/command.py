@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from loopkit._cli.options import run_argument, state_option
-from loopkit._cli.report.page import render
+from loopkit._cli.report.content import render
 from loopkit._cli.text import say, warn
 from loopkit._language.errors import PipelineError
 from loopkit._store.history import open_run
@@ -18,12 +18,12 @@ from loopkit._store.state import default_state
 @click.option(
     "-o",
     "--output",
-    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    type=click.Path(dir_okay=False, readable=False, allow_dash=True),
     metavar="FILE",
-    help="Where the page goes.  [default: stdout if that is redirected, else report-RUN.html]",
+    help="Where it goes, or - for stdout.  [default: a redirected stdout, else report-RUN.html]",
 )
 @state_option
-def report(run_id: str | None, output: Path | None, state_dir: Path | None) -> None:
+def report(run_id: str | None, output: str | None, state_dir: Path | None) -> None:
     """Write a run as one HTML page that loads nothing.
 
     \b
@@ -32,12 +32,12 @@ def report(run_id: str | None, output: Path | None, state_dir: Path | None) -> N
     """
     with open_run(state_dir or default_state(), run_id, warn) as (run, path):
         page = render(run, path)
-    if output is None and not sys.stdout.isatty():
+    if output == "-" or (output is None and not sys.stdout.isatty()):
         click.echo(page, nl=False)
         return
-    output = output or Path(f"report-{run.id}{path}.html")
+    output = output or f"report-{run.id}{path}.html"
     try:
-        output.write_bytes(page)
+        Path(output).write_bytes(page)
     except OSError as error:
         raise PipelineError(
             f"{output} cannot be written: {error.strerror}. Name another file with -o."

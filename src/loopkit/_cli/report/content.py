@@ -1,132 +1,131 @@
-"""Gathers all that the page holds, within a fixed number of bytes."""
+"""Gathers all that a report holds, within a fixed number of bytes."""
 
-import json
 from collections.abc import Iterable, Iterator
-from itertools import chain, zip_longest
-from time import time
-from typing import Any
+from itertools import chain, islice, zip_longest
 
-from loopkit._cli.report import entries
-from loopkit._cli.report.loops import Candidates, LoopSummary
-from loopkit._cli.report.tree import Tree
-from loopkit._store import previews
+from loopkit._cli.page import html
+from loopkit._cli.page.entries import NARROW, ROOM, Entries, Entry
+from loopkit._cli.page.html import to_json
+from loopkit._cli.page.summary import Summary
+from loopkit._cli.page.view import describe_run
 from loopkit._store.history import StoredRun
-from loopkit._store.scan import Route, Scan
+from loopkit._store.rows import IterationRow
+from loopkit._store.scan import Route, route_of
+from loopkit._store.search import HAS_FAILURES_BELOW, Search, has_status
 
-MOST_BYTES = 5_000_000
-"""For the entries. The limits on the tree and the charts keep all else under 4 MB."""
+MOST_BYTES = 9_500_000
+"""For the data. The style and the script take less than the rest of 10 MB."""
 
-MOST_ENTRIES = 20_000
+MOST_ROWS = 20_000
 
-_MOST_CANDIDATES = 100_000
-
-
-def to_json(value: Any) -> bytes:
-    """Return JSON that is safe inside a `script` element, since it has no `<`."""
-    text = json.dumps(value, ensure_ascii=False, separators=(",", ":"))
-    # Half of a character, as a file name may hold, becomes the JSON escape for itself.
-    return text.replace("<", "\\u003c").encode(errors="backslashreplace")
+_BYTES_KEPT_FOR_DETAILS = 300_000
+_SAMPLE = 20
+_LEAST_GAIN, _MOST_ROOM = 20, 200_000
+_UNFINISHED = ("running", "suspended", "cancelled")
 
 
-class Content:
-    """`root` is the path of the run that the report is about."""
+def render(run: StoredRun, root: str) -> bytes:
+    """Return the report of the run at a path."""
+    # One view of a live run for all the queries, so that the figures agree with each other.
+    with run.database.snapshot():
+        summary = Summary(run, root)
+        for _ in summary.read():
+            pass
+        view = describe_run(run, root, summary)
+        rows = _Rows(run, root, summary, MOST_BYTES - len(to_json(view)))
+        rows.fill([node["step"] for node in view["tree"] if node["step"]])
+    title = f"{view['run']['pipeline']} · {view['run']['status']} · {run.id}{root}"
+    return html.render(title, html.REPORT, rows.as_json(to_json(view)))
 
-    def __init__(self, run: StoredRun, root: str) -> None:
-        self._run, self._root, self._now = run, root, time()
-        # One view of a live run for all the queries, so that the figures agree with each other.
-        previews.begin_snapshot(run.database)
-        self._scan = Scan(run.database, root)
-        self._tree = Tree(self._scan)
-        self._loops = {
-            route: LoopSummary(run) for route in self._tree.nodes if route in self._tree.loops
-        }
-        self._candidates = self._summarise()
-        self._loop_numbers = {route: number for number, route in enumerate(self._loops)}
-        self._causes = {
-            route: [it.pattern for it in loop.causes()] for route, loop in self._loops.items()
-        }
-        self.top = entries.top_entry(run, root)
-        self._entries = [to_json(self.top)]
-        self._ids = {root: 0}
-        self._bytes_left = MOST_BYTES - len(self._entries[0])
+
+class _Rows:
+    """First each row gets in, then its long cells get more room, and then it gets its details."""
+
+    def __init__(self, run: StoredRun, root: str, summary: Summary, room: int) -> None:
+        self._run, self._root, self._loops = run, root, summary.loops
+        self._entries = Entries(run, root)
+        self._rows: dict[str, bytes] = {}
+        self._details: dict[str, bytes] = {}
+        #: The characters that each row has had no room for.
+        self._lacking: dict[str, int] = {}
+        self._bytes_left = room
+
+    def as_json(self, view: bytes) -> bytes:
+        rows, details = b",".join(self._rows.values()), b",".join(self._details.values())
+        return b'{"view":%b,"rows":[%b],"details":[%b]}' % (view, rows, details)
+
+    def fill(self, steps_of_the_tree: list[Entry]) -> None:
+        self._bytes_left -= _BYTES_KEPT_FOR_DETAILS
         for path in self._in_order_of_interest():
-            if not self._include(path):
+            if path not in self._rows and (len(self._rows) == MOST_ROWS or not self._add(path)):
                 break
+        # Those that lack the least come first, and leave the rest of their share to the others.
+        waiting = sorted(self._lacking, key=self._lacking.__getitem__)
+        for place, path in enumerate(waiting):
+            share = self._bytes_left // (len(waiting) - place)
+            more = min(share, _MOST_ROOM)
+            while more > _LEAST_GAIN and not self._add(path, ROOM + more, share):
+                more //= 2  # A character may take several bytes.
+        self._bytes_left += _BYTES_KEPT_FOR_DETAILS
+        self._add_details([*_children(steps_of_the_tree), *self._rows])
 
-    def as_json(self) -> bytes:
-        run, tree = self._run, self._tree
-        summary = {
-            "topId": run.id,
-            "parentId": run.info(self._root).parent_id,
-            "written": self._now,
-            "hits": 0 if self._root else run.head.hits,
-            "tree": [self._describe_node(route) for route in tree.nodes],
-            "loops": [loop.describe(self._ids) for loop in self._loops.values()],
-            "stepsLeftOut": tree.steps_left_out,
-            "loopsLeftOut": tree.loops_left_out,
-            "isCounted": tree.is_counted,
-        }
-        return b'{"summary":%b,"entries":[%b]}' % (to_json(summary), b",".join(self._entries))
+    def _add(self, path: str, room: int = ROOM, most_bytes: int = MOST_BYTES) -> bool:
+        """Add a row, or put it in again with more room. False means that it does not fit."""
+        entry = self._entries.row(self._read(path), room)
+        if entry["status"] == "failure" and (loop := self._loops.get(route_of(path, self._root))):
+            entry["cause"] = loop.cause_of(path)
+        text = to_json(entry)
+        size = len(text) + 1 - len(self._rows.get(path, b""))
+        if size > min(self._bytes_left, most_bytes):
+            return False
+        self._rows[path], self._bytes_left = text, self._bytes_left - size
+        if "lacks" in entry:
+            self._lacking[path] = entry["lacks"]
+        return True
 
-    def _describe_node(self, route: Route) -> dict[str, Any]:
-        node = self._tree.nodes[route]
-        described = node.describe(self._run) | {"loop": self._loop_numbers.get(route)}
-        if node.statuses.total() == 1:
-            first = node.first
-            described |= {"entry": self._ids.get(first.frame), "token": first.token}
-        return described
+    def _add_details(self, paths: list[str]) -> None:
+        """The child of a plain step has no row in any table, so it comes in with its details."""
+        waiting = paths[::-1]
+        while waiting:
+            if (path := waiting.pop()) in self._details:
+                continue
+            details = self._entries.details(self._read(path), NARROW)
+            text = to_json([path, details])
+            self._bytes_left -= len(text) + 1
+            if self._bytes_left < 0 or not (path in self._rows or self._add(path)):
+                return
+            self._details[path] = text
+            waiting += _children(details.get("steps", []))
 
-    def _summarise(self) -> list[Candidates]:
-        nodes = self._tree.nodes
-        routes = self._loops.keys() | {route[:-1] for route in nodes if len(route) > 1}
-        most = min(MOST_ENTRIES, _MOST_CANDIDATES // max(len(routes), 1))
-        candidates = {route: Candidates(most) for route in nodes if route in routes}
-        for route, rows in self._scan.iterations(self._now if self._run.is_live else 0):
-            if route in candidates:
-                candidates[route].add(rows)
-                nodes[route].add_pipelines({row.child for row in rows})
-            if route in self._loops:
-                self._loops[route].add([row for row in rows if row.number])
-        return list(candidates.values())
+    def _read(self, path: str) -> IterationRow:
+        row = self._entries.read(path)
+        assert row is not None
+        return row
 
     def _in_order_of_interest(self) -> Iterator[str]:
         """Loops take turns, so that a long one does not crowd out the others."""
-        return chain(
-            _round_robin(loop.highlights() for loop in self._loops.values()),
-            _round_robin(some.sample() for some in self._candidates),
-            _round_robin(some.with_status("failure") for some in self._candidates),
-            _round_robin(
-                some.with_status("running", "suspended", "cancelled") for some in self._candidates
-            ),
-            _round_robin(some.with_status("success", "skipped") for some in self._candidates),
-        )
+        routes, statuses = self._loops, ("failure", *_UNFINISHED, "success", "skipped")
+        yield from _in_turns(loop.highlights(_SAMPLE) for loop in routes.values())
+        # A few of each status, so that a flood of failures leaves something to compare.
+        for status in statuses:
+            yield from _in_turns(islice(self._with(it, status), _SAMPLE) for it in routes)
+        for status in statuses:
+            if status == "success":
+                searches = (self._search(it).in_order(HAS_FAILURES_BELOW) for it in routes)
+                yield from _in_turns(map(chain.from_iterable, searches))
+            yield from _in_turns(self._with(route, status) for route in routes)
 
-    def _include(self, path: str) -> bool:
-        """Add an iteration, after those that it is inside. False means that the page is full."""
-        missing = []
-        while path not in self._ids:
-            missing.append(path)
-            path = path.rsplit(".", 2)[0]
-        for path in reversed(missing):
-            text = to_json(self._entry(path))
-            self._bytes_left -= len(text)
-            if self._bytes_left < 0 or len(self._entries) > MOST_ENTRIES:
-                return False
-            self._ids[path] = len(self._entries)
-            self._entries.append(text)
-        return True
+    def _with(self, route: Route, status: str) -> Iterator[str]:
+        paths = chain.from_iterable(self._search(route).in_order(has_status(status)))
+        return islice(paths, self._loops[route].statuses[status])
 
-    def _entry(self, path: str) -> dict[str, Any]:
-        row, route = entries.read_iteration(self._run, path), self._scan.route(path)
-        entry = entries.iteration_entry(self._run, row)
-        if row.number and route in self._loops:
-            entry["loop"] = self._loop_numbers[route]
-            if row.status == "failure":
-                pattern = self._loops[route].pattern(row)
-                if pattern in self._causes[route]:
-                    entry["cause"] = self._causes[route].index(pattern)
-        return entry
+    def _search(self, route: Route) -> Search:
+        return Search(self._run.database, self._root, route)
 
 
-def _round_robin(sources: Iterable[Iterator[str]]) -> Iterator[str]:
+def _children(steps: list[Entry]) -> list[str]:
+    return [f"{step['path']}.0" for step in steps if "child" in step or "hasCalls" in step]
+
+
+def _in_turns(sources: Iterable[Iterator[str]]) -> Iterator[str]:
     yield from filter(None, chain.from_iterable(zip_longest(*sources)))

@@ -68,18 +68,16 @@ function spanTimeline({ periods, spans }, reveal) {
   const height = 1 / Math.max(freeFrom.length, 4);
   const above = (1 - height * freeFrom.length) / 2;
   const draw = (start, length) =>
-    spans.map(([started, ended, status, id], place) => {
+    spans.map(([started, ended, status, row], place) => {
       if (started < start - 1e-5 || started > start + length) return null;
-      const entry = entries[id];
       const style = {
         left: percent((started - start) / length),
         width: percent((ended - started) / length),
         top: percent(above + (lanes[place] + 0.1) * height),
         height: percent(0.8 * height),
       };
-      const name = entry ? `#${entry.index} ${asText(entry.key ?? entry.item ?? "")}\n` : "";
-      const title = `${name}${STATUSES[status].word} ${duration(ended - started)}`;
-      return el(`i.span.${status}`, { title, style, on: { click: () => entry && reveal(entry) } });
+      const title = `#${placeOf(row)} ${asText(row.item)}\n${STATUSES[status].word} ${duration(ended - started)}`;
+      return el(`i.span.${status}`, { key: row.path, title, style, on: { click: () => reveal(row.path) } });
     });
   const caption = `a bar for each item, ${freeFrom.length > 1 ? `up to ${freeFrom.length}` : "one"} at a time`;
   return figure("Timeline", caption, 0, periodPlots(periods, draw));

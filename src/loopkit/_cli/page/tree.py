@@ -2,21 +2,23 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
 
-from loopkit._cli.report.cells import NAME_WIDTH, cut
+from loopkit._cli.causes import without_frames
+from loopkit._cli.page.cells import NAME_WIDTH, cut, cut_message
+from loopkit._cli.page.entries import shown_status
 from loopkit._store.history import StoredRun
-from loopkit._store.scan import Route, Scan, StepFacts
+from loopkit._store.rows import StepRow
+from loopkit._store.scan import Route, Steps
 
 MOST_NODES = 500
 MOST_LOOPS = 50
 
-_MOST_TRACKED = 20_000
 _MOST_PIPELINES = 4
-_ERROR_WIDTH = 200
+_ERROR_WIDTH = 300
 
 
 @attrs.define(eq=False)
@@ -24,44 +26,43 @@ class Node:
     """`items` is the number that its loops were given, and is None unless it is a loop."""
 
     route: Route
-    first: StepFacts
+    first: Steps
     statuses: Counter[str] = attrs.Factory(Counter)
     seconds: float = 0
     error: str = ""
     items: int | None = None
     has_failures: bool = False
-    pipelines: set[str] = attrs.Factory(set)
 
-    @property
-    def name(self) -> str:
-        return cut(self.first.name, NAME_WIDTH)
+    def add(self, steps: Steps) -> None:
+        self.statuses[steps.status] += steps.times
+        self.seconds += steps.seconds
+        self.error = self.error or steps.error
+        self.has_failures |= steps.status == "failure" or steps.failed_items > 0
+        if steps.items is not None:
+            self.items = (self.items or 0) + steps.items
 
-    def add(self, rows: list[StepFacts]) -> None:
-        self.statuses.update(row.status for row in rows)
-        self.seconds += sum(row.ended - row.started for row in rows if row.ended)
-        self.error = self.error or next((row.error for row in rows if row.error), "")
-        self.has_failures |= "failure" in self.statuses
-        for counts in (json.loads(row.counts) for row in rows if row.counts):
-            self.items = (self.items or 0) + (counts["total"] or 0)
-            self.has_failures |= counts["failed"] > 0
-
-    def add_pipelines(self, names: set[str]) -> None:
-        """One name more than is shown is kept, to tell that there are others."""
-        self.pipelines = set(sorted(self.pipelines | names - {""})[: _MOST_PIPELINES + 1])
-
-    def describe(self, run: StoredRun) -> dict[str, Any]:
-        names = [cut(name, NAME_WIDTH) for name in sorted(self.pipelines)]
+    def describe(self, run: StoredRun, pipelines: Iterable[str]) -> dict[str, Any]:
+        names = [cut(name, NAME_WIDTH) for name in sorted(pipelines)]
         if len(names) > _MOST_PIPELINES:
-            names[-1] = "…"
+            names[_MOST_PIPELINES:] = "…"
         return {
-            "name": self.name,
+            "route": ".".join(self.route),
+            "name": cut(self.first.name, NAME_WIDTH),
             "depth": len(self.route) - 1,
-            "statuses": {run.status(status): n for status, n in self.statuses.items()},
+            "statuses": {shown_status(run, status): n for status, n in self.statuses.items()},
             "seconds": self.seconds,
-            "error": cut(self.error, _ERROR_WIDTH),
+            "error": cut_message(without_frames(self.error), _ERROR_WIDTH),
             "items": self.items,
             "pipelines": names,
         }
+
+
+def as_steps(row: StepRow) -> Steps:
+    counts = json.loads(row.counts) if row.counts else {}
+    seconds = row.ended - row.started if row.ended and row.started else 0
+    items = (counts["total"] or 0) if counts else None
+    facts = row.frame, row.token, row.name, row.position, row.status
+    return Steps(*facts, 1, seconds, row.error, items, counts.get("failed", 0))
 
 
 class Tree:
@@ -70,16 +71,12 @@ class Tree:
     Where not all fit, failures come first, then what is nearest to the top.
     """
 
-    def __init__(self, scan: Scan) -> None:
+    def __init__(self, all_nodes: Mapping[Route, Node]) -> None:
+        # A live run may have written a step after its parent was looked for.
         found: dict[Route, Node] = {}
-        self.is_counted = True
-        for route, rows in scan.steps():
-            if route not in found:
-                if len(found) >= _MOST_TRACKED or (len(route) > 1 and route[:-1] not in found):
-                    self.is_counted = False
-                    continue
-                found[route] = Node(route, rows[0])
-            found[route].add(rows)
+        for route in sorted(all_nodes, key=len):
+            if len(route) == 1 or route[:-1] in found:
+                found[route] = all_nodes[route]
         urgent = sorted(found.values(), key=_urgency)
         loops = [node for node in urgent if node.items is not None]
         shown = _with_ancestors([*loops[:MOST_LOOPS], *urgent])

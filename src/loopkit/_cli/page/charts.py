@@ -5,7 +5,7 @@ from itertools import accumulate, chain, pairwise, repeat
 from math import floor, inf, log10
 from typing import Any
 
-from loopkit._store.scan import IterationFacts
+from loopkit._store.scan import Span
 
 MOST_SPANS = 300
 """Up to this many iterations are drawn one by one. More are counted by slices of time."""
@@ -31,9 +31,9 @@ class Timeline:
         self._width = 100
         self._widenings = chain(_WIDENINGS, repeat(2))
         self._counts: Counter[tuple[int, str]] = Counter()
-        self.spans: list[IterationFacts] | None = []
+        self.spans: list[Span] | None = []
 
-    def add(self, spans: list[IterationFacts]) -> None:
+    def add(self, spans: list[Span]) -> None:
         width = self._width
         self._counts.update([(int(span.started * _MICRO) // width, _STARTED) for span in spans])
         self._counts.update([(int(span.ended * _MICRO) // width, span.status) for span in spans])
@@ -93,7 +93,7 @@ class Histogram:
         self._counts: Counter[tuple[int, str]] = Counter()
         self._shortest, self._longest = inf, 0.0
 
-    def add(self, spans: list[IterationFacts]) -> None:
+    def add(self, spans: list[Span]) -> None:
         if times := [span.ended - span.started or 1 / _MICRO for span in spans]:
             bins = [floor(log10(seconds) * _PER_DECADE) for seconds in times]
             self._counts.update(zip(bins, [span.status for span in spans], strict=True))

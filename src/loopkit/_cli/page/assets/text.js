@@ -1,8 +1,4 @@
-// The run's data, and the small parts that the page is made of. The scripts are joined into one
-// module. Data reaches the page only as text nodes and attribute values, never as markup.
-
-const { summary, entries } = JSON.parse(document.getElementById("data").textContent);
-const run = entries[0];
+// How numbers, times, statuses and values are shown.
 
 // In the order of interest.
 const STATUSES = {
@@ -13,22 +9,9 @@ const STATUSES = {
   running: { word: "running", mark: "›" },
   success: { word: "succeeded", mark: "✓" },
   skipped: { word: "skipped", mark: "–" },
+  waiting: { word: "not reached", mark: "·" },
+  unreadable: { word: "unreadable", mark: "?" },
 };
-
-/** Make an element from "tag.class.class", optional attributes, and children. */
-function el(selector, ...children) {
-  const [tag, ...classes] = selector.split(".");
-  const element = document.createElement(tag);
-  element.classList.add(...classes);
-  if (children[0]?.constructor === Object) {
-    const { style = {}, on = {}, ...attributes } = children.shift();
-    for (const [name, value] of Object.entries(style)) element.style.setProperty(name, value);
-    for (const [type, listener] of Object.entries(on)) element.addEventListener(type, listener);
-    for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
-  }
-  element.append(...children.flat(Infinity).filter(Boolean));
-  return element;
-}
 
 const sum = (numbers) => numbers.reduce((total, each) => total + each, 0);
 const number = new Intl.NumberFormat("en-US").format;
@@ -59,8 +42,7 @@ const momentFormat = new Intl.DateTimeFormat("en-GB", { ...DAY, ...CLOCK });
 const clock = (seconds) => (seconds ? clockFormat.format(seconds * 1000) : "");
 const moment = (seconds) => (seconds ? momentFormat.format(seconds * 1000) : "");
 
-const runId = (entry) => summary.topId + entry.path;
-const command = (text) => el("code.command", `loopkit ${text}`);
+const command = (text) => el("code.command", text);
 const quoted = (word) => (/^[\w.@-]+$/.test(word) ? word : `'${word.replaceAll("'", "'\\''")}'`);
 const note = (...children) => el("p.note", children);
 
@@ -82,10 +64,20 @@ function tally(counts) {
     .map((status) => [status, counts[status]]);
 }
 
+/** A bar that is split between statuses. What `whole` has beyond them stays empty. */
+function splitBar(counts, whole) {
+  const parts = tally(counts).reverse();
+  const bar = ([status, count]) => el(`i.${status}`, { style: { width: percent(count / whole) } });
+  return el("span.split", { "aria-hidden": true }, parts.map(bar));
+}
+
+/** Text of a user, which keeps its own direction and leaves that of its neighbours alone. */
+const own = (text) => text && el("bdi", text);
+
 /** A value is text, or the pairs of a mapping. */
 function inline(value) {
-  if (!Array.isArray(value)) return value;
-  return value.map(([name, text]) => [el("span.field", el("span.name", name), " ", text), " "]);
+  if (!Array.isArray(value)) return value && el("bdi.line-of-text", value);
+  return value.map(([name, text]) => [el("span.field", el("bdi.name", name), " ", own(text)), " "]);
 }
 
 function block(value) {
@@ -94,10 +86,42 @@ function block(value) {
 }
 
 const asText = (value) => (Array.isArray(value) ? value.map((pair) => pair.join(" ")).join(" ") : value);
+const errorText = (text) => text && el("pre.error", { tabindex: 0 }, text);
+const button = (selector, click, ...children) => el(selector, { type: "button", on: { click } }, children);
 
-/** Something that opens, and makes its content only then. */
-function disclosure(head, makeContent) {
-  const details = el("details", head);
-  details.addEventListener("toggle", () => details.append(makeContent()), { once: true });
-  return details;
+/** A button that does nothing is still reached by the keyboard, so the focus is never lost. */
+function pager(page, hasMore, turnTo) {
+  const turn = (text, to, isThere) =>
+    el("button.plain", { key: text, "aria-disabled": !isThere, on: { click: () => isThere && turnTo(to) } }, text);
+  return (page > 0 || hasMore) && el("span.pager", turn("Previous", page - 1, page > 0), turn("Next", page + 1, hasMore));
 }
+
+function searchBox(label, value, input) {
+  const attributes = { type: "search", dir: "auto", placeholder: label, "aria-label": label, "aria-keyshortcuts": "/" };
+  return el("input.search", { ...attributes, value, on: { input: (event) => input(event.target.value) } });
+}
+
+function chip(word, count, isPressed, click) {
+  const attributes = { key: word, "aria-pressed": isPressed, on: { click } };
+  return el("button.chip", attributes, word, count > 0 && [" ", el("span", number(count))]);
+}
+
+/** Move the focus between the rows of a list. */
+function moveByArrows(event, selector) {
+  const list = event.currentTarget;
+  const rows = [...list.querySelectorAll(selector)];
+  const at = rows.indexOf(event.target);
+  const to = { ArrowDown: at + 1, ArrowUp: at - 1, Home: 0, End: rows.length - 1 }[event.key];
+  if (at < 0 || to === undefined) return;
+  event.preventDefault();
+  rows[to]?.focus();
+}
+
+document.addEventListener("keydown", (event) => {
+  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.closest("input, dialog")) return;
+  const inView = [...document.querySelectorAll("section")].filter((it) => it.getBoundingClientRect().bottom > 0);
+  const box = [event.target.closest("section"), ...inView].map((it) => it?.querySelector(".search")).find(Boolean);
+  if (!box) return;
+  event.preventDefault();
+  box.focus();
+});

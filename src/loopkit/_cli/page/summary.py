@@ -1,0 +1,84 @@
+"""The figures of a run, for which all of its journal must be read."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from time import time
+
+from loopkit._cli.page.entries import Entries
+from loopkit._cli.page.loops import LoopSummary
+from loopkit._cli.page.tree import Node, Tree, as_steps
+from loopkit._store.batch import leader_of
+from loopkit._store.history import StoredRun
+from loopkit._store.outline import NOT_REACHED
+from loopkit._store.scan import Route, Scan, Span, Steps, route_of
+
+_MOST_TRACKED = 20_000
+_MOST_PIPELINES = 5
+
+
+class Summary:
+    """It is filled by `read`. `root` is the path of the run that it is about."""
+
+    def __init__(self, run: StoredRun, root: str) -> None:
+        self.made = time()
+        #: The steps below the run's own.
+        self.nodes: dict[Route, Node] = {}
+        self.loops: dict[Route, LoopSummary] = {}
+        self.pipelines: defaultdict[Route, set[str]] = defaultdict(set)
+        #: False if there were too many different steps to count them.
+        self.is_counted = True
+        self._run, self._root, self._entries = run, root, Entries(run, root)
+
+    def read(self) -> Iterator[None]:
+        """Yield after each small part of the work."""
+        run, scan = self._run, Scan(self._run.database, self._root)
+        for steps in scan.steps():
+            self._add_steps(steps)
+            yield
+        tree = Tree(own_nodes(run, self._root) | self.nodes)
+        self.loops = {route: LoopSummary(run) for route in tree.nodes if route in tree.loops}
+        unfinished: list[str] = []
+        for page in scan.iterations(self.made if run.is_live else 0):
+            for route, rows in page.items():
+                if route in tree.nodes:
+                    unfinished += self._add_iterations(route, rows)
+            yield
+        for path in unfinished:
+            self._add_steps(self._steps_without_rows(path))
+            yield
+        for loop in self.loops.values():
+            loop.finish(self._entries)
+            yield
+
+    def _add_steps(self, found: Iterable[tuple[Route, Steps]]) -> None:
+        for route, steps in found:
+            if route not in self.nodes and len(self.nodes) >= _MOST_TRACKED:
+                self.is_counted = False
+            else:
+                self.nodes.setdefault(route, Node(route, steps)).add(steps)
+
+    def _add_iterations(self, route: Route, rows: list[Span]) -> list[str]:
+        """Returns those whose steps may lack rows: all that are running, and one that stopped."""
+        if len(self.pipelines[route]) < _MOST_PIPELINES:
+            self.pipelines[route].update({row.child for row in rows} - {""})
+        if route in self.loops:
+            self.loops[route].add([row for row in rows if row.number])
+        stopped = [row.path for row in rows if row.status in ("cancelled", "suspended")]
+        return [row.path for row in rows if row.status == "running"] + stopped[:1]
+
+    def _steps_without_rows(self, path: str) -> Iterator[tuple[Route, Steps]]:
+        """A step that is not reached is named, but not counted."""
+        if (row := self._entries.read(path)) and leader_of(row) == path:
+            for step in self._run.steps_with_those_left(path):
+                if not step.started and step.status in ("running", NOT_REACHED):
+                    times = int(step.status == "running")
+                    yield route_of(step.path, self._root), as_steps(step)._replace(times=times)
+
+
+def own_nodes(run: StoredRun, root: str) -> dict[Route, Node]:
+    """Return the nodes of the steps that a run has itself, which are quick to read."""
+    nodes: dict[Route, Node] = {}
+    for step in run.steps_with_those_left(root):
+        route, steps = route_of(step.path, root), as_steps(step)
+        nodes.setdefault(route, Node(route, steps)).add(steps)
+    return nodes

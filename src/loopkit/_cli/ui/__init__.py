@@ -1,0 +1,1 @@
+"""`loopkit ui`: a live page for a state folder."""

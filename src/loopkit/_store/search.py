@@ -1,0 +1,217 @@
+"""Finds the items of a loop by status and text, in order, with queries that each take a moment.
+
+Each function yields lists of paths. An empty one only says that a query has found nothing, so the
+caller can stop at any time, and a live run's checkpoints never wait for long.
+"""
+
+import heapq
+import json
+import math
+import re
+import unicodedata
+from collections.abc import Iterator
+from functools import lru_cache, partial
+from operator import itemgetter
+from typing import Any, NamedTuple
+
+from loopkit._store.database import Database
+from loopkit._store.rows import GONE, IS_PROBLEM, NULL
+from loopkit._store.scan import Route
+
+Paths = Iterator[list[str]]
+
+HAS_FAILURES_BELOW = f"{IS_PROBLEM} AND status = 'success' AND ignored"
+
+_STRETCH = 5000
+_LOOPS_AT_ONCE = 500
+_SLOWEST_AT_ONCE = 1000
+_ENDLESS = 2**62
+_TOOK = "ended - started"
+
+_PATH = "loop || '.' || number"
+_CELLS = rf"item || ' ' || i.key || ' ' || coalesce(nullif(output, '{NULL}'), '')"
+_PLAIN = r"replace(replace({}, '\', '\\'), char(30), ' ')"
+_OWN_TEXT = f"{_CELLS} || CASE error WHEN '' THEN '' ELSE ' ' || {_PLAIN.format('error')} END"
+_ALL_TEXT = (
+    f"{_OWN_TEXT} || coalesce((SELECT group_concat(' ' || coalesce(nullif(data, '{NULL}'), '') "
+    f"|| ' ' || {_PLAIN.format('s.error')}, '') FROM steps s WHERE frame = {_PATH} "
+    f"AND counts = '' AND (data != '{NULL}' OR s.error != '')), '') "
+    f"|| coalesce((SELECT group_concat(' ' || {_PLAIN.format('message')}, '') FROM log "
+    f"WHERE frame != '' AND frame = {_PATH}), '')"
+)
+
+_ESCAPES = re.compile(r'\\(?:u[0-9a-f]{4}(?:[ ,.-]{0,2}\\u[0-9a-f]{4})*|["\\bfnrt])')
+_TYPE_OF_A_VALUE = re.compile(r'"\$":"\w+","\w+":')
+_ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f]+")
+# Unicode takes these for letters of their own. The page has the same list.
+_WITH_STROKES = {"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"}
+
+
+def fold(text: str) -> str:
+    """Return text without accents or capitals."""
+    text = _ACCENTS.sub("", unicodedata.normalize("NFKD", text)).casefold()
+    for letter, plain in _WITH_STROKES.items():
+        text = text.replace(letter, plain)
+    return text
+
+
+def has_status(status: str) -> str:
+    """Return the condition for a stored status, or for any if it is empty."""
+    if status in ("failure", "cancelled", "suspended"):
+        return f"{IS_PROBLEM} AND status = '{status}'"
+    return (
+        f"status = '{status}'" if status in ("running", "success", "skipped") else str(not status)
+    )
+
+
+class _Stretch(NamedTuple):
+    """The items with a position from `first` to `last`, in some runs of a loop, as JSON."""
+
+    loops: str
+    first: int = 0
+    last: int = _ENDLESS
+
+
+class Search:
+    """It finds the items at a route below `root` that hold each word of `text`.
+
+    A word such as `#17` stands for an index.
+    """
+
+    def __init__(
+        self, database: Database, root: str, route: Route, text: str = "", is_reversed: bool = False
+    ) -> None:
+        self._database, self._root, self._route = database, root, route
+        self._sorted = partial(sorted, reverse=is_reversed)
+        indexes = [word for word in text.split() if re.fullmatch(r"#[0-9][0-9,]{0,17}", word)]
+        self._wanted = "".join(f" AND position = {it[1:].replace(',', '')}" for it in indexes)
+        self._words = fold(" ".join(word for word in text.split() if word not in indexes)).split()
+        self._has_index = bool(
+            database.query("SELECT 1 FROM sqlite_master WHERE name = 'problems'")
+        )
+        self._text = _OWN_TEXT
+
+    def go_deeper(self) -> bool:
+        """From now on also read steps and logs, which is slower. False if it would add nothing."""
+        self._text = _ALL_TEXT
+        return bool(self._words)
+
+    def in_order(self, where: str) -> Paths:
+        for stretch in self._stretches(self._route):
+            yield [path for path, _ in self._matches(stretch, where)]
+
+    def last_running(self) -> Paths:
+        """Look only at the end of a loop that runs once, since no index has these."""
+        if len(self._route) == 1:
+            last = max(self._stretches(self._route))
+            last = last._replace(first=last.first - _STRETCH)
+            yield [path for path, _ in self._matches(last, "status = 'running'")]
+
+    def slowest_first(self, where: str) -> Paths:
+        """Leaves out those that have not ended. Some may come twice."""
+        longest = float(_ENDLESS)
+        while True:
+            slowest: list[tuple[str, float]] = []
+            for stretch in self._stretches(self._route):
+                least = slowest[-1][1] if len(slowest) == _SLOWEST_AT_ONCE else 0
+                timed = f"started AND status != 'running' AND {_TOOK} > {least} AND {_TOOK} <= "
+                found = self._matches(stretch, f"{timed}{longest} AND {where}", _TOOK)
+                slowest = heapq.nlargest(_SLOWEST_AT_ONCE, slowest + found, key=lambda it: it[1])
+                yield []
+            yield [path for path, _ in slowest]
+            if len(slowest) < _SLOWEST_AT_ONCE:
+                return
+            longest = min(slowest[-1][1], math.nextafter(longest, 0))
+
+    def _stretches(self, route: Route) -> Iterator[_Stretch]:
+        """Cut long loops up, and take short ones together."""
+        sql = (
+            "SELECT path, coalesce((SELECT max(number) FROM iterations WHERE loop = path), 0) "
+            "FROM (SELECT value || '.' || ?2 AS path FROM json_each(?1))"
+        )
+        for frames in self._frames(route[:-1]):
+            short, count = list[str](), 0
+            for loop, length in self._database.query(sql, json.dumps(frames), route[-1]):
+                if short and count + length > _STRETCH:
+                    yield _Stretch(json.dumps(short))
+                    short, count = [], 0
+                if length <= _STRETCH:
+                    short.append(loop)
+                    count += length
+                    continue
+                for first in self._sorted(range(0, length, _STRETCH)):
+                    last = first + _STRETCH - 1 if first + _STRETCH < length else _ENDLESS
+                    yield _Stretch(json.dumps([loop]), first, last)
+            if short:
+                yield _Stretch(json.dumps(short))
+
+    def _frames(self, route: Route) -> Paths:
+        if not route:
+            yield [self._root]
+            return
+        for stretch in self._stretches(route):
+            frames = [row[2] for row in self._rows(stretch, "", "true")]
+            for start in range(0, len(frames), _LOOPS_AT_ONCE):
+                yield frames[start : start + _LOOPS_AT_ONCE]
+
+    def _matches(self, stretch: _Stretch, where: str, value: str = "0") -> list[tuple[str, Any]]:
+        """Return the path and a value of each item that is looked for."""
+        where = f"number AND {where}{self._wanted}"
+        if not self._words:
+            return [row[2:] for row in self._rows(stretch, f", {value}", where)]
+        around = self._text_around(stretch)
+        # Most stretches have no match, and one text for all their rows shows that soonest.
+        whole = self._select(stretch, f"group_concat({self._text}, char(30))", where)
+        texts = [_searchable("\x1e".join(it or "" for (it,) in whole))]
+        for word in (word for word in self._words if not any(word in it for it in around)):
+            texts = [own for it in texts if word in it for own in it.split("\x1e") if word in own]
+        if not texts:
+            return []
+        rows = self._rows(stretch, f", {value}, {self._text}", where)
+        texts = _searchable("\x1e".join(row[4] for row in rows)).split("\x1e")
+        return [
+            row[2:4]
+            for row, own in zip(rows, texts, strict=False)
+            if all(word in own or word in around[row[0]] for word in self._words)
+        ]
+
+    def _text_around(self, stretch: _Stretch) -> list[str]:
+        """Return, for each of its loops, the text of the item that it is in."""
+        found = self._database.query(
+            "SELECT coalesce((SELECT item || ' ' || i.key FROM iterations i "
+            "WHERE loop = rtrim(rtrim(frame, '0123456789'), '.') AND frame > ?3 "
+            "AND number = CAST(substr(frame, length(rtrim(frame, '0123456789')) + 1) AS INTEGER)"
+            "), '') FROM (SELECT substr(value, 1, length(value) - ?2) AS frame FROM json_each(?1))",
+            stretch.loops,
+            len(self._route[-1]) + 1,
+            self._root,
+        )
+        return _searchable("\x1e".join(text for (text,) in found)).split("\x1e")
+
+    def _rows(self, stretch: _Stretch, columns: str, where: str) -> list[Any]:
+        """A row starts with the place of its loop in the stretch, its position and its path."""
+        rows = self._select(stretch, f"j.key, position, {_PATH}{columns}", where)
+        return sorted(self._sorted(rows), key=itemgetter(0))
+
+    def _select(self, stretch: _Stretch, columns: str, where: str) -> list[Any]:
+        index = "INDEXED BY problems" if self._has_index and IS_PROBLEM in where else ""
+        select = f"SELECT {columns} FROM json_each(?1) j CROSS JOIN iterations i"
+        return self._database.query(
+            f"{select} {index} WHERE loop = j.value AND number BETWEEN ?2 AND ?3 "
+            f"AND +position = number AND {where} UNION ALL "
+            f"{select} INDEXED BY moved WHERE loop = j.value AND position BETWEEN ?2 AND ?3 "
+            f"AND position != number AND position != {GONE} AND {where}",
+            *stretch,
+        )
+
+
+def _searchable(stored: str) -> str:
+    """Fold JSON text, in which plain text may stand too. Only its escapes take much time."""
+    if not stored.isascii():
+        stored = re.sub(r"[^\0-\x7f]+", lambda found: fold(found[0]), stored)
+    return _ESCAPES.sub(lambda it: _unescaped(it[0]), _TYPE_OF_A_VALUE.sub("", stored).lower())
+
+
+@lru_cache(maxsize=4096)
+def _unescaped(escapes: str) -> str:
+    return fold(json.loads(f'"{escapes}"')).replace("\x1e", " ")
