@@ -17,7 +17,7 @@ ENVIRONMENTS = CHECKOUT / ".bench"
 LOOPKIT = shlex.quote(str(ENVIRONMENTS / "loopkit/bin"))
 PEERS = shlex.quote(str(ENVIRONMENTS / "peers/bin"))
 
-_SETTINGS = {
+SETTINGS = {
     "no_proxy": "127.0.0.1",
     "DO_NOT_TRACK": "1",
     "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
@@ -37,7 +37,7 @@ class Sample(NamedTuple):
 
 def install():
     """Give each side an environment of its own, as a user would have it."""
-    own = [f"{CHECKOUT}[parquet]", CHECKOUT / "plugins/loopkit-http"]
+    own = [f"{CHECKOUT}[parquet,ui]", CHECKOUT / "plugins/loopkit-http"]
     _pip("loopkit", "-c", CHECKOUT / "pins.txt", *own)
     _pip("peers", "-r", HERE / "peers/requirements.txt")
 
@@ -69,7 +69,7 @@ def measure(command, folder, count=None, exit_code=0, says=""):
         process = subprocess.Popen(
             shlex.split(command),
             cwd=folder,
-            env=os.environ | _SETTINGS | {"PWD": str(folder)},
+            env=os.environ | SETTINGS | {"PWD": str(folder)},
             stdout=stdout,
             stderr=stderr,
         )

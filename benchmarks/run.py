@@ -7,9 +7,10 @@ from pathlib import Path
 
 from compare import WORKLOADS, chart, compare
 from measuring import HERE, install
+from page import page
 from scale import scale
 
-PARTS = [*(workload.name for workload in WORKLOADS), "scale", "cluster"]
+PARTS = [*(workload.name for workload in WORKLOADS), "scale", "page", "cluster"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; the default is all")
@@ -22,13 +23,16 @@ if unknown := set(arguments.parts) - set(PARTS):
 parts, shrink = arguments.parts or PARTS, 500 if arguments.tiny else 1
 
 install()
-if set(parts) - {"scale", "cluster"}:
+if set(parts) - {"scale", "page", "cluster"}:
     rows = compare(parts, 1 if arguments.tiny else arguments.rounds, shrink)
     if arguments.chart:
         arguments.chart.write_text(chart(rows))
 if "scale" in parts:
     print()
     scale(shrink)
+if "page" in parts:
+    print()
+    page(1 if arguments.tiny else arguments.rounds, shrink)
 if "cluster" in parts:
     print(flush=True)
     subprocess.run([sys.executable, HERE / "cluster.py", *["--tiny"] * arguments.tiny], check=True)

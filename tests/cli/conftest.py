@@ -1,11 +1,22 @@
 import fcntl
 import os
 import select
+import shutil
+import signal
 import struct
 import termios
 
 import pyte
 import pytest
+
+QUIET = [
+    "--disable-gpu",
+    "--disable-quic",
+    "--no-first-run",
+    "--disable-background-networking",
+    "--disable-component-update",
+    "--disable-sync",
+]
 
 
 class Terminal:
@@ -98,3 +109,30 @@ def gate(project):
     )
     yield lambda name="open": project.write(name, "")
     project.write("open", "")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
+    if program is None:
+        pytest.skip("the page's tests need chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=QUIET)
+
+
+@pytest.fixture
+def serve(project):
+    """Start `loopkit ui`, and give its process, which has its `address`."""
+    started = []
+
+    def start(*arguments, **options):
+        started.append(server := project.start("ui", *arguments or ["--no-browser"], **options))
+        server.address = server.stdout.readline().strip()
+        return server
+
+    yield start
+    for server in started:
+        server.send_signal(signal.SIGTERM)
+        assert "Traceback" not in server.communicate(timeout=60)[1]

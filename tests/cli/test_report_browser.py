@@ -2,21 +2,12 @@
 
 import json
 import re
-import shutil
 
 import pytest
 
 sync_api = pytest.importorskip("playwright.sync_api", reason="the report's tests need Playwright")
 expect = sync_api.expect
 
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 EXPORT = """
     vars: {shop: "", n: 0}
     steps:
@@ -38,15 +29,6 @@ SHOPS = """
         parallel: 4
       - {name: last, action: pipeline.run, params: {pipeline: export, set: n=99}, run_on: always}
 """
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser"))), None)
-    if program is None:
-        pytest.skip("the report's tests need chromium on PATH")
-    with sync_api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program, args=QUIET)
 
 
 @pytest.fixture
@@ -81,7 +63,7 @@ def shops(project):
 
 
 def rows(page):
-    return page.locator("#loop-0 .explorer > .iterations > table > tbody > .row .opener")
+    return page.locator("[data-route=each] .explorer > .iterations > table > tbody > .row .opener")
 
 
 def open_everything(page):
@@ -98,17 +80,19 @@ def test_the_page_shows_the_tree_the_charts_and_the_causes(shops, view):
     expect(page.locator(".tree .title b")).to_have_text(["shops", "each", *steps, "last", *steps])
     expect(page.locator(".tree a").first).to_contain_text("30 items · runs export · 4 failed")
     expect(page.locator(".loop h2")).to_have_text(["each", "each › pages", "last › pages"])
-    loop = page.locator("#loop-0")
+    loop = page.locator("[data-route=each]")
     expect(loop.locator(".figures li")).to_have_text(["4 failed", "25 succeeded", "1 skipped"])
     expect(loop.get_by_role("img", name="Timeline").locator(".span")).to_have_count(29)
     expect(loop.get_by_role("img", name="Durations").locator(".failure").first).to_be_visible()
-    expect(loop.locator(".cause .text")).to_have_text(["no route to …", "the till is empty"])
+    expect(loop.locator(".cause .text")).to_have_text(["no route to shop-…", "the till is empty"])
 
 
 def test_rows_are_filtered_by_status_cause_and_text(shops, view):
     page = view()
-    loop = page.locator("#loop-0")
-    expect(rows(page)).to_have_text(["7", "10", "20", "30", "1", "3", "4", "5", "6", "8"])
+    loop = page.locator("[data-route=each]")
+    expect(rows(page)).to_have_text(
+        [*map(str, [7, 10, 20, 30, *range(1, 7), 8, 9, *range(11, 20), *range(21, 25)])]
+    )
     loop.get_by_role("button", name="skipped 1").click()
     expect(rows(page)).to_have_text(["2"])
     loop.get_by_role("button", name="no route to").click()
@@ -122,8 +106,43 @@ def test_rows_are_filtered_by_status_cause_and_text(shops, view):
     expect(loop.get_by_role("status")).to_have_text("No row matches")
     loop.get_by_role("searchbox").fill("")
     loop.get_by_role("button", name="#", exact=True).click()
-    loop.get_by_role("button", name="Show more").click()
-    expect(rows(page)).to_have_text([str(n) for n in range(1, 31)])
+    expect(loop.get_by_role("status")).to_have_text("1 to 25 of 30 rows")
+    loop.get_by_role("button", name="Next").click()
+    expect(rows(page)).to_have_text([str(n) for n in range(26, 31)])
+    loop.get_by_role("button", name="#", exact=True).click()
+    expect(rows(page).first).to_have_text("30")
+
+
+def test_an_address_leads_back_to_the_filter_and_the_row(shops, view):
+    page = view()
+    page.get_by_role("button", name="no route to").click()
+    rows(page).nth(1).click()
+    page.reload()
+    expect(rows(page)).to_have_text(["10", "20", "30"])
+    expect(page.locator(".opened")).to_contain_text("night.each.20")
+    expect(rows(page).nth(1)).to_be_focused()
+
+
+def test_a_search_ignores_accents_and_text_keeps_its_direction(project, view):
+    hebrew = "שלום עולם!"
+    steps = [{"name": "each", "loop": [{"city": "Zürich", "n": 1}, {"city": hebrew, "n": 12}]}]
+    project.write("p.yaml", json.dumps({"steps": steps}))
+    project.cli("run", "p.yaml")
+    page = view()
+    # Where each of some characters stands, from the left.
+    places = """(cell, marks) => [...marks].map((mark) => {
+        const walker = document.createTreeWalker(cell, NodeFilter.SHOW_TEXT), range = new Range();
+        while (walker.nextNode() && !walker.currentNode.data.includes(mark));
+        const at = walker.currentNode.data.indexOf(mark);
+        range.setStart(walker.currentNode, at), range.setEnd(walker.currentNode, at + 1);
+        return range.getBoundingClientRect().left;
+    })"""
+    rows(page).last.click()
+    for place, marks in ("td.item", "c!עשn2"), (".opened dd", "!עש"):
+        lefts = page.locator(place, has_text=hebrew).evaluate(places, marks)
+        assert lefts == sorted(lefts)
+    page.get_by_role("searchbox").fill("ZURICH")
+    expect(rows(page)).to_have_text(["1"])
 
 
 def test_a_child_opens_to_its_steps_log_and_records(shops, view):
@@ -142,7 +161,7 @@ def test_a_child_opens_to_its_steps_log_and_records(shops, view):
 
 def test_a_bar_of_the_timeline_opens_its_row(shops, view):
     page = view()
-    page.locator('#loop-0 .span[title^="#29 "]').dispatch_event("click")
+    page.locator('[data-route=each] .span[title^="#29 "]').dispatch_event("click")
     expect(page.locator(".opened")).to_contain_text("night.each.29")
 
 
@@ -210,7 +229,7 @@ def test_the_page_says_what_it_left_out_and_how_to_get_it(project, view):
         steps:
           - name: all of them
             action: fail
-            params: {message: "{{ 'wide ' * 200 }}"}
+            params: {message: "{{ 'wide ' * 290 }}"}
             loop: "{{ range(6000) | list }}"
             pause: 0
             on_error: finish
@@ -219,7 +238,11 @@ def test_the_page_says_what_it_left_out_and_how_to_get_it(project, view):
     project.cli("run", "p.yaml", "--run-id", "big")
     page = view()
     expect(page.locator(".left-out")).to_have_text(
-        re.compile(r"lists (4,\d+) of 6,000 items, with \1 of the 6,000 failures")
+        re.compile(r"lists (5,\d+) of 6,000 items, with \1 of the 6,000 failures")
+    )
+    page.get_by_role("searchbox").fill("#5999")
+    expect(page.get_by_role("status")).to_have_text(
+        re.compile(r"No row matches. \d+ more rows had no room in this page, and could not be")
     )
     expect(page.locator(".left-out code")).to_have_text("loopkit show big --step 'all of them'")
     expect(page.locator(".log .note")).to_contain_text("lines left out. For all: loopkit logs big")
@@ -231,12 +254,14 @@ def test_a_live_run_and_then_its_remains_are_shown_as_they_are(project, view):
         "p.yaml",
         """
         steps:
-          - loop: [0, 600, 0]
+          - name: each
+            loop: [0, 600, 0]
             pause: 0
             steps:
-              - {action: sleep, params: {seconds: 0}}
-              - {params: {output: "{{ item }}"}}
-              - {action: sleep, params: {seconds: "{{ item }}"}}
+              - {name: say, params: {output: "{{ item }}"}}
+              - {name: nap, action: sleep, params: {seconds: "{{ item }}"}}
+              - {name: wake, action: sleep, params: {seconds: 0}}
+          - {name: notify}
         """,
     )
     with project.start("run", "p.yaml", "--run-id", "slow") as process:
@@ -249,6 +274,12 @@ def test_a_live_run_and_then_its_remains_are_shown_as_they_are(project, view):
     expect(live.locator("header")).to_contain_text("still going")
     dead = view()
     expect(dead.locator(".figures li").first).to_have_text("1 interrupted")
+    about = [re.compile("1 in flight"), "2 times", "2 times · 1 in flight", "", "not reached"]
+    expect(dead.locator(".tree .step .about")).to_have_text(about)
+    rows(dead).first.click()
+    expect(dead.locator(".opened .step .about")).to_have_text(
+        ["600", "was in flight", "not reached"]
+    )
     expect(dead.locator("header .command")).to_have_text("loopkit resume slow")
 
 

@@ -22,7 +22,8 @@ Paths = Iterator[list[str]]
 
 HAS_FAILURES_BELOW = f"{IS_PROBLEM} AND status = 'success' AND ignored"
 
-_STRETCH = 5000
+_STRETCH = 2000
+_END_OF_A_LOOP = 10_000
 _LOOPS_AT_ONCE = 500
 _SLOWEST_AT_ONCE = 1000
 _ENDLESS = 2**62
@@ -104,7 +105,7 @@ class Search:
         """Look only at the end of a loop that runs once, since no index has these."""
         if len(self._route) == 1:
             last = max(self._stretches(self._route))
-            last = last._replace(first=last.first - _STRETCH)
+            last = last._replace(first=last.first - _END_OF_A_LOOP)
             yield [path for path, _ in self._matches(last, "status = 'running'")]
 
     def slowest_first(self, where: str) -> Paths:
@@ -162,9 +163,11 @@ class Search:
         around = self._text_around(stretch)
         # Most stretches have no match, and one text for all their rows shows that soonest.
         whole = self._select(stretch, f"group_concat({self._text}, char(30))", where)
-        texts = [_searchable("\x1e".join(it or "" for (it,) in whole))]
-        for word in (word for word in self._words if not any(word in it for it in around)):
-            texts = [own for it in texts if word in it for own in it.split("\x1e") if word in own]
+        text = _searchable("\x1e".join(it for (it,) in whole if it))
+        needed = [word for word in self._words if not any(word in it for it in around)]
+        texts = text.split("\x1e") if all(word in text for word in needed) else []
+        for word in needed:
+            texts = [it for it in texts if word in it]
         if not texts:
             return []
         rows = self._rows(stretch, f", {value}, {self._text}", where)
@@ -209,7 +212,9 @@ def _searchable(stored: str) -> str:
     """Fold JSON text, in which plain text may stand too. Only its escapes take much time."""
     if not stored.isascii():
         stored = re.sub(r"[^\0-\x7f]+", lambda found: fold(found[0]), stored)
-    return _ESCAPES.sub(lambda it: _unescaped(it[0]), _TYPE_OF_A_VALUE.sub("", stored).lower())
+    if "$" in stored:
+        stored = _TYPE_OF_A_VALUE.sub("", stored)
+    return _ESCAPES.sub(lambda it: _unescaped(it[0]), stored.lower())
 
 
 @lru_cache(maxsize=4096)

@@ -12,6 +12,7 @@ from pathlib import Path
 from time import monotonic
 from typing import Any, Generic, TypeVar
 
+from loopkit._language.errors import describe
 from loopkit._store.database import FILE_NAME, log_size
 from loopkit._store.history import StoredRun
 from loopkit._store.state import is_held
@@ -39,12 +40,22 @@ def stamp_of(folder: Path) -> str:
     return "-".join(map(str, parts))
 
 
+@contextmanager
+def reading(folder: Path) -> Iterator[StoredRun]:
+    """Damage can take any form, and must cost only its own run. So it raises `PipelineError`."""
+    with closing(StoredRun(folder)) as run, run.explaining_damage():
+        try:
+            yield run
+        except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
+            raise run.database.damaged(describe(error)) from None
+
+
 class Job(Generic[_Value]):
     def __init__(self, folder: Path, version: object, start: Start[_Value]) -> None:
         self.is_finished = False
         self._stamp = stamp_of(folder), version
         self._spent = self._last_work = 0.0
-        with closing(StoredRun(folder)) as self._run, self._run.explaining_damage():
+        with reading(folder) as self._run:
             self.value, self._steps = start(self._run)
 
     def work(self, may_stop: Callable[[_Value], bool]) -> None:
@@ -61,7 +72,7 @@ class Job(Generic[_Value]):
     @contextmanager
     def _opened(self) -> Iterator[None]:
         """A reader that stayed would keep a run that ends from merging its log into its journal."""
-        with closing(self._run), self._run.explaining_damage():
+        with closing(self._run):
             self._run.database.open_to_read()
             self._run.database.map_into_memory()
             yield

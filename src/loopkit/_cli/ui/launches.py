@@ -42,6 +42,8 @@ class Launches:
     """The last resume that the page has started, for each run."""
 
     def __init__(self) -> None:
+        #: How many it has started. One that is refused leaves no other trace in its run.
+        self.count = 0
         self._launches: dict[Path, _Launch] = {}
         self._lock = threading.Lock()
 
@@ -61,6 +63,7 @@ class Launches:
                     start_new_session=True,
                 )
             launch = self._launches[folder] = _Launch(command)
+            self.count += 1
         threading.Thread(target=_wait, args=(process, launch, folder), daemon=True).start()
 
     def describe(self, run: StoredRun) -> dict[str, Any] | None:

@@ -4,7 +4,7 @@ import json
 import threading
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from time import monotonic, time
@@ -14,7 +14,7 @@ from loopkit._cli.causes import without_frames
 from loopkit._cli.history import command_of
 from loopkit._cli.page.cells import NAME_WIDTH, cut, cut_message
 from loopkit._cli.page.view import statuses_of
-from loopkit._cli.ui.jobs import SLICE, stamp_of
+from loopkit._cli.ui.jobs import SLICE, reading, stamp_of
 from loopkit._cli.ui.pulses import Pulses
 from loopkit._language.errors import PipelineError
 from loopkit._language.project import shown_path
@@ -91,7 +91,7 @@ class RunList:
 
 def _read(folder: Path, stamp: str, counts_rows: bool) -> _Listed:
     try:
-        with closing(StoredRun(folder)) as run, run.explaining_damage():
+        with reading(folder) as run:
             listed = _Listed(stamp, _entry(run), run.starts)
             for step in run.steps(""):
                 is_open = step.status == "running"
@@ -102,12 +102,11 @@ def _read(folder: Path, stamp: str, counts_rows: bool) -> _Listed:
                 elif step.counts:
                     listed.is_uncounted = not run.is_live
             return listed
-    except Exception as error:  # Damage can take any form, and must cost only this row.
+    except (PipelineError, OSError) as error:
         is_starting = isinstance(error, Unstarted) and is_held(folder)
-        problem = str(error) if isinstance(error, PipelineError) else f"It is damaged: {error!r}"
         entry = {"id": folder.name, "started": _changed_at(folder), "status": "running"}
         if not is_starting:
-            entry |= {"status": "unreadable", "error": cut_message(problem, 2 * _TEXT_WIDTH)}
+            entry |= {"status": "unreadable", "error": cut_message(str(error), 2 * _TEXT_WIDTH)}
         return _Listed(stamp, entry)
 
 

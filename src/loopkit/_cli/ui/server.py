@@ -2,7 +2,7 @@
 
 import subprocess
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +19,7 @@ from loopkit._cli.text import printable
 from loopkit._cli.ui import actions
 from loopkit._cli.ui.downloads import Downloads, find_record
 from loopkit._cli.ui.guard import Guard
-from loopkit._cli.ui.jobs import Jobs, stamp_of
+from loopkit._cli.ui.jobs import Jobs, reading, stamp_of
 from loopkit._cli.ui.launches import Launches, command_line, last_words
 from loopkit._cli.ui.pulses import Pulses
 from loopkit._cli.ui.run_list import RunList
@@ -101,7 +101,7 @@ class _Site:
 
     @contextmanager
     def _open(self, given: Given) -> Iterator[tuple[StoredRun, str]]:
-        with closing(StoredRun(self._folder(given))) as run, run.explaining_damage():
+        with reading(self._folder(given)) as run:
             if (child := given.get("child", "")) and not run.is_child(child):
                 raise NotFoundError(f"The run {run.id} has no child {run.id}{child}.")
             yield run, child
@@ -111,7 +111,7 @@ class _Site:
 
     def view(self, given: Given) -> Any:
         """A page that has all of a run that is over sends its `stamp`, and gets no view again."""
-        stamp = stamp_of(self._folder(given))
+        stamp = f"{stamp_of(self._folder(given))}-{self._launches.count}"
         if given.get("stamp") == stamp:
             return None
         with self._open(given) as (run, child):

@@ -42,7 +42,9 @@ function numbered(names) {
   return names.map((name) => `${name}/${seen.set(name, (seen.get(name) ?? 0) + 1).get(name)}`);
 }
 
-const isInUse = (node) => node.contains(document.activeElement) || node.contains(getSelection().anchorNode);
+/** The elements that have the selection and the focus. */
+const inUse = () => [getSelection().isCollapsed ? null : getSelection().anchorNode.parentElement, document.activeElement];
+const isInUse = (node) => inUse().some((element) => node.contains(element));
 
 function patch(parent, children) {
   const wanted = children.flat(Infinity).filter(Boolean);
@@ -100,13 +102,23 @@ async function fill(slot) {
 
 const stage = { draw: null, root: document.body.appendChild(document.createElement("main")), isDue: false, chores: [] };
 
+function isInView(element) {
+  if (!element?.closest("section")) return false;
+  const { top, bottom } = element.getBoundingClientRect();
+  return top >= 0 && bottom <= innerHeight;
+}
+
+/** What the reader is busy with stays where it is on the screen, whatever grows above it. */
 function redraw() {
   if (stage.isDue) return;
   stage.isDue = true;
   queueMicrotask(() => {
     stage.isDue = false;
     for (const slot of slots.values()) slot.isNeeded = false;
+    const anchor = inUse().find(isInView);
+    const top = anchor?.getBoundingClientRect().top;
     patch(stage.root, [stage.draw()]);
+    if (anchor?.isConnected) scrollBy(0, anchor.getBoundingClientRect().top - top);
     for (const slot of slots.values()) if (!slot.isNeeded) slots.delete(slot.name);
     stage.chores = stage.chores.filter((chore) => chore() === false);
   });

@@ -56,8 +56,7 @@ class Listing {
   /** A row that the reader is busy with stays, though a live run has moved it off the page. */
   currentRows(slot) {
     const rows = [...(slot.value?.rows ?? [])];
-    const inUse = [document.activeElement, getSelection().anchorNode?.parentElement];
-    const held = new Set([...this.open, ...inUse.map((it) => it?.closest("[data-row]")?.dataset.row)]);
+    const held = new Set([...this.open, ...inUse().map((it) => it?.closest("[data-row]")?.dataset.row)]);
     const has = (path) => rows.some((row) => row.path === path);
     const isSameChoice = !slot.isOld && this.answered === slot.asked;
     for (const [place, row] of isSameChoice ? this.rows.entries() : []) {
