@@ -4,6 +4,7 @@ import pytest
 
 from loopkit._cli.causes import Causes
 
+PROSE = "it was a long day and there is much to say of it"
 PYTHON = """Traceback (most recent call last):
   File "job.py", line {}, in <module>
     {}()
@@ -55,11 +56,16 @@ def test_values_and_an_items_words_make_no_difference(errors, cause):
         "ClientResponseError: {}, message='sorry'",
         "curl: (22) The requested URL returned error: {}",
         "[Errno {}] sorry",
+        "API returned {}",
+        "<Response [{}]>",
+        "server responded with {}",
+        "request failed ({})",
+        "{{'code': {}}}",
         "{}",
     ],
 )
 def test_a_code_always_makes_one_even_if_the_item_has_it(wording):
-    assert len(grouped([wording.format(code) for code in (104, 110)], ["104", "110"])) == 2
+    assert len(grouped([wording.format(code) for code in (404, 503)], ["404", "503"])) == 2
 
 
 @pytest.mark.parametrize(
@@ -71,6 +77,11 @@ def test_a_code_always_makes_one_even_if_the_item_has_it(wording):
         (["sorry, code 7", "sorry, code 8"], ["acme", "big-shop"], 2),
         (["no rate for code 7", "no rate for code 8"], ["7", "8"], 1),
         (["acme: the plan is gone", "beta: the plan is gone"], ["acme the best", "beta is it"], 1),
+        (["KeyError: acme", "KeyError: beta"], ["acme", "beta"], 1),
+        (["OSError: not found", "OSError: denied"], [f"{PROSE} not found", f"{PROSE} denied"], 2),
+        ([f"bad: {PROSE} a", f"bad: {PROSE} b c"], [f"{PROSE} a", f"{PROSE} b c"], 1),
+        (['{"error": "slow down", "id": "a"}', '{"error": "bad key", "id": "b"}'], ["", ""], 2),
+        (['{"error": "slow down", "id": "a"}', '{"error": "slow down", "id": "b"}'], ["", ""], 1),
         (["客户北京不存在", "客户上海不存在"], ["北京", "上海"], 1),
     ],
 )

@@ -225,6 +225,13 @@ async def test_a_loops_time_covers_its_tries_and_not_the_wait_between(project, p
     assert (view["resumes"], view["tree"][0]["seconds"]) == (2, pytest.approx(25))
 
 
+async def test_the_members_of_a_group_follow_it_as_in_the_file(project):
+    steps = "[{name: a#, steps: [{name: b#}, {name: c#}]}, {name: d#}]"
+    outer = steps.replace("#", "").replace("name: d", f"name: d, loop: [1], steps: {steps}")
+    view, _ = await report(project, f"steps: {outer.replace('#', '2')}")
+    assert [node["name"] for node in view["tree"]] == [*"abcd", "a2", "b2", "c2", "d2"]
+
+
 async def test_details_go_before_any_row_does(project, monkeypatch):
     monkeypatch.setattr(content, "MOST_BYTES", 500_000)
     project.write("child.yaml", """steps: [{params: {output: "{{ 'word ' * 100 }}"}}]""")

@@ -274,7 +274,7 @@ def test_a_live_run_and_then_its_remains_are_shown_as_they_are(project, view):
     expect(live.locator("header")).to_contain_text("still going")
     dead = view()
     expect(dead.locator(".figures li").first).to_have_text("1 interrupted")
-    about = [re.compile("1 in flight"), "2 times", "2 times · 1 in flight", "", "not reached"]
+    about = [re.compile("1 interrupted"), "2 times", "2 times · 1 interrupted", "", "not reached"]
     expect(dead.locator(".tree .step .about")).to_have_text(about)
     rows(dead).first.click()
     expect(dead.locator(".opened .step .about")).to_have_text(

@@ -111,6 +111,10 @@ def test_steps_and_logs_are_read_only_when_it_goes_deeper():
         StepRow(".a.1", "s", "s", 1, "", 1, data=json.dumps("Öl")),
         LogRow(".a.3", 1, "info", "Öl"),
     ]
+    rows += [
+        IterationRow(".a", 4, 4, item='"shop"', status="success", ignored=1),
+        IterationRow(".a.4.b", 1, 1, status="failure", error="Öl"),
+    ]
     found = Search(journal(rows), "", ("a",), "ol shop")
     assert paths(found.in_order("true")) == []
-    assert found.go_deeper() and paths(found.in_order("true")) == [".a.1", ".a.3"]
+    assert found.go_deeper() and paths(found.in_order("true")) == [".a.1", ".a.3", ".a.4"]

@@ -218,6 +218,15 @@ def test_a_stopped_process_holds_up_nothing_and_is_said_not_to_answer(project, g
             process.kill()
 
 
+def test_a_source_of_unknown_length_gets_no_total(project, client):
+    with project.start("each", "echo", "{}", stdin=subprocess.PIPE) as process:
+        print("a", file=process.stdin, flush=True)
+        run = until(
+            lambda: [it for it in client.ask("runs")["runs"] if it["statuses"].get("success")]
+        )
+        assert (run[0]["total"], run[0]["figures"]["done"]) == (None, "1 done")
+
+
 async def test_a_long_job_goes_on_in_slices_and_the_last_result_stands_in(project, monkeypatch):
     monkeypatch.setattr(jobs, "SLICE", 0)
     folder = project.state / "runs" / (await project.run(ROWS)).id

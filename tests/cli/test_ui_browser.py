@@ -188,6 +188,8 @@ def test_it_suspends_and_resumes_in_a_process_that_outlives_the_page(job, visit)
     job.touch("go-a", "go-b")
     assert (process.wait(60), job.calls) == (3, "ab")
     expect(status(page)).to_have_text("suspended")
+    page.keyboard.press("Tab")
+    expect(page.get_by_role("button", name="Resume")).to_be_focused()
     confirm(page, "Resume", "What has succeeded is kept")
     expect(page.locator("header")).to_contain_text(re.compile("running.*Resumedonce"))
     page.server.terminate()
@@ -202,9 +204,13 @@ def test_it_cancels_and_a_second_time_stops_at_once(job, visit):
     process = job.start("--grace", "600")
     page = visit("run=r")
     expect(page.locator(".worker")).to_have_count(2)
+    expect(stale := ask(visit("run=r"), "Cancel run")).to_contain_text("grace")
     confirm(page, "Cancel run", "grace")
     expect(page.locator(".notices")).to_contain_text("Draining")
-    confirm(page, "Cancel run", "at once")
+    stale.get_by_role("button", name="Cancel run").click()
+    expect(stale).to_contain_text(re.compile("at once.*nothing was done"))
+    assert process.poll() is None
+    stale.get_by_role("button", name="Cancel run").click()
     assert process.wait(60) == 143
     expect(status(page)).to_have_text("cancelled")
 
@@ -236,21 +242,38 @@ def test_it_retries_the_failed_and_redoes_one_item(project, job, visit):
     expect(status(page)).to_have_text("succeeded")
     assert job.calls == "abbcdef"
     rows(page).nth(3).click()
-    confirm(page, "Redo item", "loopkit resume r --redo=each --item=d")
+    confirm(page, "Redo item", "loopkit resume r --redo=each --item=r.each.4")
     expect(page.locator("header")).to_contain_text(re.compile("succeeded.*Resumed2 times"))
     assert job.calls == "abbcddef"
 
 
-def test_a_redo_says_when_other_items_share_the_key(project, job, visit):
-    project.write(
-        "p.yaml",
-        PIPELINE.replace("[a, b, c, d, e, f]", "[a, b, a]").replace(
-            "item }}.", "iteration.index }}."
-        ),
-    )
+@pytest.mark.parametrize(("row", "calls"), [(".each.2", "aaabbb"), (".each.2.each.1", "aaabb")])
+def test_a_redo_takes_one_item_though_others_share_its_key(project, job, visit, row, calls):
+    step = "{name: each, loop: [a, b], pause: 0, action: work, params: {item__ref: item}}"
+    project.write("child.yaml", f"steps: [{step}]")
+    loop = "{name: each, action: loop.rows, params: {rows: [{n: 1}, {n: 1}], pipeline: child}}"
+    project.write("p.yaml", f"steps: [{loop}]")
     job.run()
-    page = visit("run=r&loop=each&row=.each.1")
-    expect(ask(page, "Redo item")).to_contain_text("shares that key with 1 other item")
+    page = visit(f"run=r&loop={'.'.join(row.split('.')[1::2])}&row={row}")
+    confirm(page, "Redo item", f"--item=r{row}")
+    expect(page.locator("header")).to_contain_text(re.compile("succeeded.*Resumedonce"))
+    assert job.calls == calls
+
+
+def test_a_resume_shows_the_work_that_it_has_not_reached_and_keeps_a_cause(project, job, visit):
+    job.touch("bad-a", "bad-b", "bad-c", "bad-d")
+    job.run()
+    for name in "go-all", "bad-a":
+        (project.path / name).unlink()
+    job.touch("go-a")
+    page = visit("run=r")
+    page.locator(".cause").click()
+    confirm(page, "Retry failed", "also if it was ignored")
+    expect(page.locator(".figures li")).to_have_text(["1 failed", "2 running", "3 succeeded"])
+    expect(page.locator(".pace")).to_contain_text("This resume is at 1/6")
+    expect(rows(page)).to_have_text(["4"])
+    job.touch("go-all")
+    expect(status(page)).to_have_text("succeeded")
 
 
 def test_a_held_run_and_a_missing_secret_get_the_reason_and_the_command(project, job, visit):

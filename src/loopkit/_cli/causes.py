@@ -13,6 +13,7 @@ from loopkit._cli.text import both_ends
 _MOST_TRACKED = 1000
 _MOST_COMPARED = 100
 _LONGEST_TEXT = 2000
+_LONGEST_NAME = 8
 _BLANK = "…"
 _FROM_INNER_LOOP = r"^(?:(?:[\d,]+ of [\d,]+ items failed[^.]*\. First, )?item \d+ of '[^']*': )+"
 
@@ -23,15 +24,21 @@ _BEFORE_THE_OUTPUT = r"[^\n]*?(?:exit code \d+|killed by \w+): "
 
 _STATUS = r"[1-5]\d\d"
 _PHRASES = "|".join(["Client Error", "Server Error", *(it.phrase for it in HTTPStatus)])
+_FAILURES = "|".join(str(it.value) for it in HTTPStatus if it >= HTTPStatus.MULTIPLE_CHOICES)
 # These are the cause itself, even where a cell of the item happens to equal one.
 _CODE = re.compile(
-    r"\b(?=[A-Z1-5aehrs])(?:[A-Z]\w*(?:Error|Exception)"
+    r"\b(?=[A-Z1-5acefghrs])(?:[A-Z]\w*(?:Error|Exception)"
     r"|(?i:(?:exit(?:ed with)?(?: code| status)?|return ?code|errno|signal)[ :=]+-?\d{1,3}"
     rf"|(?:HTTP(?:/[\d.]+| error| status)?|status(?:[ _]?code)?|answered)\W{{1,3}}{_STATUS}"
-    rf"|error(?: code)?:? {_STATUS})|{_STATUS}(?: (?:{_PHRASES})|(?=, message=)))\b"
+    rf"|(?:error|code|returned|responded(?: with)?|response|received|got|failed)\W{{1,3}}"
+    rf"(?:{_FAILURES})(?: (?:{_PHRASES}))?)|{_STATUS}(?: (?:{_PHRASES})|(?=, message=)))\b"
 )
 # Any other code stays as a word, so it tells causes apart unless it is the item's own.
 _VALUE = re.compile(r"""(?<![\w%])(?:(?!(?<=code )\d{1,3}\b)(?=[\w%]*\d)[\w%]+|'[^']*'|"[^"]*")""")
+# In the JSON of an API, these hold the reason and no value.
+_REASON = re.compile(
+    r"""["'](error|message|msg|detail|reason|type|code|status)["']: ?(?:"([^"]*)"|'([^']*)')?"""
+)
 # Chinese and Japanese have no spaces.
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
 _BLANKS = rf"{_BLANK}(?:[-.,:/@_ ]*{_BLANK})+"
@@ -45,12 +52,18 @@ class _Wording(NamedTuple):
     words: list[str]
     own: frozenset[str]
 
+    @property
+    def key(self) -> tuple[object, ...]:
+        """What it says apart from its item's words, unless that is nothing."""
+        others = tuple(word for word in self.words if word not in self.own)
+        return others if others or self.codes else self.text, self.codes
+
     def is_like(self, other: "_Wording") -> bool:
         if self.codes != other.codes:
             return False
         own = self.own | other.own
         ours, theirs = ([word for word in it.words if word not in own] for it in (self, other))
-        return ours == theirs and bool(ours)
+        return ours == theirs and bool(ours or self.codes)
 
 
 @dataclass(eq=False)
@@ -88,13 +101,13 @@ class Causes:
         self._known: dict[object, Cause] = {}
 
     def add(self, error: str, example: str, item: Callable[[], str]) -> Cause:
-        """`item` gives the text of the item that failed. It is called only for a new wording."""
+        """`item` gives the cells of the item that failed, as lines. It is called only if needed."""
         self.total += 1
         message = re.sub(_FROM_INNER_LOOP, "", both_ends(without_frames(error), _LONGEST_TEXT))
         key = text, codes = _without_values(message)
         if (cause := self._known.get(key)) is None:
-            words = _words(text)
-            wording = _Wording(text, codes, words, frozenset(words).intersection(_words(item())))
+            words = _words(_CODE.sub("", text))
+            wording = _Wording(text, codes, words, _own_words(item(), message).intersection(words))
             cause = self._known[key] = self._cause_of(wording, message, example)
             cause.varying |= cause.wording.own.difference(words)
         cause.count += 1
@@ -105,15 +118,14 @@ class Causes:
         if len(self._known) >= 2 * _MOST_TRACKED:
             self._causes = self.commonest(_MOST_TRACKED // 2)
             self._known = {(it.wording.text, it.wording.codes): it for it in self._causes}
-        others = tuple(word for word in wording.words if word not in wording.own)
-        if others and (cause := self._known.get((others, wording.codes))):
+        if cause := self._known.get(wording.key):
             return cause
         alike = (it for it in islice(self._causes, _MOST_COMPARED) if it.wording.is_like(wording))
         if (cause := next(alike, None)) is None:
             cause = Cause(self._made, message, example[:_LONGEST_TEXT], wording)
             self._made += 1
             self._causes.append(cause)
-        self._known[others, wording.codes] = cause
+        self._known[wording.key] = cause
         return cause
 
     def commonest(self, most: int) -> list[Cause]:
@@ -134,16 +146,26 @@ def without_frames(error: str) -> str:
 
 def _without_values(message: str) -> tuple[str, tuple[str, ...]]:
     """Return a message with blanks for its numbers and quoted text, and the codes in it."""
+    message = _REASON.sub(r"\1: \2\3", message)
     codes = [*_CODE.finditer(message)]
 
     def blank(value: re.Match[str]) -> str:
         start, end = value.span()
         inside = (it.span() for it in codes if it.start() < end and start < it.end())
-        return " ".join(message[max(a, start) : min(b, end)] for a, b in inside) or _BLANK
+        kept = " ".join(message[max(a, start) : min(b, end)] for a, b in inside)
+        return kept.strip("'\"") or _BLANK
 
     text = _VALUE.sub(blank if codes else _BLANK, message)
     # A message that is nothing but a value can only be told from others by that value.
     return text if _WORD.search(text) else message, tuple(code[0] for code in codes)
+
+
+def _own_words(item: str, message: str) -> frozenset[str]:
+    """Prose has many words by chance, so it counts only if the message repeats its start."""
+    said = " ".join(_words(message))
+    cells = (_words(cell) for cell in re.split(r'[\n"]', item))
+    quoted = (it for it in cells if len(it) <= _LONGEST_NAME or " ".join(it[:4]) in said)
+    return frozenset(word for cell in quoted for word in cell)
 
 
 def _words(text: str) -> list[str]:

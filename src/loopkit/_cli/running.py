@@ -115,7 +115,7 @@ def _state_of(file: Path, run_id: str | None) -> Path:
 )
 @click.option("--failed", is_flag=True, help="With --redo: only for the items that have failed.")
 @click.option(
-    "--item", "keys", multiple=True, metavar="KEY", help="With --redo: only for this item."
+    "--item", "keys", multiple=True, metavar="KEY", help="With --redo: only for this key or id."
 )
 @set_option("Give a secret again (NAME alone asks for it), or a variable such as a budget.")
 @with_options(EXPORT, KEYS)

@@ -168,8 +168,12 @@ class StoredRun:
         left = statuses_without_rows(nodes, statuses, status == "running" and path != "")
         if status != "success":
             rows += [StepRow(path, it.token, it.name, it.order, "", 0, now) for it, now in left]
-        places = {node.token: place for place, node in enumerate(nodes)}
+        places = _places(nodes)
         return sorted(rows, key=lambda row: places.get(row.token, row.position))
+
+    def places(self, frame: str) -> dict[str, int]:
+        """Return where each step of a frame stands in its file, by its token."""
+        return _places(self._outline(frame))
 
     def _outline(self, frame: str) -> list[Node]:
         """Return the steps that a frame has, as far as that is known."""
@@ -284,6 +288,10 @@ class StoredRun:
         """Return a few of the children whose path starts with this text."""
         sql = "SELECT loop || '.' || number AS path FROM iterations WHERE child != '' AND "
         return [row[0] for row in self.database.query(f"{sql} instr(path, ?) = 1 LIMIT 5", path)]
+
+
+def _places(nodes: list[Node]) -> dict[str, int]:
+    return {node.token: place for place, node in enumerate(nodes)}
 
 
 @contextmanager

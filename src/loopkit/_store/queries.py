@@ -213,14 +213,6 @@ def count_present(database: Database, loop: str) -> int:
     return int(database.query(sql, loop)[0][0])
 
 
-def count_twins(database: Database, row: IterationRow) -> int:
-    """Return how many other items of a loop have this one's key, or without a key its value."""
-    sql = f"SELECT count(*) FROM iterations WHERE loop = ? AND position != {GONE} AND number != ?"
-    column = "key" if row.key else "item"
-    found = database.query(f"{sql} AND {column} = ?", row.loop, row.number, row.key or row.item)
-    return int(found[0][0])
-
-
 def _moved(database: Database, loop: str) -> Iterator[IterationRow]:
     sql = (
         "SELECT * FROM iterations INDEXED BY moved WHERE loop = ? AND position != number "

@@ -11,7 +11,6 @@ from loopkit._language.errors import InputError, suggest
 from loopkit._language.values import as_text
 from loopkit._store import queries
 from loopkit._store.batch import leader_of, with_peers
-from loopkit._store.codec import Codec
 from loopkit._store.database import Database
 from loopkit._store.journal import Journal
 from loopkit._store.rows import GONE, IterationRow, Resume, StepRow
@@ -106,19 +105,16 @@ class _Marker:
             frame = frame.rsplit(".", 2)[0]
 
     def _has_key(self, row: IterationRow) -> bool:
-        key = key_of(self._journal.codec, row)
+        """Without a key, a single value goes by itself, and any other item by its index."""
+        value = self._journal.codec.unpack_partly(row.key or row.item)
+        is_single = value is not None and not isinstance(value, dict | list)
+        key = as_text(value) if is_single or (row.key and value) else str(row.position)
         has_left = row.position == GONE and row.status == "success"
         self._example = self._example or (None if has_left else key)
-        if is_named := key in self._redo.keys and not has_left:
-            self._found.add(key)
-        return is_named
-
-
-def key_of(codec: Codec, row: IterationRow) -> str:
-    """Without a key, a single value goes by itself, and any other item by its index."""
-    value = codec.unpack_partly(row.key or row.item)
-    is_single = value is not None and not isinstance(value, dict | list)
-    return as_text(value) if is_single or (row.key and value) else str(row.position)
+        # Unlike a key, an id stands for one item in all the run.
+        names = () if has_left else (key, self._journal.codec.run_id + row.path)
+        self._found.update(named := [name for name in names if name in self._redo.keys])
+        return bool(named)
 
 
 def _has_failed(row: IterationRow) -> bool:

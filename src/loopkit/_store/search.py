@@ -29,16 +29,22 @@ _SLOWEST_AT_ONCE = 1000
 _ENDLESS = 2**62
 _TOOK = "ended - started"
 
-_PATH = "loop || '.' || number"
+_PATH = "i.loop || '.' || i.number"
 _CELLS = rf"item || ' ' || i.key || ' ' || coalesce(nullif(output, '{NULL}'), '')"
 _PLAIN = r"replace(replace({}, '\', '\\'), char(30), ' ')"
 _OWN_TEXT = f"{_CELLS} || CASE error WHEN '' THEN '' ELSE ' ' || {_PLAIN.format('error')} END"
-_ALL_TEXT = (
-    f"{_OWN_TEXT} || coalesce((SELECT group_concat(' ' || coalesce(nullif(data, '{NULL}'), '') "
-    f"|| ' ' || {_PLAIN.format('s.error')}, '') FROM steps s WHERE frame = {_PATH} "
-    f"AND counts = '' AND (data != '{NULL}' OR s.error != '')), '') "
-    f"|| coalesce((SELECT group_concat(' ' || {_PLAIN.format('message')}, '') FROM log "
-    f"WHERE frame != '' AND frame = {_PATH}), '')"
+_HAS_FAILURES = "(i.ignored OR i.status != 'success')"
+_WITHIN = f"{{0}} >= {_PATH} AND {{0}} < {_PATH} || '/'"
+# Each is a text and the rows that have it: the results of its steps, the errors within it, its log.
+_BELOW = {
+    "data": f"steps WHERE frame = {_PATH} AND counts = '' AND data != '{NULL}'",
+    _PLAIN.format("s.error"): f"steps s WHERE {_HAS_FAILURES} AND {_WITHIN.format('frame')}",
+    _PLAIN.format("b.error"): f"iterations b WHERE {_HAS_FAILURES} AND {_WITHIN.format('b.loop')}",
+    _PLAIN.format("message"): f"log WHERE frame != '' AND frame = {_PATH}",
+}
+_ALL_TEXT = _OWN_TEXT + "".join(
+    f" || ' ' || coalesce((SELECT group_concat({text}, ' ') FROM {rows}), '')"
+    for text, rows in _BELOW.items()
 )
 
 _ESCAPES = re.compile(r'\\(?:u[0-9a-f]{4}(?:[ ,.-]{0,2}\\u[0-9a-f]{4})*|["\\bfnrt])')

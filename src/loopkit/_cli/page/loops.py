@@ -69,7 +69,7 @@ class LoopSummary:
         while row := path and queries.iteration_at(database, path):
             items += row.item, row.key
             path = path.rsplit(".", 2)[0]
-        return " ".join(leaves(self._run.codec.unpack_all(filter(None, items))))
+        return "\n".join(leaves(self._run.codec.unpack_all(filter(None, items))))
 
     def finish(self, entries: Entries) -> None:
         """Read the few rows that the charts and the causes name."""
@@ -125,5 +125,5 @@ class LoopSummary:
 
 
 def _id_of(cause: Cause) -> str:
-    """It stays the same while a run goes on, since an address holds it."""
-    return f"{crc32(cause.example.encode()):08x}"
+    """It stays the same while failures come and go, since an address holds it."""
+    return f"{crc32(ascii(cause.wording.key).encode()):08x}"

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from time import time
 
 from loopkit._cli.page.entries import Entries
@@ -28,6 +29,7 @@ class Summary:
         #: False if there were too many different steps to count them.
         self.is_counted = True
         self._run, self._root, self._entries = run, root, Entries(run, root)
+        self._places = lru_cache(maxsize=64)(run.places)
 
     def read(self) -> Iterator[None]:
         """Yield after each small part of the work."""
@@ -52,10 +54,13 @@ class Summary:
 
     def _add_steps(self, found: Iterable[tuple[Route, Steps]]) -> None:
         for route, steps in found:
-            if route not in self.nodes and len(self.nodes) >= _MOST_TRACKED:
-                self.is_counted = False
+            if route not in self.nodes and len(self.nodes) < _MOST_TRACKED:
+                place = self._places(steps.frame).get(steps.token, steps.position)
+                self.nodes[route] = Node(route, steps, place)
+            if route in self.nodes:
+                self.nodes[route].add(steps)
             else:
-                self.nodes.setdefault(route, Node(route, steps)).add(steps)
+                self.is_counted = False
 
     def _add_iterations(self, route: Route, rows: list[Span]) -> list[str]:
         """Returns those whose steps may lack rows: all that are running, and one that stopped."""
@@ -78,7 +83,7 @@ class Summary:
 def own_nodes(run: StoredRun, root: str) -> dict[Route, Node]:
     """Return the nodes of the steps that a run has itself, which are quick to read."""
     nodes: dict[Route, Node] = {}
-    for step in run.steps_with_those_left(root):
+    for place, step in enumerate(run.steps_with_those_left(root)):
         route, steps = route_of(step.path, root), as_steps(step)
-        nodes.setdefault(route, Node(route, steps)).add(steps)
+        nodes.setdefault(route, Node(route, steps, place)).add(steps)
     return nodes

@@ -27,6 +27,8 @@ class Node:
 
     route: Route
     first: Steps
+    #: Orders it among its siblings.
+    place: int
     statuses: Counter[str] = attrs.Factory(Counter)
     seconds: float = 0
     error: str = ""
@@ -82,7 +84,7 @@ class Tree:
         shown = _with_ancestors([*loops[:MOST_LOOPS], *urgent])
 
         def place(route: Route) -> list[tuple[int, str]]:
-            return [(found[route[:n]].first.position, token) for n, token in enumerate(route, 1)]
+            return [(found[route[:n]].place, token) for n, token in enumerate(route, 1)]
 
         self.nodes = {route: found[route] for route in sorted(shown, key=place)}
         self.loops = {node.route for node in loops[:MOST_LOOPS]} & shown
@@ -91,7 +93,7 @@ class Tree:
 
 
 def _urgency(node: Node) -> tuple[bool, int, int]:
-    return not node.has_failures, len(node.route), node.first.position
+    return not node.has_failures, len(node.route), node.place
 
 
 def _with_ancestors(nodes: Iterable[Node]) -> set[Route]:

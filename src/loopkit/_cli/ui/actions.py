@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 from loopkit._cli.page.cells import NAME_WIDTH, cut
-from loopkit._cli.text import counted
 from loopkit._cli.ui.launches import OUTPUT
 from loopkit._language.errors import InvalidError, NotFoundError
 from loopkit._language.project import shown_path
@@ -17,7 +16,6 @@ from loopkit._store import queries
 from loopkit._store.batch import with_peers
 from loopkit._store.codec import Codec, why_unavailable
 from loopkit._store.history import StoredRun
-from loopkit._store.redo import key_of
 from loopkit._store.rows import SecretRow
 from loopkit._store.secrets import Secrets, envs_of
 from loopkit._store.state import default_state
@@ -80,16 +78,18 @@ def _redoing(run: StoredRun, path: str) -> Plan:
     row = queries.iteration_at(run.database, path)
     if row is None or not row.number:
         raise NotFoundError("The run no longer has this item.")
-    name, key = queries.step_name(run.database, row.loop), key_of(run.codec, row)
-    shown = f"'{cut(key, NAME_WIDTH)}' of '{cut(name, NAME_WIDTH)}'"
-    effects = [f"The item {shown} runs again from its start, past the cache."]
-    if key != str(row.position) and (twins := queries.count_twins(run.database, row)):
-        effects.append(f"It shares that key with {counted(twins, 'other item')}, redone with it.")
+    name = queries.step_name(run.database, row.loop)
+    item = f"Item {row.position:,} of '{cut(name, NAME_WIDTH)}'"
+    effects = [f"{item} runs again from its start, past the cache."]
     if row.batch:
         effects.append(f"So may the rest of its batch of {len(with_peers(run.database, row)):,}.")
     effects.append("The steps after the loop are brought up to date.")
-    effects += [] if run.head.status == "success" else [_GOES_ON]
-    return _resuming(run, effects, [f"--redo={name}", f"--item={key}"])
+    if run.head.status != "success" or run.head.ignored:
+        effects.append(
+            "The loop's failed items run again too, also if they were ignored, and so does the "
+            "run's other unfinished work."
+        )
+    return _resuming(run, effects, [f"--redo={name}", f"--item={run.id}{path}"])
 
 
 def _resuming(run: StoredRun, effects: list[str], options: list[str]) -> Plan:

@@ -96,9 +96,10 @@ def _read(folder: Path, stamp: str, counts_rows: bool) -> _Listed:
             for step in run.steps(""):
                 is_open = step.status == "running"
                 if step.counts and (counts_rows or not is_open):
-                    counts = run.counts(step) or json.loads(step.counts)
+                    counts = run.counts(step) or {}
                     rest = run.status(step.status) if is_open else "cancelled"
-                    listed.loops[step.path] = counts["total"], statuses_of(counts, rest)
+                    total = json.loads(step.counts)["total"]
+                    listed.loops[step.path] = total, statuses_of(counts, rest)
                 elif step.counts:
                     listed.is_uncounted = not run.is_live
             return listed
@@ -138,8 +139,10 @@ def _holds(entry: dict[str, Any], words: list[str]) -> bool:
 
 
 def _progress(loops: Iterable[tuple[int | None, dict[str, int]]]) -> dict[str, Any]:
-    total, statuses = 0, Counter[str]()
+    """There is no total while a source has no known end."""
+    total: int | None = 0
+    statuses = Counter[str]()
     for own_total, own in loops:
-        total += own_total or sum(own.values())
+        total = None if total is None or own_total is None else total + own_total
         statuses.update(own)
     return {"total": total, "statuses": statuses}

@@ -60,8 +60,12 @@ class RunPage:
         if pulse:
             _, parallel, rate, numbers = pulse.snapshot
             paths = (f"{pulse.snapshot.path}.{it}" for it in sorted(numbers)[:_MOST_WORKERS])
-            node["items"], node["loop"]["statuses"] = pulse.total or 0, pulse.statuses
-            node["loop"]["live"] = pulse.figures | {
+            # A resume counts the work that it keeps only as it gets there.
+            loop, node["items"] = node["loop"], pulse.total or 0
+            is_behind = sum(pulse.statuses.values()) < sum((loop["statuses"] or {}).values())
+            loop["statuses"] = loop["statuses"] if is_behind else pulse.statuses
+            loop["live"] = pulse.figures | {
+                "isCatchingUp": is_behind and self._run.starts > 1,
                 "parallel": parallel,
                 "limit": rate and str(rate),
                 "busy": len(numbers),

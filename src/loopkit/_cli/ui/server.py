@@ -140,6 +140,10 @@ class _Site:
             plan = actions.plan(run, given.get("action", ""), given)
         if plan.refusal:
             raise InvalidError(f"{plan.refusal} {plan.command(self._state)}".strip())
+        if given.get("effects") != " ".join(plan.effects):
+            raise InvalidError(
+                "The run has changed meanwhile, so nothing was done. Read this anew."
+            )
         if plan.words[0] == "resume":
             self._launches.start(run, plan.words, plan.command(self._state))
         elif plan.words[0] == "adjust":

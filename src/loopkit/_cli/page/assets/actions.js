@@ -28,25 +28,24 @@ function runActions() {
   return el("div.actions", offered.map((action) => actionButton(action)));
 }
 
-/** `--item` would take the items of an inner loop from every outer item, so they have no button. */
-function itemActions({ path, place, status }) {
-  const isOuter = !shown.view.run.path && place?.length === 1 && !path.endsWith(".0");
-  return isOuter && status !== "skipped" && el("div.actions", actionButton("redo", { path }));
+function itemActions({ path, status }) {
+  return !path.endsWith(".0") && status !== "skipped" && el("div.actions", actionButton("redo", { path }));
 }
 
-async function carryOut(event) {
+/** The server does it only if the `effects` that were shown still hold. */
+async function carryOut(event, effects) {
   event.preventDefault();
   const mine = asking;
   if (mine.isSent) return;
   Object.assign(mine, { isSent: true, problem: null });
   try {
-    await ask("act", mine.fields, "POST");
+    await ask("act", { ...mine.fields, effects: effects.join(" ") }, "POST");
     if (asking === mine) document.querySelector("dialog").close();
-    refresh(true);
   } catch (error) {
     Object.assign(mine, { isSent: false, problem: error.message });
   }
   redraw();
+  afterDrawing(() => refresh(true));
 }
 
 function paceFields({ fields, hints }) {
@@ -66,17 +65,15 @@ function dialog() {
   if (!asking) return null;
   const { action, fields, problem, isSent } = asking;
   const slot = need("plan", { ...fields }, (request) => ask("plan", request));
+  // What the reader is asked must not change unseen, so it is fetched anew only after a refusal.
+  slot.isStill = !problem;
   const { effects = [], refusal = slot.problem, command: typed } = slot.value ?? {};
   const { label, question, isHarsh } = ACTIONS[action];
-  const close = () => {
-    asking = null;
-    // The button that opened it may be gone by now.
-    afterDrawing(() => void (document.activeElement === document.body && document.querySelector(".actions button")?.focus()));
-  };
+  const close = () => (asking = null);
   const canDo = slot.value && !refusal;
   const form = el(
     "form",
-    { on: { submit: (event) => (canDo ? carryOut(event) : event.preventDefault()) } },
+    { on: { submit: (event) => (canDo ? carryOut(event, effects) : event.preventDefault()) } },
     el("h2", { id: "question" }, refusal ? `${label}: not from here` : question),
     action === "adjust" && !refusal && paceFields(asking),
     refusal ? el("p", refusal) : effects.map((effect) => el("p", effect)),

@@ -108,6 +108,17 @@ function isInView(element) {
   return top >= 0 && bottom <= innerHeight;
 }
 
+/** If a change takes away what has the focus, the keyboard goes on from the nearest thing around. */
+function keepingFocus(change) {
+  const around = [];
+  for (let it = document.activeElement; stage.root.contains(it); it = it.parentElement) around.push(it);
+  change();
+  const nearest = around.find((it) => it.isConnected);
+  if (nearest === around[0]) return;
+  nearest.tabIndex = -1;
+  nearest.focus({ preventScroll: true });
+}
+
 /** What the reader is busy with stays where it is on the screen, whatever grows above it. */
 function redraw() {
   if (stage.isDue) return;
@@ -117,7 +128,7 @@ function redraw() {
     for (const slot of slots.values()) slot.isNeeded = false;
     const anchor = inUse().find(isInView);
     const top = anchor?.getBoundingClientRect().top;
-    patch(stage.root, [stage.draw()]);
+    keepingFocus(() => patch(stage.root, [stage.draw()]));
     if (anchor?.isConnected) scrollBy(0, anchor.getBoundingClientRect().top - top);
     for (const slot of slots.values()) if (!slot.isNeeded) slots.delete(slot.name);
     stage.chores = stage.chores.filter((chore) => chore() === false);

@@ -94,7 +94,7 @@ class Listing {
 
   count({ value, problem }, { rows, chosen = rows }) {
     if (problem || !value) return problem ?? "Loading…";
-    const { found, isWhole, isBusy, listed = rows, withoutDetails } = value;
+    const { found, isWhole, isBusy, listed = rows, withoutDetails, cut } = value;
     const { page, text } = this.choice;
     const [first, last] = [page * PAGE + 1, Math.min(found, (page + 1) * PAGE)];
     const all = isWhole ? plural(found, "row") : !text && chosen >= found ? plural(chosen, "row") : "more";
@@ -105,6 +105,7 @@ class Listing {
       isLooking ? `Searching… ${plural(found, "row")} so far` : first <= last ? range : found ? "No row on this page" : "No row matches",
       "listed" in value && unseen > 0 && `. ${plural(unseen, "more row")} had no room in this page${text ? ", and could not be searched" : ""}`,
       text && withoutDetails > 0 && `. The steps and logs of ${plural(withoutDetails, "row")} could not be searched`,
+      text && cut > 0 && `. ${plural(cut, "long row")} could be searched only in part`,
     ];
   }
 
@@ -122,7 +123,7 @@ class Listing {
   row(row) {
     const isOpen = this.open.has(row.path);
     const click = (event) => (event.target.matches(".opener") || getSelection().isCollapsed) && this.toggle(row.path);
-    const outer = !this.isInner && row.outer && el("span.outer", own(firstValue(row.outer.at(-1))), " › ");
+    const outer = !this.isInner && row.outer && el("span.outer", row.outer.map((it) => [own(firstValue(it)), " › "]));
     const cells = [
       el("td.index", el("button.opener", { "aria-expanded": isOpen }, this.label(row))),
       el("td.status", badge(row.status)),
@@ -149,8 +150,9 @@ class Listing {
       choice("all", rows, ""),
       listed.map((it) => choice(STATUSES[it].word, statuses[it], it)),
       (node.loop.withFailures || status === "ignored") && choice("failures within", node.loop.withFailures, "ignored"),
+      cause && chip("one cause", 0, true, () => this.choose({ cause: "" })),
     ];
-    const ofCause = node.loop.causes?.find(({ id }) => id === cause)?.count ?? node.loop.rarer;
+    const ofCause = node.loop.causes?.find(({ id }) => id === cause)?.count ?? (cause === "rarer" && node.loop.rarer);
     const chosen = cause ? ofCause : status === "ignored" ? node.loop.withFailures : status ? statuses[status] : rows;
     const controls = el(
       "div.controls",
@@ -158,7 +160,7 @@ class Listing {
       el("div.chips", { role: "group", "aria-label": "Filter by status" }, chips),
       searchBox("Search items, errors and logs", text, (typed) => this.choose({ text: typed })),
     );
-    return el("div.explorer", controls, this.table(`Items of ${node.name}`, { rows, chosen: chosen ?? 0 }));
+    return el("div.explorer", controls, this.table(`Items of ${node.name}`, { rows, chosen: chosen || 0 }));
   }
 
   causes({ causes, rarer }) {

@@ -49,14 +49,14 @@ function loopProgress(node) {
   const { live, statuses } = node.loop;
   if (!live) return null;
   const facts = [live.rate, live.left, live.retrying, `${live.busy} of ${number(live.parallel)} at once`, live.limit && `at most ${live.limit}`];
-  const done = sum(["success", "failure", "skipped"].map((status) => statuses[status]));
+  const done = sum(["success", "failure", "skipped"].map((status) => statuses[status] ?? 0));
   const range = { role: "progressbar", "aria-label": node.name, "aria-valuenow": done, "aria-valuemax": node.items || null };
   return el(
     "div.now",
     node.items > 0 && el("div.bar", range, splitBar(statuses, node.items)),
     el(
       "div.pace",
-      el("b", live.done),
+      el("b", live.isCatchingUp && "This resume is at ", live.done),
       facts.map((fact) => fact && el("span", fact)),
       node.depth === 0 && !shown.view.run.path && actionButton("adjust", { path: node.step.path }, live),
     ),
@@ -72,10 +72,10 @@ function loopFoot(node, rows) {
   const isStale = counted && (isHeld || isBusy) && now - counted > STALE_SECONDS;
   return el(
     "div.loop-foot",
-    el("span.note", counted ? isStale && `Charts and causes are as of ${duration(Math.round(now - counted))} ago.` : "Charts and causes are being counted…"),
+    el("span.note", counted ? isStale && `${node.loop.live?.isCatchingUp ? "Counts, charts" : "Charts"} and causes are as of ${duration(Math.round(now - counted))} ago.` : "Charts and causes are being counted…"),
     node.depth === 0 && rows > 0 && node.step && el(
       "span.downloads",
-      el("span.note", `Download ${only ? `the rows that ${only === "running" ? "are " : ""}${STATUSES[only].word}` : "the table"}`),
+      el("span.note", `Download ${only ? `the ${STATUSES[only].word} rows` : "the table"}`),
       ["csv", "xlsx", "jsonl"].map(table),
     ),
   );
@@ -123,7 +123,7 @@ function refresh(isUrgent = false) {
   for (const slot of slots.values()) {
     const isMain = /^(view |runs$)/.test(slot.name);
     const hasRested = isUrgent || Date.now() - slot.loaded > 4 * slot.took;
-    const isDue = isMain || slot.problem || (slot.name !== "plan" && slot.changes !== server.changes);
+    const isDue = isMain || slot.problem || (!slot.isStill && slot.changes !== server.changes);
     if (!isDue || !hasRested || slot.isLoading) continue;
     slot.changes = server.changes;
     fill(slot);

@@ -78,7 +78,8 @@ const source = {
       .filter((row) => words.every((word) => holds(row, word)))
       .sort(Object.hasOwn(ORDERS, order) ? ORDERS[order] : bySource);
     const withoutDetails = listed.filter((row) => !detailsOf.has(row.path)).length;
-    return { rows: found.slice(start, start + count), found: found.length, isWhole: true, listed: listed.length, withoutDetails };
+    const unseen = { listed: listed.length, withoutDetails, cut: listed.filter((row) => row.lacks).length };
+    return { rows: found.slice(start, start + count), found: found.length, isWhole: true, ...unseen };
   },
   async details({ path }) {
     if (!rowAt.has(path)) throw new Error("The page had no room for this.");

@@ -31,8 +31,8 @@ function header({ run, parent, hits, resumes, now }) {
       fact("Run", el("code", runId(run.path))),
       fact("Child of", parent !== null && source.runLink(parent)),
       fact("Started", moment(run.started)),
-      fact("Running for", run.status === "running" && duration(Math.max(1, Math.round(now - run.started)))),
-      fact("Took", duration(run.seconds)),
+      fact("Running for", run.status === "running" && !resumes && duration(Math.max(1, Math.round(now - run.started)))),
+      fact(resumes ? "From start to end" : "Took", duration(run.seconds)),
       fact("Resumed", resumes > 0 && (resumes === 1 ? "once" : `${number(resumes)} times`)),
       fact("Ignored", run.ignored && el("span.problem", plural(run.ignored, "failure"))),
       fact("Attempts", run.attempts && number(run.attempts)),
@@ -53,13 +53,13 @@ function advice({ status, error }) {
 function nodeAbout(node, counts) {
   const [times, rows] = [timesOf(node), sum(Object.values(counts))];
   const items = node.items !== null && plural(Math.max(node.items, node.loop ? rows : 0), "item");
-  const inFlight = (counts.running ?? 0) + (counts.interrupted ?? 0);
   const facts = [
     items ? items + inLoops(node) : times > 1 && plural(times, "time"),
     node.pipelines.length && ["runs ", own(node.pipelines.join(", "))],
     counts.failure && el("span.problem", `${number(counts.failure)} failed`),
     counts.skipped && `${number(counts.skipped)} skipped`,
-    inFlight && `${number(inFlight)} in flight`,
+    counts.running && `${number(counts.running)} in flight`,
+    counts.interrupted && `${number(counts.interrupted)} interrupted`,
     !counts.failure && node.error && el("bdi.problem", node.error),
   ].filter(Boolean);
   if (!facts.length) return node.step ? stepAbout(node.step) : unfinished(statusOf(node));

@@ -9,16 +9,15 @@ function ago(seconds, now) {
 }
 
 function runProgress({ total, statuses, figures, ignored }) {
-  if (!total) return [el("span"), el("span.about", ignored > 0 && el("span.problem", `${number(ignored)} ignored`))];
   const done = sum(["success", "failure", "skipped"].map((status) => statuses[status] ?? 0));
   const facts = [
-    done < total ? `${number(done)} of ${number(total)}` : plural(total, "item"),
+    total === null ? `${number(done)} done` : done < total ? `${number(done)} of ${number(total)}` : total && plural(total, "item"),
     statuses.failure > 0 && el("span.problem", `${number(statuses.failure)} failed`),
     ignored > (statuses.failure ?? 0) && el("span.problem", `${number(ignored)} ignored`),
     figures?.rate,
     figures?.left,
   ].filter(Boolean);
-  return [splitBar(statuses, total), el("span.about", facts.map((fact, place) => [place && " · ", fact]))];
+  return [total && splitBar(statuses, total), el("span.about", facts.map((fact, place) => [place && " · ", fact]))];
 }
 
 function runRow(run, now) {
