@@ -79,10 +79,10 @@ function stepAbout(step) {
   const attempts = step.attempts && `${plural(step.attempts, "attempt")} · `;
   if (step.error) return [attempts, el("bdi.problem", step.gist ?? step.error)];
   if (step.loop) return step.loop.total === null ? "a loop" : plural(step.loop.total, "item");
-  return [attempts, step.child ? ["runs ", own(step.child)] : (inline(step.data) ?? unfinished(step.status))];
+  return [attempts, step.child ? ["runs ", own(step.child)] : (inline(step.data) ?? NOT_DONE[step.status])];
 }
 
-const unfinished = (status) => ({ running: "in flight", interrupted: "was in flight", waiting: "not reached" })[status];
+const NOT_DONE = { running: "in flight", interrupted: "was in flight", waiting: "not reached", skipped: "skipped" };
 
 /** In the tree, the steps of a child have rows of their own. */
 function stepDetails(step, isInTree = false) {

@@ -9,7 +9,7 @@ const WITH_STROKES = { ø: "o", ł: "l", đ: "d", ı: "i", æ: "ae", œ: "oe", �
 const fold = (text) =>
   text
     .normalize("NFKD")
-    .replace(/[\u0300-\u036f\u0591-\u05c7\u064b-\u065f]/g, "")
+    .replace(/[\u{300}-\u{36f}\u{591}-\u{5c7}\u{64b}-\u{65f}]/gu, "")
     .toLowerCase()
     .replace(/[øłđıæœßς]/g, (letter) => WITH_STROKES[letter]);
 

@@ -62,7 +62,7 @@ function nodeAbout(node, counts) {
     counts.interrupted && `${number(counts.interrupted)} interrupted`,
     !counts.failure && node.error && el("bdi.problem", node.error),
   ].filter(Boolean);
-  if (!facts.length) return node.step ? stepAbout(node.step) : unfinished(statusOf(node));
+  if (!facts.length) return node.step ? stepAbout(node.step) : NOT_DONE[statusOf(node)];
   return facts.map((fact, place) => [place && " · ", fact]);
 }
 
