@@ -93,13 +93,18 @@ def _visit(browser, folder, rows):
 def _watch(browser, children, rounds):
     """The run's page is open from before it starts."""
     command = f"{RUN} children.yaml --set wide=64 --set n={children} --run-id watched"
-    ratios = []
-    for _ in range(rounds):
-        with workspace() as folder:
-            alone = measure(command, folder, children).seconds
+
+    def seconds(is_watched):
         with workspace() as folder, _served(browser, folder) as (tab, address):
-            tab.goto(f"{address}#run=watched")
-            ratios.append(measure(command, folder, children).seconds / alone)
-            tab.locator("header .success").wait_for()
+            tab.goto(f"{address}#run=watched" if is_watched else "about:blank")
+            taken = measure(command, folder, children).seconds
+            if is_watched:
+                tab.locator("header .success").wait_for()
+            return taken
+
+    ratios = []
+    for number in range(rounds):
+        times = {it: seconds(it) for it in sorted((False, True), reverse=number % 2)}
+        ratios.append(times[True] / times[False])
     ratio, spread = statistics.median(ratios), f"{min(ratios):.2f} to {max(ratios):.2f}"
     print(f"\nWatched, {children:,} children take {ratio:.2f} of the time ({spread}).")

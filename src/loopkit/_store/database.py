@@ -40,11 +40,12 @@ class Database:
         """Also makes the tables of a new journal, and brings an older one up to this format."""
         connection = _connect(str(self.file)) if self.file else self._connection or self._private()
         self._connection = connection
-        # Small pages make small commits. These settings survive kill -9; a power cut can take
-        # back the last commits, but corrupts nothing.
-        for setting in ("page_size = 1024", "journal_mode = WAL", "synchronous = NORMAL"):
+        # Small pages make small commits, but at 1 kB a row of ten columns needs a page of its own.
+        # These settings survive kill -9; a power cut can take back the last commits, but corrupts
+        # nothing.
+        for setting in ("page_size = 2048", "journal_mode = WAL", "synchronous = NORMAL"):
             connection.execute(f"PRAGMA {setting}")
-        connection.execute("PRAGMA wal_autocheckpoint = 8000")
+        connection.execute("PRAGMA wal_autocheckpoint = 4000")
         if (version := self._number("user_version")) < FORMAT:
             with self.transaction():
                 migrations.migrate(connection, version)
