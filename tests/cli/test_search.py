@@ -1,6 +1,7 @@
 """The queries behind the page's tables, held against a plain walk over the same rows."""
 
 import json
+import tracemalloc
 from itertools import chain
 
 import pytest
@@ -88,6 +89,7 @@ def test_it_finds_what_a_walk_over_all_rows_does(data, text, status, is_reversed
     }
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(search, "_STRETCH", 3)
+        patch.setattr(search, "_FIRST_STRETCH", 1)
         patch.setattr(search, "_LOOPS_AT_ONCE", 2)
         for route, rows in wanted.items():
             found = Search(database, "", route, text, is_reversed)
@@ -103,6 +105,17 @@ def test_the_slowest_come_first_through_any_number_of_rounds(monkeypatch):
     ]
     found = paths(Search(journal(rows), "", ("a",)).slowest_first("true"))
     assert [times[int(path[3:]) - 1] for path in found] == sorted(times, reverse=True)
+
+
+def test_huge_rows_are_read_a_few_at_a_time():
+    database = journal(
+        [IterationRow(".a", n, n, item=f'"{"x" * 50_000} {n}."') for n in range(1, 801)]
+    )
+    tracemalloc.start()
+    found = paths(Search(database, "", ("a",), "777.").in_order("true"))
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert found == [".a.777"] and peak < 15_000_000
 
 
 def test_steps_and_logs_are_read_only_when_it_goes_deeper():

@@ -20,7 +20,7 @@ _FROM_INNER_LOOP = r"^(?:(?:[\d,]+ of [\d,]+ items failed[^.]*\. First, )?item \
 # Python prints its exception after the frames, and Java and JavaScript print it before them.
 _PYTHON_FRAME = r'File "[^\n]*", line \d+[^\n]*\n(?:[ \t][^\n]*\n)*'
 _OTHER_FRAMES = r"\n[ \t]+(?:at |\.\.\. \d+ more)[^\n]*"
-_BEFORE_THE_OUTPUT = r"[^\n]*?(?:exit code \d+|killed by \w+): "
+_BEFORE_THE_OUTPUT = r"[^\n]*?(?:exit code \d+|killed by \w+|answered \d+[^:\n]*): "
 
 _STATUS = r"[1-5]\d\d"
 _PHRASES = "|".join(["Client Error", "Server Error", *(it.phrase for it in HTTPStatus)])

@@ -73,10 +73,6 @@ class Database:
         if application != APPLICATION_ID or version < 1:
             raise self.damaged("it is not a loopkit journal")
 
-    def map_into_memory(self) -> None:
-        """Halve the time of a long scan, which would otherwise call the system for each page."""
-        self.query(f"PRAGMA mmap_size = {2**40}")
-
     def verify(self) -> None:
         """Read every page, so that a damaged journal is refused before anything is added to it."""
         with self.explaining_damage():

@@ -10,7 +10,7 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterator
-from functools import lru_cache, partial
+from functools import lru_cache
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -23,6 +23,8 @@ Paths = Iterator[list[str]]
 HAS_FAILURES_BELOW = f"{IS_PROBLEM} AND status = 'success' AND ignored"
 
 _STRETCH = 2000
+# Rows may be huge, so a search starts with a few, and takes more while their text is short.
+_FIRST_STRETCH, _MOST_TEXT = 16, 1_000_000
 _END_OF_A_LOOP = 10_000
 _LOOPS_AT_ONCE = 500
 _SLOWEST_AT_ONCE = 1000
@@ -30,9 +32,13 @@ _ENDLESS = 2**62
 _TOOK = "ended - started"
 
 _PATH = "i.loop || '.' || i.number"
-_CELLS = rf"item || ' ' || i.key || ' ' || coalesce(nullif(output, '{NULL}'), '')"
 _PLAIN = r"replace(replace({}, '\', '\\'), char(30), ' ')"
-_OWN_TEXT = f"{_CELLS} || CASE error WHEN '' THEN '' ELSE ' ' || {_PLAIN.format('error')} END"
+_VALUES = f"coalesce(item || ' ' || nullif(output, '{NULL}'), item)"
+# Each `||` copies the text, and most rows need only two.
+_OWN_TEXT = (
+    f"CASE WHEN i.key = '' AND error = '' THEN {_VALUES} "
+    f"ELSE {_VALUES} || ' ' || i.key || ' ' || {_PLAIN.format('error')} END"
+)
 _HAS_FAILURES = "(i.ignored OR i.status != 'success')"
 _WITHIN = f"{{0}} >= {_PATH} AND {{0}} < {_PATH} || '/'"
 # Each is a text and the rows that have it: the results of its steps, the errors within it, its log.
@@ -47,7 +53,10 @@ _ALL_TEXT = _OWN_TEXT + "".join(
     for text, rows in _BELOW.items()
 )
 
-_ESCAPES = re.compile(r'\\(?:u[0-9a-f]{4}(?:[ ,.-]{0,2}\\u[0-9a-f]{4})*|["\\bfnrt])')
+# A few words at once, and never half of a character.
+_ESCAPES = re.compile(
+    r'\\(?:u[0-9a-f]{4}(?:[ ,.-]{0,2}\\u[0-9a-f]{4}){0,60}(?:\\ud[c-f][0-9a-f]{2})?|["\\bfnrt])'
+)
 _TYPE_OF_A_VALUE = re.compile(r'"\$":"\w+","\w+":')
 _ACCENTS = re.compile("[\u0300-\u036f\u0591-\u05c7\u064b-\u065f]+")
 # Unicode takes these for letters of their own. The page has the same list.
@@ -66,9 +75,9 @@ def has_status(status: str) -> str:
     """Return the condition for a stored status, or for any if it is empty."""
     if status in ("failure", "cancelled", "suspended"):
         return f"{IS_PROBLEM} AND status = '{status}'"
-    return (
-        f"status = '{status}'" if status in ("running", "success", "skipped") else str(not status)
-    )
+    if status in ("running", "success", "skipped"):
+        return f"status = '{status}'"
+    return "false" if status else "true"
 
 
 class _Stretch(NamedTuple):
@@ -89,7 +98,7 @@ class Search:
         self, database: Database, root: str, route: Route, text: str = "", is_reversed: bool = False
     ) -> None:
         self._database, self._root, self._route = database, root, route
-        self._sorted = partial(sorted, reverse=is_reversed)
+        self._is_reversed, self._size = is_reversed, _STRETCH
         indexes = [word for word in text.split() if re.fullmatch(r"#[0-9][0-9,]{0,17}", word)]
         self._wanted = "".join(f" AND position = {it[1:].replace(',', '')}" for it in indexes)
         self._words = fold(" ".join(word for word in text.split() if word not in indexes)).split()
@@ -104,14 +113,14 @@ class Search:
         return bool(self._words)
 
     def in_order(self, where: str) -> Paths:
-        for stretch in self._stretches(self._route):
+        for stretch in self._all_stretches():
             yield [path for path, _ in self._matches(stretch, where)]
 
     def last_running(self) -> Paths:
         """Look only at the end of a loop that runs once, since no index has these."""
         if len(self._route) == 1:
-            last = max(self._stretches(self._route))
-            last = last._replace(first=last.first - _END_OF_A_LOOP)
+            [(loop, length)] = self._loops([self._root], self._route[0])
+            last = _Stretch(json.dumps([loop]), length - _END_OF_A_LOOP)
             yield [path for path, _ in self._matches(last, "status = 'running'")]
 
     def slowest_first(self, where: str) -> Paths:
@@ -119,7 +128,7 @@ class Search:
         longest = float(_ENDLESS)
         while True:
             slowest: list[tuple[str, float]] = []
-            for stretch in self._stretches(self._route):
+            for stretch in self._all_stretches():
                 least = slowest[-1][1] if len(slowest) == _SLOWEST_AT_ONCE else 0
                 timed = f"started AND status != 'running' AND {_TOOK} > {least} AND {_TOOK} <= "
                 found = self._matches(stretch, f"{timed}{longest} AND {where}", _TOOK)
@@ -130,27 +139,41 @@ class Search:
                 return
             longest = min(slowest[-1][1], math.nextafter(longest, 0))
 
-    def _stretches(self, route: Route) -> Iterator[_Stretch]:
-        """Cut long loops up, and take short ones together."""
+    def _all_stretches(self) -> Iterator[_Stretch]:
+        self._size = _FIRST_STRETCH if self._words else _STRETCH
+        return self._stretches(self._route)
+
+    def _loops(self, frames: list[str], token: str) -> list[tuple[str, int]]:
+        """Return the path of a step in each frame, and the last number among its items."""
         sql = (
             "SELECT path, coalesce((SELECT max(number) FROM iterations WHERE loop = path), 0) "
             "FROM (SELECT value || '.' || ?2 AS path FROM json_each(?1))"
         )
+        return self._database.query(sql, json.dumps(frames), token)
+
+    def _stretches(self, route: Route) -> Iterator[_Stretch]:
+        """Cut long loops up, and take short ones together."""
         for frames in self._frames(route[:-1]):
             short, count = list[str](), 0
-            for loop, length in self._database.query(sql, json.dumps(frames), route[-1]):
-                if short and count + length > _STRETCH:
+            for loop, length in self._loops(frames, route[-1]):
+                if short and count + length > self._size:
                     yield _Stretch(json.dumps(short))
                     short, count = [], 0
-                if length <= _STRETCH:
+                if length <= self._size:
                     short.append(loop)
                     count += length
-                    continue
-                for first in self._sorted(range(0, length, _STRETCH)):
-                    last = first + _STRETCH - 1 if first + _STRETCH < length else _ENDLESS
-                    yield _Stretch(json.dumps([loop]), first, last)
+                else:
+                    yield from self._parts(loop, length)
             if short:
                 yield _Stretch(json.dumps(short))
+
+    def _parts(self, loop: str, length: int) -> Iterator[_Stretch]:
+        """The last has no end, since a resume may have put an item past the last number."""
+        left = range(length + 1)
+        while left:
+            cut = -self._size if self._is_reversed else self._size
+            part, left = (left[cut:], left[:cut]) if self._is_reversed else (left[:cut], left[cut:])
+            yield _Stretch(json.dumps([loop]), part[0], _ENDLESS if length in part else part[-1])
 
     def _frames(self, route: Route) -> Paths:
         if not route:
@@ -170,6 +193,8 @@ class Search:
         # Most stretches have no match, and one text for all their rows shows that soonest.
         whole = self._select(stretch, f"group_concat({self._text}, char(30))", where)
         text = _searchable("\x1e".join(it for (it,) in whole if it))
+        is_short = len(text) < _MOST_TEXT
+        self._size = min(2 * self._size, _STRETCH) if is_short else max(self._size // 2, 1)
         needed = [word for word in self._words if not any(word in it for it in around)]
         texts = text.split("\x1e") if all(word in text for word in needed) else []
         for word in needed:
@@ -200,7 +225,7 @@ class Search:
     def _rows(self, stretch: _Stretch, columns: str, where: str) -> list[Any]:
         """A row starts with the place of its loop in the stretch, its position and its path."""
         rows = self._select(stretch, f"j.key, position, {_PATH}{columns}", where)
-        return sorted(self._sorted(rows), key=itemgetter(0))
+        return sorted(sorted(rows, reverse=self._is_reversed), key=itemgetter(0))
 
     def _select(self, stretch: _Stretch, columns: str, where: str) -> list[Any]:
         index = "INDEXED BY problems" if self._has_index and IS_PROBLEM in where else ""

@@ -74,7 +74,6 @@ class Job(Generic[_Value]):
         """A reader that stayed would keep a run that ends from merging its log into its journal."""
         with closing(self._run):
             self._run.database.open_to_read()
-            self._run.database.map_into_memory()
             yield
 
     def is_due(self, version: object) -> bool:
