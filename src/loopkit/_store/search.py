@@ -15,7 +15,7 @@ from operator import itemgetter
 from typing import Any, NamedTuple
 
 from loopkit._store.database import Database
-from loopkit._store.rows import GONE, IS_PROBLEM, NULL
+from loopkit._store.rows import GONE, IS_PROBLEM, NULL, within
 from loopkit._store.scan import Route
 
 Paths = Iterator[list[str]]
@@ -113,6 +113,10 @@ class Search:
         return bool(self._words)
 
     def in_order(self, where: str) -> Paths:
+        # This spares a walk through all the items around, in the many runs that have no problem.
+        sql = f"SELECT 1 FROM iterations {self._index(where)} WHERE {within('loop')} AND {where}"
+        if self._index(where) and not self._database.query(f"{sql} LIMIT 1", self._root):
+            return
         for stretch in self._all_stretches():
             yield [path for path, _ in self._matches(stretch, where)]
 
@@ -227,12 +231,15 @@ class Search:
         rows = self._select(stretch, f"j.key, position, {_PATH}{columns}", where)
         return sorted(sorted(rows, reverse=self._is_reversed), key=itemgetter(0))
 
+    def _index(self, where: str) -> str:
+        """An older journal may lack it."""
+        return "INDEXED BY problems" if self._has_index and IS_PROBLEM in where else ""
+
     def _select(self, stretch: _Stretch, columns: str, where: str) -> list[Any]:
-        index = "INDEXED BY problems" if self._has_index and IS_PROBLEM in where else ""
         select = f"SELECT {columns} FROM json_each(?1) j CROSS JOIN iterations i"
         return self._database.query(
-            f"{select} {index} WHERE loop = j.value AND number BETWEEN ?2 AND ?3 "
-            f"AND +position = number AND {where} UNION ALL "
+            f"{select} {self._index(where)} WHERE loop = j.value "
+            f"AND number BETWEEN ?2 AND ?3 AND +position = number AND {where} UNION ALL "
             f"{select} INDEXED BY moved WHERE loop = j.value AND position BETWEEN ?2 AND ?3 "
             f"AND position != number AND position != {GONE} AND {where}",
             *stretch,

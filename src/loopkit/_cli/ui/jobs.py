@@ -111,12 +111,11 @@ class Jobs:
         """
         slot = self._slot((folder, key))
         with slot.lock:
-            # An error ends its steps, so it is put back only if none comes.
+            # An error ends a job's steps, so it is taken out, and put back only if none comes.
             job, slot.coming = slot.coming, None
-            if job is None:
-                ready, slot.ready = slot.ready, None
-                job = Job(folder, version, start) if not ready or ready.is_due(version) else ready
-                slot.ready = None if job is ready else ready
+            if job is None and slot.ready and not slot.ready.is_due(version):
+                job, slot.ready = slot.ready, None
+            job = job or Job(folder, version, start)
             if not (job.is_finished or is_enough(job.value)):
                 job.work(is_enough)
             if job.is_finished or is_enough(job.value):
@@ -124,10 +123,6 @@ class Jobs:
             else:
                 slot.coming = job
             return slot.ready or job, slot.coming is not None
-
-    def finished_value(self, folder: Path, key: Hashable) -> Any:
-        job = self._slot((folder, key)).ready
-        return job.value if job else None
 
     def _slot(self, key: Hashable) -> _Slot:
         with self._lock:

@@ -42,15 +42,19 @@ class RunPage:
         self._run, self._root, self._jobs = run, root, jobs
         self._entries = Entries(run, root)
 
-    def view(self, pulses: Pulses) -> dict[str, Any]:
-        run, root = self._run, self._root
+    def _summary(self) -> tuple[Summary | None, bool]:
+        """Return the last that was finished, and whether another is being made."""
 
         def start(own: StoredRun) -> tuple[Summary, Iterator[None]]:
-            return (summary := Summary(own, root)), summary.read()
+            return (summary := Summary(own, self._root)), summary.read()
 
-        job, is_busy = self._jobs.advance(run.folder, root, start)
+        job, is_busy = self._jobs.advance(self._run.folder, self._root, start)
+        return job.value if job.is_finished else None, is_busy
+
+    def view(self, pulses: Pulses) -> dict[str, Any]:
+        run, (summary, is_busy) = self._run, self._summary()
         pulse = pulses.take([(run.folder, run.starts)])[0] if run.is_live else None
-        view = describe_run(run, root, job.value if job.is_finished else None)
+        view = describe_run(run, self._root, summary)
         for node in view["tree"]:
             if pulse and "loop" in node and node["step"]:
                 self._add_pulse(node, pulse.loops.get(node["step"]["path"]))
@@ -80,7 +84,7 @@ class RunPage:
         return self._entries.label(row) | {"started": row.started, "steps": names[:3]}
 
     def rows(self, query: Query, start: int, count: int) -> dict[str, Any]:
-        summary: Summary | None = self._jobs.finished_value(self._run.folder, self._root)
+        summary = self._summary()[0] if query.cause else None
         if query.cause and summary is None:
             return {"rows": [], "found": 0, "isWhole": False, "isBusy": True}
 
@@ -98,7 +102,7 @@ class RunPage:
             (self._root, query),
             begin,
             lambda found: len(found) > start + count + _ROWS_AHEAD,
-            version=query.cause and summary and summary.made,
+            version=summary and summary.made,
         )
         found = job.value.copy()  # Another request may add to it.
         rows = (self._entries.read(path) for path in islice(found, start, start + count))
