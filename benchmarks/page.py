@@ -3,10 +3,11 @@
 import os
 import shlex
 import shutil
+import sqlite3
 import statistics
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from compare import RUN
 from measuring import LOOPKIT, SETTINGS, measure, workspace
@@ -15,6 +16,13 @@ from playwright.sync_api import sync_playwright
 CITIES = ("Zürich", "Paris", "Москва", "Oslo", "Lisboa")
 QUIET = ("--disable-gpu", "--disable-background-networking", "--disable-component-update")
 ROWS = "document.querySelector('table[aria-busy=false] > tbody > .row')?.textContent"
+# While the page does not watch, its requests wait.
+GATE = """() => {
+  const send = fetch;
+  let gate, open;
+  window.watch = (is) => (is ? (gate = open?.()) : (gate ??= new Promise((it) => (open = it))), 0);
+  window.fetch = async (...request) => (await gate, send(...request));
+}"""
 
 
 def page(rounds, shrink):
@@ -30,7 +38,7 @@ def page(rounds, shrink):
         )
         for title, seconds in big.items():
             print(f"| {title} | {seconds:.2f} | {seconds / small[title]:.1f} |")
-        _watch(browser, 300_000 // shrink, rounds)
+        _watch(browser, rounds, max(2 / shrink, 0.1))
 
 
 @contextmanager
@@ -90,21 +98,33 @@ def _visit(browser, folder, rows):
     return times
 
 
-def _watch(browser, children, rounds):
-    """The run's page is open from before it starts."""
-    command = f"{RUN} children.yaml --set wide=64 --set n={children} --run-id watched"
-
-    def seconds(is_watched):
-        with workspace() as folder, _served(browser, folder) as (tab, address):
-            tab.goto(f"{address}#run=watched" if is_watched else "about:blank")
-            taken = measure(command, folder, children).seconds
-            if is_watched:
-                tab.locator("header .success").wait_for()
-            return taken
-
-    ratios = []
-    for number in range(rounds):
-        times = {it: seconds(it) for it in sorted((False, True), reverse=number % 2)}
-        ratios.append(times[True] / times[False])
+def _watch(browser, rounds, seconds):
+    """A machine's speed drifts by more than watching costs, so short turns alternate in one run."""
+    with workspace() as folder, _served(browser, folder) as (tab, address):
+        command = f"{RUN} children.yaml -q --set wide=64 --set n=100000000 --run-id watched"
+        with subprocess.Popen(shlex.split(command), cwd=folder, env=os.environ | SETTINGS) as run:
+            try:
+                tab.goto(f"{address}#run=watched")
+                tab.locator(".worker").first.wait_for()
+                tab.evaluate(GATE)
+                ratios = [_turns(tab, folder, seconds) for _ in range(rounds)]
+            finally:
+                run.kill()
     ratio, spread = statistics.median(ratios), f"{min(ratios):.2f} to {max(ratios):.2f}"
-    print(f"\nWatched, {children:,} children take {ratio:.2f} of the time ({spread}).")
+    print(f"\nWatched, a child takes {ratio:.2f} of the time ({spread}).")
+
+
+def _turns(tab, folder, seconds):
+    def done():
+        journal = f"file:{folder}/.loopkit/runs/watched/journal.db?mode=ro"
+        with closing(sqlite3.connect(journal, uri=True)) as reader:
+            sql = "SELECT max(number) FROM iterations WHERE loop = '.all'"
+            return reader.execute(sql).fetchone()[0]
+
+    rates = {False: 0, True: 0}
+    for is_watched in (False, True, True, False) * 4:
+        tab.evaluate("(is) => watch(is)", is_watched)
+        before, start = done(), time.perf_counter()
+        time.sleep(seconds)
+        rates[is_watched] += (done() - before) / (time.perf_counter() - start)
+    return rates[False] / rates[True]

@@ -17,7 +17,11 @@ function actionButton(action, fields = {}, hints = {}) {
     asking = { action, fields: { run: shown.view.id, action, ...fields }, hints };
     afterDrawing(() => document.querySelector("dialog").showModal());
   };
-  return el(`button.plain.action${ACTIONS[action].isHarsh ? ".harsh" : ""}`, { key: action, on: { click } }, ACTIONS[action].label);
+  return el(
+    `button.plain.action${ACTIONS[action].isHarsh ? ".harsh" : ""}`,
+    { key: action, on: { click } },
+    ACTIONS[action].label,
+  );
 }
 
 function runActions() {
@@ -25,7 +29,10 @@ function runActions() {
   const hasFailures = run.status === "failure" || run.ignored || tree.some((node) => node.loop?.statuses?.failure);
   const actions = isHeld ? ["suspend", "cancel"] : [run.status !== "success" && "resume", hasFailures && "retry"];
   const offered = run.path || launch?.isStarting ? [] : actions.filter(Boolean);
-  return el("div.actions", offered.map((action) => actionButton(action)));
+  return el(
+    "div.actions",
+    offered.map((action) => actionButton(action)),
+  );
 }
 
 function itemActions({ path, status }) {
@@ -82,7 +89,8 @@ function dialog() {
     el(
       "div.actions",
       button("button.plain.back", () => document.querySelector("dialog").close(), refusal ? "Close" : "Go back"),
-      canDo && el(`button.plain.main${isHarsh ? ".harsh" : ""}`, { key: "go", "aria-disabled": Boolean(isSent) }, label),
+      canDo &&
+        el(`button.plain.main${isHarsh ? ".harsh" : ""}`, { key: "go", "aria-disabled": Boolean(isSent) }, label),
     ),
   );
   return el("dialog", { "aria-labelledby": "question", on: { close } }, form);
@@ -107,7 +115,12 @@ function downloadButton(label, kind, fields) {
     redraw();
   };
   return [
-    el("button.plain", { key: label, "aria-disabled": Boolean(state?.isBusy), on: { click } }, label, state?.isBusy && "…"),
+    el(
+      "button.plain",
+      { key: label, "aria-disabled": Boolean(state?.isBusy), on: { click } },
+      label,
+      state?.isBusy && "…",
+    ),
     state?.problem && el("span.problem", { role: "alert" }, state.problem),
   ];
 }

@@ -22,7 +22,12 @@ function timeStep(least) {
 
 function figure(title, caption, top, plots) {
   const compact = new Intl.NumberFormat("en-US", { notation: "compact" });
-  const scale = top && el("div.scale", [top, top / 2, 0].map((n) => el("span", compact.format(n))));
+  const scale =
+    top &&
+    el(
+      "div.scale",
+      [top, top / 2, 0].map((n) => el("span", compact.format(n))),
+    );
   const chart = el("div.chart", { role: "img", "aria-label": `${title}: ${caption}` }, scale, plots);
   return el("figure", el("figcaption", el("h3", title), el("span", caption)), chart);
 }
@@ -33,8 +38,7 @@ function plot(weight, marks, ticks) {
 }
 
 function column(left, width, top, succeeded, failed, label) {
-  const part = (status, count) =>
-    count && el(`i.${status}`, { style: { height: percent(count / top) } });
+  const part = (status, count) => count && el(`i.${status}`, { style: { height: percent(count / top) } });
   const title = `${label}: ${number(succeeded)} succeeded, ${number(failed)} failed`;
   const style = { left: percent(left), width: percent(width) };
   return el("div.column", { title, style }, part("success", succeeded), part("failure", failed));

@@ -57,7 +57,12 @@ function disclosure(name, head, makeContent) {
     event.preventDefault();
     if (!shown.opened.delete(name)) shown.opened.add(name);
   };
-  return el("details", { open: isOpen ? "" : null }, el("summary.step", { on: { click } }, head), isOpen && makeContent());
+  return el(
+    "details",
+    { open: isOpen ? "" : null },
+    el("summary.step", { on: { click } }, head),
+    isOpen && makeContent(),
+  );
 }
 
 function stepList({ steps, stepsLeftOut }) {
@@ -102,7 +107,13 @@ function stepDetails(step, isInTree = false) {
 function logOf({ path, pipeline, details: { log, logLeftOut } }) {
   if (!log) return null;
   const lines = log.map(([time, level, message]) =>
-    el("div.line", { key: time, "data-level": level }, el("time", clock(time)), el("span.level", level), el("span.message", message)),
+    el(
+      "div.line",
+      { key: time, "data-level": level },
+      el("time", clock(time)),
+      el("span.level", level),
+      el("span.message", message),
+    ),
   );
   if (logLeftOut) {
     const text = `${plural(logLeftOut, "line")} left out. For all: `;

@@ -43,15 +43,22 @@ function numbered(names) {
 }
 
 /** The elements that have the selection and the focus. */
-const inUse = () => [getSelection().isCollapsed ? null : getSelection().anchorNode.parentElement, document.activeElement];
+const inUse = () => [
+  getSelection().isCollapsed ? null : getSelection().anchorNode.parentElement,
+  document.activeElement,
+];
 const isInUse = (node) => inUse().some((element) => node.contains(element));
 
 function patch(parent, children) {
   const wanted = children.flat(Infinity).filter(Boolean);
   const names = numbered(wanted.map((child) => child.name ?? "text"));
   const present = [...parent.childNodes];
-  const old = new Map(numbered(present.map((node) => described.get(node)?.name ?? "text")).map((name, at) => [name, present[at]]));
-  const nodes = names.map((name, at) => old.get(name) ?? (wanted[at].tag ? document.createElement(wanted[at].tag) : new Text()));
+  const old = new Map(
+    numbered(present.map((node) => described.get(node)?.name ?? "text")).map((name, at) => [name, present[at]]),
+  );
+  const nodes = names.map(
+    (name, at) => old.get(name) ?? (wanted[at].tag ? document.createElement(wanted[at].tag) : new Text()),
+  );
   const staying = new Set(nodes);
   for (const node of present) if (!staying.has(node)) node.remove();
   nodes.forEach((node, at) => {
@@ -60,7 +67,8 @@ function patch(parent, children) {
     const next = at ? nodes[at - 1].nextSibling : parent.firstChild;
     if (next === node) return;
     // A node that is moved loses the focus and the selection, so the others go round it.
-    if (node.parentNode && isInUse(node)) while (node.previousSibling !== (nodes[at - 1] ?? null)) node.previousSibling.remove();
+    if (node.parentNode && isInUse(node))
+      while (node.previousSibling !== (nodes[at - 1] ?? null)) node.previousSibling.remove();
     else parent.insertBefore(node, next);
   });
 }

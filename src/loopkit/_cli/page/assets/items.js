@@ -46,7 +46,9 @@ class Listing {
     this.remember();
     afterDrawing(() => {
       if (this.extra !== path) return;
-      const opener = sectionOf(this.route)?.querySelector(`.explorer > * > table > * > [data-row="${CSS.escape(path)}"] .opener`);
+      const opener = sectionOf(this.route)?.querySelector(
+        `.explorer > * > table > * > [data-row="${CSS.escape(path)}"] .opener`,
+      );
       if (!opener || slots.get(this.name)?.isOld) return false;
       opener.focus({ preventScroll: true });
       opener.scrollIntoView({ block: "center" });
@@ -84,7 +86,11 @@ class Listing {
       this.sorter("time", "Time", ["time"]),
     ];
     const keydown = (event) => moveByArrows(event, ":scope > .row .opener");
-    const body = el("tbody", { on: { keydown } }, rows.map((row) => this.row(row)));
+    const body = el(
+      "tbody",
+      { on: { keydown } },
+      rows.map((row) => this.row(row)),
+    );
     const hasMore = slot.value?.found > (page + 1) * PAGE;
     const table = el("table", { "aria-label": label, "aria-busy": slot.isOld }, el("thead", el("tr", head)), body);
     const count = el("span.count", { role: "status" }, this.count(slot, counts));
@@ -102,8 +108,16 @@ class Listing {
     const unseen = (text || this.isInner ? rows : chosen) - (text || this.isInner ? listed : found);
     const isLooking = isBusy && !isWhole && last < (page + 1) * PAGE;
     return [
-      isLooking ? `Searching… ${plural(found, "row")} so far` : first <= last ? range : found ? "No row on this page" : "No row matches",
-      "listed" in value && unseen > 0 && `. ${plural(unseen, "more row")} had no room in this page${text ? ", and could not be searched" : ""}`,
+      isLooking
+        ? `Searching… ${plural(found, "row")} so far`
+        : first <= last
+          ? range
+          : found
+            ? "No row on this page"
+            : "No row matches",
+      "listed" in value &&
+        unseen > 0 &&
+        `. ${plural(unseen, "more row")} had no room in this page${text ? ", and could not be searched" : ""}`,
       text && withoutDetails > 0 && `. The steps and logs of ${plural(withoutDetails, "row")} could not be searched`,
       text && cut > 0 && `. ${plural(cut, "long row")} could be searched only in part`,
     ];
@@ -123,7 +137,13 @@ class Listing {
   row(row) {
     const isOpen = this.open.has(row.path);
     const click = (event) => (event.target.matches(".opener") || getSelection().isCollapsed) && this.toggle(row.path);
-    const outer = !this.isInner && row.outer && el("span.outer", row.outer.map((it) => [own(firstValue(it)), " › "]));
+    const outer =
+      !this.isInner &&
+      row.outer &&
+      el(
+        "span.outer",
+        row.outer.map((it) => [own(firstValue(it)), " › "]),
+      );
     const cells = [
       el("td.index", el("button.opener", { "aria-expanded": isOpen }, this.label(row))),
       el("td.status", badge(row.status)),

@@ -35,9 +35,19 @@ async function loadView(request, last) {
 
 function workers({ workers, busy, parallel }, node) {
   const worker = (row) => {
-    const about = [row.steps.length > 0 && [own(row.steps.join(", ")), " · "], duration(Math.max(0.1, shown.view.now - row.started))];
-    const parts = [el("span.who", el("span.name", `#${placeOf(row)} `), own(firstValue(row.item))), el("span.about", about)];
-    return el("li", { key: row.path }, button("button.worker", () => itemsOf(node).reveal(row.path), parts));
+    const about = [
+      row.steps.length > 0 && [own(row.steps.join(", ")), " · "],
+      duration(Math.max(0.1, shown.view.now - row.started)),
+    ];
+    const parts = [
+      el("span.who", el("span.name", `#${placeOf(row)} `), own(firstValue(row.item))),
+      el("span.about", about),
+    ];
+    return el(
+      "li",
+      { key: row.path },
+      button("button.worker", () => itemsOf(node).reveal(row.path), parts),
+    );
   };
   const more = busy > workers.length && el("li.note", `and ${number(busy - workers.length)} more`);
   // As many places as there are workers, so that the page below stays still.
@@ -48,9 +58,20 @@ function workers({ workers, busy, parallel }, node) {
 function loopProgress(node) {
   const { live, statuses } = node.loop;
   if (!live) return null;
-  const facts = [live.rate, live.left, live.retrying, `${live.busy} of ${number(live.parallel)} at once`, live.limit && `at most ${live.limit}`];
+  const facts = [
+    live.rate,
+    live.left,
+    live.retrying,
+    `${live.busy} of ${number(live.parallel)} at once`,
+    live.limit && `at most ${live.limit}`,
+  ];
   const done = sum(["success", "failure", "skipped"].map((status) => statuses[status] ?? 0));
-  const range = { role: "progressbar", "aria-label": node.name, "aria-valuenow": done, "aria-valuemax": node.items || null };
+  const range = {
+    role: "progressbar",
+    "aria-label": node.name,
+    "aria-valuenow": done,
+    "aria-valuemax": node.items || null,
+  };
   return el(
     "div.now",
     node.items > 0 && el("div.bar", range, splitBar(statuses, node.items)),
@@ -68,16 +89,26 @@ function loopFoot(node, rows) {
   const { now, counted, isBusy, isHeld } = shown.view;
   const { status } = itemsOf(node).choice;
   const only = status in STATUSES ? status : "";
-  const table = (format) => downloadButton(`.${format}`, "table", ofRun({ path: node.step.path, format, status: only }));
+  const table = (format) =>
+    downloadButton(`.${format}`, "table", ofRun({ path: node.step.path, format, status: only }));
   const isStale = counted && (isHeld || isBusy) && now - counted > STALE_SECONDS;
+  const parts = node.loop.live?.isCatchingUp ? "Counts, charts and causes" : "Charts and causes";
   return el(
     "div.loop-foot",
-    el("span.note", counted ? isStale && `${node.loop.live?.isCatchingUp ? "Counts, charts" : "Charts"} and causes are as of ${duration(Math.round(now - counted))} ago.` : "Charts and causes are being counted…"),
-    node.depth === 0 && rows > 0 && node.step && el(
-      "span.downloads",
-      el("span.note", `Download ${only ? `the ${STATUSES[only].word} rows` : "the table"}`),
-      ["csv", "xlsx", "jsonl"].map(table),
+    el(
+      "span.note",
+      counted
+        ? isStale && `${parts} are as of ${duration(Math.round(now - counted))} ago.`
+        : "Charts and causes are being counted…",
     ),
+    node.depth === 0 &&
+      rows > 0 &&
+      node.step &&
+      el(
+        "span.downloads",
+        el("span.note", `Download ${only ? `the ${STATUSES[only].word} rows` : "the table"}`),
+        ["csv", "xlsx", "jsonl"].map(table),
+      ),
   );
 }
 
@@ -89,7 +120,8 @@ function notices() {
     { role: "status" },
     notes.map((text) => el("p.advice.suspended", capital(text))),
     launch?.isStarting && el("p.advice.running", "Starting…"),
-    launch?.problem && el("div.advice.failure", el("p", "This did not work: ", command(launch.command)), el("pre", launch.problem)),
+    launch?.problem &&
+      el("div.advice.failure", el("p", "This did not work: ", command(launch.command)), el("pre", launch.problem)),
   );
 }
 
@@ -111,7 +143,9 @@ function livePage() {
   const request = ofRun();
   const { value: view, problem } = need(`view ${request.run} ${request.child}`, request, loadView);
   const live = view?.tree.find((node) => node.loop?.live)?.loop.live;
-  document.title = view ? `${live?.done ?? STATUSES[view.run.status].word} · ${view.run.pipeline} · loopkit` : "loopkit";
+  document.title = view
+    ? `${live?.done ?? STATUSES[view.run.status].word} · ${view.run.pipeline} · loopkit`
+    : "loopkit";
   return [
     el("nav", el("a.link", { href: "#" }, "‹ All runs")),
     problem && !server.isAway ? el("pre.error", { role: "alert" }, problem) : view && [runPage(view), dialog()],
@@ -138,7 +172,14 @@ function showPlace() {
 }
 
 stage.draw = () => [
-  server.isAway && el("p.advice.away", { role: "alert" }, "The server has gone away, so this is no longer up to date. The runs go on without it. Type ", command("loopkit ui"), " for a new address."),
+  server.isAway &&
+    el(
+      "p.advice.away",
+      { role: "alert" },
+      "The server has gone away, so this is no longer up to date. The runs go on without it. Type ",
+      command("loopkit ui"),
+      " for a new address.",
+    ),
   address().run ? livePage() : runsPage(),
 ];
 addEventListener("hashchange", showPlace);

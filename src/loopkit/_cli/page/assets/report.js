@@ -43,7 +43,12 @@ const byLoop = new Map();
 
 /** The rows that the report has of the loop at a route below a path. */
 function rowsOf(at, route) {
-  const routeOf = (path) => path.slice(at.length).split(".").filter((_, level) => level % 2).join(".");
+  const routeOf = (path) =>
+    path
+      .slice(at.length)
+      .split(".")
+      .filter((_, level) => level % 2)
+      .join(".");
   const isItem = ({ path }) => path.startsWith(`${at}.`) && !path.endsWith(".0") && routeOf(path) === route;
   const name = `${at} ${route}`;
   if (!byLoop.has(name)) byLoop.set(name, data.rows.filter(isItem));

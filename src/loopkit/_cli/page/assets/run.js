@@ -18,7 +18,11 @@ function restorePlace(root) {
   const place = address();
   if (!place.loop) return;
   listing(root, place.loop).restore(place);
-  if (!place.row) afterDrawing(() => Boolean(shown.view) && sectionOf(place.loop)?.querySelector(".explorer")?.scrollIntoView({ block: "nearest" }));
+  if (!place.row)
+    afterDrawing(
+      () =>
+        Boolean(shown.view) && sectionOf(place.loop)?.querySelector(".explorer")?.scrollIntoView({ block: "nearest" }),
+    );
 }
 
 function header({ run, parent, hits, resumes, now }) {
@@ -44,7 +48,9 @@ function header({ run, parent, hits, resumes, now }) {
 }
 
 function advice({ status, error }) {
-  const text = { interrupted: "Its process died.", suspended: "It has work left.", cancelled: "It was stopped." }[status];
+  const text = { interrupted: "Its process died.", suspended: "It has work left.", cancelled: "It was stopped." }[
+    status
+  ];
   const reason = error && [own(error[0].toUpperCase() + error.slice(1)), " "];
   const resume = [" To go on from here: ", command(`loopkit resume ${shown.view.id}`)];
   return text ? el(`p.advice.${status}`, reason, text, resume) : errorText(error);
@@ -122,7 +128,14 @@ function loopSection(node, outerNames) {
   const { loop } = node;
   const [rows, items] = [sum(Object.values(loop.statuses ?? {})), itemsOf(node)];
   const outer = outerNames.length > 3 ? ["…", ...outerNames.slice(-2)] : outerNames;
-  const heading = el("h2", el("span.outer", outer.map((name) => [own(name), " › "])), own(node.name));
+  const heading = el(
+    "h2",
+    el(
+      "span.outer",
+      outer.map((name) => [own(name), " › "]),
+    ),
+    own(node.name),
+  );
   const about = [plural(Math.max(node.items, rows), "item"), inLoops(node)];
   if (timesOf(node) === 1 && node.seconds) about.push(` in ${duration(node.seconds)}`);
   return el(

@@ -5,19 +5,31 @@ const RUNS_ON_A_PAGE = 30;
 function ago(seconds, now) {
   const age = now - seconds;
   if (age < 60) return "just now";
-  return age < 86400 ? `${duration(age < 3600 ? age - (age % 60) : age - (age % 3600))} ago` : moment(seconds).split(",")[0];
+  return age < 86400
+    ? `${duration(age < 3600 ? age - (age % 60) : age - (age % 3600))} ago`
+    : moment(seconds).split(",")[0];
 }
 
 function runProgress({ total, statuses, figures, ignored }) {
   const done = sum(["success", "failure", "skipped"].map((status) => statuses[status] ?? 0));
   const facts = [
-    total === null ? `${number(done)} done` : done < total ? `${number(done)} of ${number(total)}` : total && plural(total, "item"),
+    total === null
+      ? `${number(done)} done`
+      : done < total
+        ? `${number(done)} of ${number(total)}`
+        : total && plural(total, "item"),
     statuses.failure > 0 && el("span.problem", `${number(statuses.failure)} failed`),
     ignored > (statuses.failure ?? 0) && el("span.problem", `${number(ignored)} ignored`),
     figures?.rate,
     figures?.left,
   ].filter(Boolean);
-  return [total && splitBar(statuses, total), el("span.about", facts.map((fact, place) => [place && " · ", fact]))];
+  return [
+    total && splitBar(statuses, total),
+    el(
+      "span.about",
+      facts.map((fact, place) => [place && " · ", fact]),
+    ),
+  ];
 }
 
 function runRow(run, now) {
@@ -36,9 +48,20 @@ function firstSteps(folder) {
   return el(
     "section.empty",
     el("h2", "No runs yet"),
-    el("p", "Runs that are kept in ", el("code", own(folder)), " show up here as they start. To make one, type this where you started the page:"),
+    el(
+      "p",
+      "Runs that are kept in ",
+      el("code", own(folder)),
+      " show up here as they start. To make one, type this where you started the page:",
+    ),
     el("p", command("seq 100 | loopkit each -j 4 'sleep 1; echo {}'")),
-    note("For a pipeline to start from, type ", command("loopkit init"), ". For the runs of another folder, start the page with ", command("--state-dir DIR"), "."),
+    note(
+      "For a pipeline to start from, type ",
+      command("loopkit init"),
+      ". For the runs of another folder, start the page with ",
+      command("--state-dir DIR"),
+      ".",
+    ),
   );
 }
 
@@ -68,8 +91,16 @@ function runsPage() {
         el("div.chips", { role: "group", "aria-label": "Filter by status" }, chips),
         searchBox("Search names, ids and errors", text, (typed) => remember({ text: typed, page: 0 })),
       ),
-      el("ol", { on: { keydown: (event) => moveByArrows(event, ".run") } }, value.runs.map((run) => runRow(run, value.now))),
-      el("div.foot", el("span.count", { role: "status" }, count), pager(page, value.found > (page + 1) * RUNS_ON_A_PAGE, turnTo)),
+      el(
+        "ol",
+        { on: { keydown: (event) => moveByArrows(event, ".run") } },
+        value.runs.map((run) => runRow(run, value.now)),
+      ),
+      el(
+        "div.foot",
+        el("span.count", { role: "status" }, count),
+        pager(page, value.found > (page + 1) * RUNS_ON_A_PAGE, turnTo),
+      ),
     ),
   ];
 }

@@ -82,7 +82,10 @@ function inline(value) {
 
 function block(value) {
   if (!Array.isArray(value)) return value && el("pre", value);
-  return el("dl.fields", value.map(([name, text]) => [el("dt", name), el("dd", text)]));
+  return el(
+    "dl.fields",
+    value.map(([name, text]) => [el("dt", name), el("dd", text)]),
+  );
 }
 
 const asText = (value) => (Array.isArray(value) ? value.map((pair) => pair.join(" ")).join(" ") : value);
@@ -93,7 +96,9 @@ const button = (selector, click, ...children) => el(selector, { type: "button", 
 function pager(page, hasMore, turnTo) {
   const turn = (text, to, isThere) =>
     el("button.plain", { key: text, "aria-disabled": !isThere, on: { click: () => isThere && turnTo(to) } }, text);
-  return (page > 0 || hasMore) && el("span.pager", turn("Previous", page - 1, page > 0), turn("Next", page + 1, hasMore));
+  return (
+    (page > 0 || hasMore) && el("span.pager", turn("Previous", page - 1, page > 0), turn("Next", page + 1, hasMore))
+  );
 }
 
 function searchBox(label, value, input) {
