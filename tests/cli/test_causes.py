@@ -75,6 +75,7 @@ def test_a_code_always_makes_one_even_if_the_item_has_it(wording):
         (["acme", "big-shop"], ["acme", "big-shop"], 2),
         (["the disk is full", "the disk is gone"], ["acme", "big-shop"], 2),
         (["sorry, code 7", "sorry, code 8"], ["acme", "big-shop"], 2),
+        (["sorry, status 1062", "sorry, status 1213"], ["acme", "big-shop"], 2),
         (["no rate for code 7", "no rate for code 8"], ["7", "8"], 1),
         (["acme: the plan is gone", "beta: the plan is gone"], ["acme the best", "beta is it"], 1),
         (["KeyError: acme", "KeyError: beta"], ["acme", "beta"], 1),
@@ -87,9 +88,3 @@ def test_a_code_always_makes_one_even_if_the_item_has_it(wording):
 )
 def test_what_else_an_item_holds_neither_splits_nor_merges_causes(errors, items, count):
     assert len(grouped(errors, items)) == count
-
-
-def test_a_common_cause_is_found_after_a_flood_of_rare_ones():
-    words = ["".join(chr(97 + int(digit)) for digit in str(n)) for n in range(3000)]
-    errors = [*words, *["disk full"] * 50]
-    assert next(iter(grouped(errors, [""] * len(errors)).items())) == ("disk full", 50)

@@ -199,8 +199,8 @@ def test_steps_are_in_show_and_have_one_node_each_in_the_report(project):
     assert names == ["digest", *["both", "ocr", "label"] * 2]
     project.cli("report", "-o", "r.html")
     page = (project.path / "r.html").read_text()
-    summary = json.JSONDecoder().raw_decode(page[page.index('{"summary":') :])[0]["summary"]
-    nodes = [(it["name"], it["depth"], it["statuses"]) for it in summary["tree"][1:]]
+    view = json.JSONDecoder().raw_decode(page[page.index('{"view":') :])[0]["view"]
+    nodes = [(it["name"], it["depth"], it["statuses"]) for it in view["tree"][1:]]
     four = {"success": 4}
     assert nodes == [("both", 1, four), ("ocr", 2, four), ("label", 2, four)]
 

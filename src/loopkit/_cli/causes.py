@@ -34,7 +34,9 @@ _CODE = re.compile(
     rf"(?:{_FAILURES})(?: (?:{_PHRASES}))?)|{_STATUS}(?: (?:{_PHRASES})|(?=, message=)))\b"
 )
 # Any other code stays as a word, so it tells causes apart unless it is the item's own.
-_VALUE = re.compile(r"""(?<![\w%])(?:(?!(?<=code )\d{1,3}\b)(?=[\w%]*\d)[\w%]+|'[^']*'|"[^"]*")""")
+_VALUE = re.compile(
+    r"""(?<![\w%])(?:(?!(?:(?<=code )|(?<=status ))\d+\b)(?=[\w%]*\d)[\w%]+|'[^']*'|"[^"]*")"""
+)
 # In the JSON of an API, these hold the reason and no value.
 _REASON = re.compile(
     r"""["'](error|message|msg|detail|reason|type|code|status)["']: ?(?:"([^"]*)"|'([^']*)')?"""
@@ -115,7 +117,7 @@ class Causes:
         return cause
 
     def _cause_of(self, wording: _Wording, message: str, example: str) -> Cause:
-        if len(self._known) >= 2 * _MOST_TRACKED:
+        if len(self._causes) >= _MOST_TRACKED or len(self._known) >= 4 * _MOST_TRACKED:
             self._causes = self.commonest(_MOST_TRACKED // 2)
             self._known = {(it.wording.text, it.wording.codes): it for it in self._causes}
         if cause := self._known.get(wording.key):

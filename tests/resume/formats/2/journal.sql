@@ -87,6 +87,7 @@ INSERT INTO "steps" VALUES('.hidden.2','_0099768667','step_9',9,'17601fb5c7',1.7
 CREATE TABLE writes (owner TEXT, number INTEGER, frame TEXT, step TEXT, name TEXT, kind TEXT, change TEXT, withdrawn INTEGER, PRIMARY KEY (owner, number)) WITHOUT ROWID;
 INSERT INTO "writes" VALUES('.firms.1._ade9fee45c',1,'','firms','total','add','{"was":0,"is":6}',0);
 CREATE INDEX moved ON iterations (loop, position, number) WHERE position != number;
+CREATE INDEX problems ON iterations (loop, number) WHERE (status != 'running' AND status != 'success' AND status != 'skipped' OR ignored);
 CREATE INDEX log_of_child ON log (frame) WHERE frame != '';
 CREATE UNIQUE INDEX chunk ON chunks (owner, number);
 CREATE INDEX files_of_owner ON files (owner);

@@ -29,6 +29,10 @@ function ofRun(fields = {}) {
 
 async function loadView(request, last) {
   const view = await ask("view", { ...request, stamp: last?.stamp || "" });
+  // The button of a redo may be far below the heading, which tells that it has failed.
+  if (view?.launch?.problem && !last?.launch?.problem) {
+    afterDrawing(() => document.querySelector(".notices")?.scrollIntoView({ block: "nearest" }));
+  }
   if (view) server.changes += 1;
   return view ?? last;
 }
