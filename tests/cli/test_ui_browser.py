@@ -236,12 +236,15 @@ def test_it_retries_the_failed_and_redoes_one_item(project, job, visit):
     job.touch("bad-b")
     job.run()
     (project.path / "bad-b").unlink()
-    page = visit("run=r")
+    page = visit("run=r&loop=each&row=.each.1")
+    expect(ask(page, "Redo item")).to_contain_text("also if they were ignored")
+    page.keyboard.press("Escape")
+    page.locator('[data-row=".each.1"] .opener').click()
     confirm(page, "Retry failed", "loopkit resume r --retry-failed")
     expect(page.locator(".figures li")).to_have_text(["6 succeeded"])
     expect(status(page)).to_have_text("succeeded")
     assert job.calls == "abbcdef"
-    rows(page).nth(3).click()
+    page.locator('[data-row=".each.4"] .opener').click()
     confirm(page, "Redo item", "loopkit resume r --redo=each --item=r.each.4")
     expect(page.locator("header")).to_contain_text(re.compile("succeeded.*Resumed2 times"))
     assert job.calls == "abbcddef"

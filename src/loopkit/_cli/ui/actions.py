@@ -86,8 +86,8 @@ def _redoing(run: StoredRun, path: str) -> Plan:
     effects.append("The steps after the loop are brought up to date.")
     if run.head.status != "success" or run.head.ignored:
         effects.append(
-            "The loop's failed items run again too, also if they were ignored, and so does the "
-            "run's other unfinished work."
+            "The failed items of its loop, and of any around that, run again too, also if they "
+            "were ignored. So does the run's other unfinished work."
         )
     return _resuming(run, effects, [f"--redo={name}", f"--item={run.id}{path}"])
 
