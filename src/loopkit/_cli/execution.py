@@ -2,7 +2,6 @@
 
 import asyncio
 import gc
-import os
 import resource
 import shlex
 import signal
@@ -20,11 +19,11 @@ from loopkit._cli import text
 from loopkit._cli.console import Console
 from loopkit._cli.exits import drain_on_signals, exit_code
 from loopkit._cli.main import FAILED
-from loopkit._cli.options import state_option
+from loopkit._cli.options import state_option, state_words
 from loopkit._kernel.options import DEFAULT_GRACE
 from loopkit._language.errors import PipelineError
 from loopkit._language.policy import to_age, to_seconds
-from loopkit._language.project import STARTING_FOLDER, shown_path
+from loopkit._language.project import STARTING_FOLDER
 from loopkit._runtime.export import STDOUT
 from loopkit._runtime.live_run import LiveRun
 from loopkit._runtime.request import Request
@@ -34,7 +33,6 @@ from loopkit._store.history import RunResult, StoredRun
 from loopkit._store.redacting_streams import redacting_streams
 from loopkit._store.rows import SecretRow
 from loopkit._store.secrets import envs_of
-from loopkit._store.state import default_state
 
 _MOST_OPEN_FILES = 65_536
 
@@ -93,8 +91,7 @@ def execute(
 ) -> NoReturn:
     console = Console(quiet, verbose)
     runtime = Runtime(state_dir=state, on_event=console.listeners)
-    is_usual = state == default_state() and not os.environ.get("LOOPKIT_STATE_DIR")
-    where = [] if is_usual else ["--state-dir", shown_path(state)]
+    where = state_words(state)
     STARTING_FOLDER.set(str(Path.cwd()))
     _allow_many_open_files()
     # What is loaded stays to the end, and a wide loop keeps many objects alive: looking through

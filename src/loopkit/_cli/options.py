@@ -1,5 +1,6 @@
 """What several commands share: options, arguments, and the project at hand."""
 
+import os
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -8,6 +9,7 @@ from pathlib import Path
 import click
 
 from loopkit._language.catalog import Catalog
+from loopkit._language.project import shown_path
 from loopkit._runtime.projects import Projects
 from loopkit._store.history import run_names
 from loopkit._store.state import default_state
@@ -18,6 +20,12 @@ state_option = click.option(
     metavar="DIR",
     help="Where runs are kept.  [default: $LOOPKIT_STATE_DIR, else .loopkit in the project]",
 )
+
+
+def state_words(state: Path) -> list[str]:
+    """Return what a command that is shown to the user needs, to find this state folder."""
+    is_usual = state == default_state() and not os.environ.get("LOOPKIT_STATE_DIR")
+    return [] if is_usual else ["--state-dir", shown_path(state)]
 
 
 def _complete_run(ctx: click.Context, _: click.Parameter, start: str) -> list[str]:

@@ -7,14 +7,13 @@ from time import time
 
 from loopkit._cli.page.entries import Entries
 from loopkit._cli.page.loops import LoopSummary
-from loopkit._cli.page.tree import Node, Tree, as_steps
+from loopkit._cli.page.tree import MOST_PIPELINES, Node, Tree, as_steps
 from loopkit._store.batch import leader_of
 from loopkit._store.history import StoredRun
 from loopkit._store.outline import NOT_REACHED
 from loopkit._store.scan import Route, Scan, Span, Steps, route_of
 
 _MOST_TRACKED = 20_000
-_MOST_PIPELINES = 5
 
 
 class Summary:
@@ -64,7 +63,8 @@ class Summary:
 
     def _add_iterations(self, route: Route, rows: list[Span]) -> list[str]:
         """Returns those whose steps may lack rows: all that are running, and one that stopped."""
-        if len(self.pipelines[route]) < _MOST_PIPELINES:
+        # One name more than is shown tells that there are others.
+        if len(self.pipelines[route]) <= MOST_PIPELINES:
             self.pipelines[route].update({row.child for row in rows} - {""})
         if route in self.loops:
             self.loops[route].add([row for row in rows if row.number])

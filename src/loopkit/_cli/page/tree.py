@@ -16,8 +16,8 @@ from loopkit._store.scan import Route, Steps
 
 MOST_NODES = 500
 MOST_LOOPS = 50
+MOST_PIPELINES = 4
 
-_MOST_PIPELINES = 4
 _ERROR_WIDTH = 300
 
 
@@ -45,8 +45,8 @@ class Node:
 
     def describe(self, run: StoredRun, pipelines: Iterable[str]) -> dict[str, Any]:
         names = [cut(name, NAME_WIDTH) for name in sorted(pipelines)]
-        if len(names) > _MOST_PIPELINES:
-            names[_MOST_PIPELINES:] = "…"
+        if len(names) > MOST_PIPELINES:
+            names[MOST_PIPELINES:] = "…"
         return {
             "route": ".".join(self.route),
             "name": cut(self.first.name, NAME_WIDTH),

@@ -32,10 +32,11 @@ def render(run: StoredRun, root: str) -> bytes:
         for _ in summary.read():
             pass
         view = describe_run(run, root, summary)
-        rows = _Rows(run, root, summary, MOST_BYTES - len(to_json(view)))
+        view_json = to_json(view)
+        rows = _Rows(run, root, summary, MOST_BYTES - len(view_json))
         rows.fill([node["step"] for node in view["tree"] if node["step"]])
     title = f"{view['run']['pipeline']} · {view['run']['status']} · {run.id}{root}"
-    return html.render(title, html.REPORT, rows.as_json(to_json(view)))
+    return html.render(title, html.REPORT, rows.as_json(view_json))
 
 
 class _Rows:

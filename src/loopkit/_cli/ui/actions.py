@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+from loopkit._cli.options import state_words
 from loopkit._cli.page.cells import NAME_WIDTH, cut
 from loopkit._cli.ui.launches import OUTPUT
 from loopkit._language.errors import InvalidError, NotFoundError
@@ -18,7 +19,6 @@ from loopkit._store.codec import Codec, why_unavailable
 from loopkit._store.history import StoredRun
 from loopkit._store.rows import SecretRow
 from loopkit._store.secrets import Secrets, envs_of
-from loopkit._store.state import default_state
 
 _GOES_ON = "Unfinished and failed work runs again. What has succeeded is kept."
 _OWN_PROCESS = "The run gets a process of its own, which goes on if this page is closed."
@@ -32,9 +32,7 @@ class Plan(NamedTuple):
     refusal: str = ""
 
     def command(self, state: Path) -> str:
-        is_usual = state == default_state() and not os.environ.get("LOOPKIT_STATE_DIR")
-        where = [] if is_usual else ["--state-dir", shown_path(state)]
-        return shlex.join(["loopkit", *self.words, *where]) if self.words else ""
+        return shlex.join(["loopkit", *self.words, *state_words(state)]) if self.words else ""
 
 
 def plan(run: StoredRun, action: str, given: Mapping[str, str]) -> Plan:

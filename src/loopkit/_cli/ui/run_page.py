@@ -55,26 +55,26 @@ class RunPage:
         run, (summary, is_busy) = self._run, self._summary()
         pulse = pulses.take([(run.folder, run.starts)])[0] if run.is_live else None
         view = describe_run(run, self._root, summary)
+        loops = pulse.loops if pulse else {}
         for node in view["tree"]:
-            if pulse and "loop" in node and node["step"]:
-                self._add_pulse(node, pulse.loops.get(node["step"]["path"]))
+            if "loop" in node and node["step"] and (own := loops.get(node["step"]["path"])):
+                self._add_pulse(node, own)
         return view | {"isBusy": is_busy, "notes": pulse.notes if pulse else []}
 
-    def _add_pulse(self, node: dict[str, Any], pulse: LoopPulse | None) -> None:
-        if pulse:
-            _, parallel, rate, numbers = pulse.snapshot
-            paths = (f"{pulse.snapshot.path}.{it}" for it in sorted(numbers)[:_MOST_WORKERS])
-            # A resume counts the work that it keeps only as it gets there.
-            loop, node["items"] = node["loop"], pulse.total or 0
-            is_behind = sum(pulse.statuses.values()) < sum((loop["statuses"] or {}).values())
-            loop["statuses"] = loop["statuses"] if is_behind else pulse.statuses
-            loop["live"] = pulse.figures | {
-                "isCatchingUp": is_behind and self._run.starts > 1,
-                "parallel": parallel,
-                "limit": rate and str(rate),
-                "busy": len(numbers),
-                "workers": [*filter(None, map(self._worker, paths))],
-            }
+    def _add_pulse(self, node: dict[str, Any], pulse: LoopPulse) -> None:
+        path, parallel, rate, numbers = pulse.snapshot
+        paths = (f"{path}.{it}" for it in sorted(numbers)[:_MOST_WORKERS])
+        # A resume counts the work that it keeps only as it gets there.
+        loop, node["items"] = node["loop"], pulse.total or 0
+        is_behind = sum(pulse.statuses.values()) < sum((loop["statuses"] or {}).values())
+        loop["statuses"] = loop["statuses"] if is_behind else pulse.statuses
+        loop["live"] = pulse.figures | {
+            "isCatchingUp": is_behind and self._run.starts > 1,
+            "parallel": parallel,
+            "limit": rate and str(rate),
+            "busy": len(numbers),
+            "workers": [*filter(None, map(self._worker, paths))],
+        }
 
     def _worker(self, path: str) -> Entry | None:
         if (row := self._entries.read(path)) is None:

@@ -149,6 +149,9 @@ const afterDrawing = (chore) => stage.chores.push(chore);
 const address = () => Object.fromEntries(new URLSearchParams(location.hash.slice(1)));
 const linkTo = (fields) => `#${new URLSearchParams(Object.entries(fields).filter(([, value]) => value))}`;
 
+/** An address counts pages from 1, and the scripts from 0. */
+const pageIn = (fields) => Math.max(0, (Number.parseInt(fields.page) || 1) - 1);
+
 /** Note in the address where the reader is, without a step in the history. */
 function remember(fields) {
   history.replaceState(null, "", linkTo({ ...address(), ...fields }));

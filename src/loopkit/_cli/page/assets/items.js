@@ -16,8 +16,9 @@ class Listing {
   }
 
   /** Go back to what an address says. */
-  restore({ status = "", cause = "", text = "", order = "status", page = 1, row }) {
-    this.choice = { status, cause, text, order, page: Math.max(0, (Number.parseInt(page) || 1) - 1) };
+  restore(place) {
+    const { status, cause, text, order, row } = { ...NO_CHOICE, ...place };
+    this.choice = { status, cause, text, order, page: pageIn(place) };
     if (row) this.reveal(row);
   }
 
@@ -165,10 +166,8 @@ class Listing {
     const rows = sum(Object.values(statuses));
     const choice = (word, count, own) =>
       chip(word, count, status === own && !cause, () => this.choose({ status: status === own ? "" : own, cause: "" }));
-    const listed = Object.keys(STATUSES).filter((it) => statuses[it] || it === status);
     const chips = [
-      choice("all", rows, ""),
-      listed.map((it) => choice(STATUSES[it].word, statuses[it], it)),
+      statusChips(statuses, status, choice),
       (node.loop.withFailures || status === "ignored") && choice("failures within", node.loop.withFailures, "ignored"),
       cause && chip("one cause", 0, true, () => this.choose({ cause: "" })),
     ];

@@ -69,11 +69,10 @@ function loopProgress(node) {
     `${live.busy} of ${number(live.parallel)} at once`,
     live.limit && `at most ${live.limit}`,
   ];
-  const done = sum(["success", "failure", "skipped"].map((status) => statuses[status] ?? 0));
   const range = {
     role: "progressbar",
     "aria-label": node.name,
-    "aria-valuenow": done,
+    "aria-valuenow": doneOf(statuses),
     "aria-valuemax": node.items || null,
   };
   return el(
@@ -118,7 +117,6 @@ function loopFoot(node, rows) {
 
 function notices() {
   const { notes, launch } = shown.view;
-  const capital = (text) => text[0].toUpperCase() + text.slice(1);
   return el(
     "div.notices",
     { role: "status" },

@@ -51,7 +51,7 @@ function advice({ status, error }) {
   const text = { interrupted: "Its process died.", suspended: "It has work left.", cancelled: "It was stopped." }[
     status
   ];
-  const reason = error && [own(error[0].toUpperCase() + error.slice(1)), " "];
+  const reason = error && [own(capital(error)), " "];
   const resume = [" To go on from here: ", command(`loopkit resume ${shown.view.id}`)];
   return text ? el(`p.advice.${status}`, reason, text, resume) : errorText(error);
 }
@@ -69,7 +69,7 @@ function nodeAbout(node, counts) {
     !counts.failure && node.error && el("bdi.problem", node.error),
   ].filter(Boolean);
   if (!facts.length) return node.step ? stepAbout(node.step) : NOT_DONE[statusOf(node)];
-  return facts.map((fact, place) => [place && " · ", fact]);
+  return dotted(facts);
 }
 
 const statusOf = (node) => tally(node.statuses)[0]?.[0] ?? "waiting";

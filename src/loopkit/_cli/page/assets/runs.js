@@ -11,7 +11,7 @@ function ago(seconds, now) {
 }
 
 function runProgress({ total, statuses, figures, ignored }) {
-  const done = sum(["success", "failure", "skipped"].map((status) => statuses[status] ?? 0));
+  const done = doneOf(statuses);
   const facts = [
     total === null
       ? `${number(done)} done`
@@ -23,13 +23,7 @@ function runProgress({ total, statuses, figures, ignored }) {
     figures?.rate,
     figures?.left,
   ].filter(Boolean);
-  return [
-    total && splitBar(statuses, total),
-    el(
-      "span.about",
-      facts.map((fact, place) => [place && " · ", fact]),
-    ),
-  ];
+  return [total && splitBar(statuses, total), el("span.about", dotted(facts))];
 }
 
 function runRow(run, now) {
@@ -66,8 +60,8 @@ function firstSteps(folder) {
 }
 
 function runsPage() {
-  const { status = "", text = "", page: spelt } = address();
-  const page = Math.max(0, (Number.parseInt(spelt) || 1) - 1);
+  const { status = "", text = "" } = address();
+  const page = pageIn(address());
   const request = { status, text, start: page * RUNS_ON_A_PAGE, count: RUNS_ON_A_PAGE };
   const { value, problem, isOld } = need("runs", request, (fields) => ask("runs", fields));
   const running = value?.statuses.running;
@@ -78,8 +72,7 @@ function runsPage() {
   if (!all && !text && !value.isBusy && !isOld) return [heading, firstSteps(value.folder)];
   const choice = (word, count, own) =>
     chip(word, count, status === own, () => remember({ status: status === own ? "" : own, page: 0 }));
-  const listed = Object.keys(STATUSES).filter((it) => value.statuses[it] || it === status);
-  const chips = [choice("all", all, ""), listed.map((it) => choice(STATUSES[it].word, value.statuses[it], it))];
+  const chips = statusChips(value.statuses, status, choice);
   const count = value.isBusy ? "Reading…" : value.found ? plural(value.found, "run") : "No run matches";
   const turnTo = (to) => remember({ page: to && to + 1 });
   return [

@@ -64,6 +64,10 @@ function tally(counts) {
     .map((status) => [status, counts[status]]);
 }
 
+const doneOf = (counts) => sum(["success", "failure", "skipped"].map((status) => counts[status] ?? 0));
+const dotted = (facts) => facts.map((fact, place) => [place && " · ", fact]);
+const capital = (text) => text[0].toUpperCase() + text.slice(1);
+
 /** A bar that is split between statuses. What `whole` has beyond them stays empty. */
 function splitBar(counts, whole) {
   const parts = tally(counts).reverse();
@@ -109,6 +113,15 @@ function searchBox(label, value, input) {
 function chip(word, count, isPressed, click) {
   const attributes = { key: word, "aria-pressed": isPressed, on: { click } };
   return el("button.chip", attributes, word, count > 0 && [" ", el("span", number(count))]);
+}
+
+/** A chip for all, and for each status that has a count or is `chosen`. `make` takes a word, a count and a status. */
+function statusChips(counts, chosen, make) {
+  const listed = Object.keys(STATUSES).filter((status) => counts[status] || status === chosen);
+  return [
+    make("all", sum(Object.values(counts)), ""),
+    listed.map((status) => make(STATUSES[status].word, counts[status], status)),
+  ];
 }
 
 /** Move the focus between the rows of a list. */
