@@ -349,3 +349,20 @@ async def test_prune_leaves_a_run_that_is_held_or_unreadable(project):
     done = project.cli("prune", "--keep", 0, "--all")
     hold.release()
     assert "newer" in done.stderr and {*project.state.glob("runs/*")} == {held, newer}
+
+
+async def test_the_latest_run_is_found_without_a_look_at_the_others(project):
+    def latest():
+        with open_run(project.state, None, warnings.append) as (run, _):
+            return run.id
+
+    warnings, runs = [], project.state / "runs"
+    first, second, third = [(await project.run("output: 1")).id for _ in range(3)]
+    (runs / first / "journal.db").write_text("damaged")
+    assert (latest(), warnings) == (third, [])
+    (runs / third).rename(project.path / third)
+    assert latest() == second and len(warnings) == 1
+    (project.state / "latest-run").write_text(second)
+    os.utime(project.state / "latest-run", (1, 1))
+    (project.path / third).rename(runs / third)
+    assert latest() == third

@@ -117,7 +117,7 @@ async def test_only_what_a_script_names_crosses_to_it(project):
 
 async def test_a_table_past_the_limit_is_refused_before_it_is_read_whole(project):
     endless = loopkit.Table(lambda: itertools.repeat({"cell": "x" * 10**6}), length=10**9)
-    pipeline = {"steps": [{"name": "t", "action": "endless"}], "output": "${steps.t.data.length}"}
+    pipeline = {"steps": [{"name": "t", "action": "endless"}], "output": "${[...steps.t.data]}"}
     plugin = loopkit.action("endless", reread=True)(lambda: endless)
     async with loopkit.Runtime(plugins=[plugin]) as runtime:
         assert "the limit of 64 MB" in (await runtime.run(pipeline)).error

@@ -19,7 +19,7 @@ from loopkit._language.errors import PipelineError, suggest
 from loopkit._language.loader import SUFFIXES
 from loopkit._language.project import shown_path
 from loopkit._store import queries
-from loopkit._store.history import StoredRun, list_runs, open_run
+from loopkit._store.history import StoredRun, open_run, read_runs
 from loopkit._store.rows import LogRow
 from loopkit._store.state import default_state, is_held
 
@@ -48,17 +48,19 @@ def runs(
       loopkit runs --pipeline nightly --status failure -n 5
     """
     state = state_dir or default_state()
-    every = list_runs(state, text.warn)
     if pipeline and pipeline.endswith(SUFFIXES):
         pipeline = Path(pipeline).stem
-    found = [it for it in every if pipeline in (None, it.pipeline) and status in (None, it.status)]
-    shown = [(run, *_counts_and_command(state / "runs" / run.id)) for run in found[:most]]
+    # To count the items of a run that has not ended takes a while, so that is for those shown.
+    every = read_runs(state, text.warn, lambda it: (it.info(), it.head.ended and _details(it)))
+    found = [it for it in every if pipeline in (None, it[0].pipeline)]
+    found = [it for it in found if status in (None, it[0].status)]
+    shown = [(run, *(known or _details_in(state / "runs" / run.id))) for run, known in found[:most]]
     if as_json:
         print(text.json_line([attrs.asdict(run) | {"counts": counts} for run, counts, _ in shown]))
     elif not every:
         text.say(f"There are no runs in {shown_path(state)}. Start one with: loopkit run FILE")
     elif not found:
-        names = {run.pipeline for run in every}
+        names = {run.pipeline for run, _ in every}
         hint = suggest(pipeline, names) if pipeline and pipeline not in names else ""
         text.say(f"No run matches.{hint}")
     else:
@@ -71,12 +73,15 @@ def runs(
         print(*text.aligned(rows), sep="\n")
 
 
-def _counts_and_command(folder: Path) -> tuple[dict[str, int] | None, str]:
-    with (
-        suppress(PipelineError, ValueError),
-        closing(StoredRun(folder)) as run,
-        run.database.explaining_damage(),
-    ):
+def _details_in(folder: Path) -> tuple[dict[str, int] | None, str]:
+    with suppress(PipelineError), closing(StoredRun(folder)) as run:
+        return _details(run)
+    return None, ""
+
+
+def _details(run: StoredRun) -> tuple[dict[str, int] | None, str]:
+    """Return its counts and its command."""
+    with suppress(PipelineError, ValueError), run.database.explaining_damage():
         return run.total_counts(), text.one_line(command_of(run), 60)
     return None, ""
 

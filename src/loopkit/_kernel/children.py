@@ -9,6 +9,7 @@ from loopkit._kernel import variables
 from loopkit._kernel.attempt import Attempt, Work
 from loopkit._kernel.run import Run
 from loopkit._kernel.scope import Item, PipelineRun, Scope
+from loopkit._language.additions import SharedValues
 from loopkit._language.errors import ActionError, RunStopped, Suspended
 from loopkit._language.plan import Child, Pipeline
 from loopkit._language.values import SCALARS
@@ -62,10 +63,14 @@ def _shared_for(child: Child, pipeline: Pipeline, caller: PipelineRun) -> list[s
     """Return the shared variables that a child may read. A large one counts only if it is named."""
     return [
         name
-        for name, value in caller.shared.items()
+        for name in caller.shared
         if any(name in it for it in (child.uses.names, pipeline.names, pipeline.variables))
-        or (pipeline.passes_variables_on and type(value) in SCALARS)
+        or (pipeline.passes_variables_on and _is_scalar(caller.shared, name))
     ]
+
+
+def _is_scalar(shared: SharedValues, name: str) -> bool:
+    return shared.draft_type(name) in (None, str) and type(shared[name]) in SCALARS
 
 
 def _enter(child: Child, pipeline: Pipeline, item: Item | None, own: Work) -> None:

@@ -36,7 +36,8 @@ class PipelineRun:
     depth: int
     #: The inherited variables that no column may replace.
     locked: frozenset[str]
-    shared: dict[str, Any]
+    #: `SharedValues` once its steps run, if there are any.
+    shared: Any
     #: The values that nobody supplied.
     defaults: dict[str, Any]
     #: How many of `max_operations` are used up.
@@ -109,7 +110,10 @@ class Scope:
         )
 
     def variables(self) -> dict[str, Any]:
-        return self.owner.shared | self.values
+        return {**self.owner.shared, **self.values}
+
+    def draft_type(self, name: str) -> type | None:
+        return None if name in self.values else self.owner.shared.draft_type(name)
 
     def lookup(self, name: str) -> Any:
         value = self.values.get(name, MISSING)

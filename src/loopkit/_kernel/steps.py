@@ -46,8 +46,8 @@ class BoundBody:
         """Return the body's output, or raise the first failure of its steps."""
         entry, options = work.entry, work.run.options
         if self.has_frame:
-            if work.scope.owner.shared and isinstance(entry, PipelineEntry):
-                entry.share(work.scope.owner.shared, work.warn_once)
+            if (owner := work.scope.owner).shared and isinstance(entry, PipelineEntry):
+                owner.shared = entry.share(owner.shared, work.warn_once)
             if entry.resumes:
                 reopens = options.reopens and not entry.frame
                 await entry.plan_resume(self.body, options.retries_failed, reopens)

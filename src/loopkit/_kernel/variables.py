@@ -6,6 +6,7 @@ from typing import Any
 from loopkit._kernel.attempt import Work
 from loopkit._kernel.run import Run
 from loopkit._kernel.scope import Item, PipelineRun, Scope
+from loopkit._language.additions import Addition
 from loopkit._language.errors import InputError, Mismatch, RunStopped
 from loopkit._language.origins import KeyPath
 from loopkit._language.plain import plain
@@ -14,6 +15,9 @@ from loopkit._language.sandbox import MISSING
 from loopkit._language.secret_cells import cells_at
 from loopkit._language.variables import RESERVED, Feed, Variable
 from loopkit._store.codec import why_unavailable
+
+# A URL has its scheme within so many characters, and a large text may come to every child.
+_URL_START = 500
 
 
 def declare(work: Work) -> None:
@@ -24,7 +28,7 @@ def declare(work: Work) -> None:
         given = values[name] if name in values else _default(variable, work)
         if variable.secret or (passwords and (name,) in passwords):
             run.secrets.add(given, name, variable.env or "")
-        elif type(given) is str and "://" in given:
+        elif type(given) is str and "://" in given[:_URL_START]:
             run.secrets.add_passwords(given, name, variable.env or "")
         value = variable.fit(given)
         if variable.required and (value is None or value == ""):
@@ -101,7 +105,9 @@ def feed_set(
 
 
 def inherited(scope: Scope, child: Pipeline, run: Run) -> dict[str, Any]:
-    values, caller = scope.variables(), scope.owner
+    """The scope has each shared variable that the child names, so most need no others."""
+    caller, takes_all = scope.owner, child.passes_variables_on or "vars" in child.names
+    values = scope.variables() if caller.shared and takes_all else scope.values.copy()
     for name, default in run.project_defaults.items():
         is_own = not child.variables[name].from_project
         if is_own and caller.pipeline.variables[name].from_project and values.get(name) == default:
@@ -165,8 +171,11 @@ def check_writes(work: Work, given: Mapping[str, Any]) -> tuple[dict[str, Any], 
             raise InputError(f"'{name}' is a reserved name, and cannot be set. Choose another.")
         if (variable and variable.secret) or (name in owner.locked and name in run.secrets.names):
             raise InputError(f"'{name}' is a secret, and cannot be set. Choose another name.")
-        if work.entry.view.is_kept and not run.options.is_dry:
-            value = plain(value)
+        is_stored = work.entry.view.is_kept and not run.options.is_dry
+        if type(value) is Addition:
+            shared[name] = Addition(plain(value.part)) if is_stored else value
+            continue
+        value = plain(value) if is_stored else value
         is_shared = name in owner.shared and name not in work.scope.values
         try:
             fitted = variable.fit(value) if variable and variable.type else value

@@ -4,10 +4,14 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta
+from itertools import islice
 from typing import Any, NamedTuple
 
 _LONGEST_MEANT_WAIT = 1e9
 _PASSWORD = re.compile(r"""(://[^\s:/@]{0,200}:)[^\s"']{1,500}(?=@)|([?&]password=)[^\s&"']+""")
+
+# Each costs a comparison, and a look-up in a large mapping may fail for every item.
+_MOST_CANDIDATES = 1000
 
 
 class ActionError(Exception):
@@ -184,7 +188,7 @@ def suggest(name: object, known: Iterable[object]) -> str:
 
     It starts with a space, to follow a sentence, and is empty if there is nothing to say.
     """
-    names = sorted(map(str, known))
+    names = sorted(map(str, islice(known, _MOST_CANDIDATES)))
     if close := nearest(name, names):
         return f" Did you mean '{close}'?"
     return f" Choose from: {', '.join(names)}." if 0 < len(names) <= 30 else ""

@@ -177,6 +177,8 @@ def _settled(value: Any) -> Any:
         return str(value) if value.is_identifier else _settled(value.value)
     if type(value) is dict:
         return {_settled(key): _settled(entry) for key, entry in value.items()}
+    if type(value) is list and SCALARS.issuperset(map(type, value)):
+        return value.copy()
     if isinstance(value, list | tuple | Iterator | ItemsView):
         return [_settled(entry) for entry in value]
     return str(value) if isinstance(value, str) else value
@@ -268,6 +270,11 @@ class Compiler:
             raise ValueError(f"syntax error in an expression: {cause}.") from None
         except (RecursionError, SyntaxError, MemoryError):
             raise ValueError("this expression is too deep or too long. Split it up.") from None
+
+    def with_tree(self, text: Text, tree: nodes.Template) -> Text:
+        """Return a text that is evaluated by another tree, which reads no more than its own."""
+        render = self._sandbox.renderer(tree)
+        return attrs.evolve(text, tree=tree, sole=_sole_expression(tree), render=render)
 
     def _check(self, tree: nodes.Template) -> None:
         if any(tree.find_all(_NEEDS_FILES)):

@@ -4,7 +4,7 @@ import itertools
 import json
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import suppress
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -112,8 +112,9 @@ def _length(value: Iterable[Any]) -> int:
 
 
 def _last(values: Iterable[Any]) -> Any:
-    """Unlike Jinja's, this also takes a table or a lazy filter."""
-    found = deque(values, maxlen=1)
+    """Unlike Jinja's, this also takes a lazy filter."""
+    is_reversible = isinstance(values, Sequence | dict)
+    found = [*itertools.islice(reversed(values), 1)] if is_reversible else deque(values, maxlen=1)  # type: ignore[call-overload]
     return found[0] if found else StrictUndefined(hint="there is no last entry in an empty list.")
 
 

@@ -15,9 +15,15 @@ Outcome = tuple[Any, Any, str, str | None]
 
 
 def flat(results: Iterable[Any]) -> Table:
-    """Take the result rows of a loop."""
-    rows = list(results) if isinstance(results, Iterator) else results
+    """Take the result rows of a loop. Its items may each ask, and then share one table."""
+    if not isinstance(results, Table):
+        return _flat(list(results) if isinstance(results, Iterator) else results)
+    if results._flat is None:
+        results._flat = _flat(results)
+    return results._flat
 
+
+def _flat(rows: Iterable[Any]) -> Table:
     def outcomes() -> Iterator[Outcome]:
         for row in rows:
             try:

@@ -5,11 +5,9 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from loopkit._language.table import Table
-from loopkit._language.values import PositionalRow, as_text, jsonable
+from loopkit._language.javascript_values import MARK, MAX_BYTES, REVIVER, TOO_LARGE, Given, returned
 
 MAX_SECONDS = 1
-MAX_BYTES = 64 * 1024 * 1024
 
 GLOBALS = frozenset({
     "Array", "BigInt", "Boolean", "Date", "Error", "JSON", "Map", "Math", "Number", "Object",
@@ -23,15 +21,9 @@ _STEP_USE = re.compile(
 )
 _QUOTED = re.compile(r"""(?<!\[)('(?:[^'\\`]|\\.)*'|"(?:[^"\\`]|\\.)*")""")
 _KEYWORDS = frozenset({"true", "false", "null", "undefined", "this", "NaN", "Infinity"})
-_TOO_LARGE = f"it passed the limit of {MAX_BYTES >> 20} MB. Use python.call for large data"
 
-# The engine cuts integers to 32 bits, so values cross as JSON. That would round those past 53
-# bits, so they cross as text behind this mark, and are BigInts there.
-_BIG = "\uffffbigint"
 _PROGRAM = """{
-  const values = JSON.parse(given, given.includes("\\\\uffffbigint") && ((key, value) =>
-    typeof value == "string" && /^\\uffffbigint/.test(value)
-      ? BigInt(value.slice(7)) : value));
+  const values = JSON.parse(given, %s);
   delete globalThis.given;
   JSON.stringify([(function () {
     with (Object.setPrototypeOf(arguments[0], null)) return (() => { "use strict"; return (%s
@@ -74,44 +66,18 @@ def check(code: str) -> None:
 
 def evaluate(values: Mapping[str, Any], code: str) -> Any:
     """Evaluate the code with `values` as its variables. Raises `ValueError`."""
-    given = _crossing(values, [path for path in paths_in(code) if path[0] in values])
-    return _returned(json.loads(_run(_PROGRAM % code, json.dumps(given, default=float)))[0])
+    given = Given(values, paths_in(code), code)
+    while True:
+        text = given.as_json()
+        reviver = REVIVER if "\\uffff" in text else "undefined"
+        result, request = _run(_PROGRAM % (reviver, code), text)
+        if request is None:
+            return returned(json.loads(result)[0])
+        given.add(request)
 
 
-def _crossing(value: Any, paths: list[list[str]]) -> Any:
-    """Return as much of a value as dotted paths can reach: a loop's counts without its rows."""
-    value = value.aliases() | value if isinstance(value, PositionalRow) else value
-    if isinstance(value, Mapping) and all(path and path[0] in value for path in paths):
-        return {
-            key: _crossing(value[key], [path[1:] for path in paths if path[0] == key])
-            for key in {path[0] for path in paths}
-        }
-    return _whole(value)
-
-
-def _whole(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {as_text(key): _whole(entry) for key, entry in value.items()}
-    if isinstance(value, Table | list):
-        rows, room = [], MAX_BYTES // 2
-        for row in value:
-            rows.append(_whole(row))
-            if (room := room - len(str(rows[-1]))) < 0:
-                raise ValueError(f"JavaScript failed: {_TOO_LARGE}.")
-        return rows
-    value = jsonable(value)
-    return f"{_BIG}{value}" if type(value) is int and abs(value) > 2**53 else value
-
-
-def _returned(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _returned(entry) for key, entry in value.items()}
-    if isinstance(value, list):
-        return [_returned(entry) for entry in value]
-    return int(value[len(_BIG) :]) if isinstance(value, str) and value.startswith(_BIG) else value
-
-
-def _run(program: str, given: str) -> Any:
+def _run(program: str, given: str) -> tuple[Any, str | None]:
+    """Return the result, and what more of the values the script has asked for."""
     import quickjs
 
     # A context keeps its globals and belongs to one thread, so each evaluation has its own.
@@ -122,13 +88,15 @@ def _run(program: str, given: str) -> Any:
         if len(given) > MAX_BYTES // 2:
             raise MemoryError
         engine.set("given", given)
-        return engine.eval(program)
+        return engine.eval(program), engine.get(MARK)
     except (quickjs.JSException, MemoryError) as error:
+        if request := engine.get(MARK):
+            return None, request
         cause = str(error).partition("\n")[0]
     if "interrupted" in cause:
         cause = f"it passed the limit of {MAX_SECONDS} s. Use python.call for heavy work"
     elif cause in ("", "null") or "out of memory" in cause:
-        cause = _TOO_LARGE
+        cause = TOO_LARGE
     elif "convert BigInt" in cause:
         cause += ". An integer past 2**53 is a BigInt: write 1n for 1, or Number(x) to round it"
     raise ValueError(f"JavaScript failed: {cause}.")

@@ -6,12 +6,13 @@ from typing import Any
 import attrs
 
 from loopkit._language.actions import Action
+from loopkit._language.additions import adding, without_old_value
 from loopkit._language.assignments import split_assignments
 from loopkit._language.coerce import to_bool, to_text
 from loopkit._language.converters import members
 from loopkit._language.document import Node, scalar
 from loopkit._language.errors import Place, suggest
-from loopkit._language.expressions import Evaluate
+from loopkit._language.expressions import Compiler, Evaluate
 from loopkit._language.plan import Call, Child
 from loopkit._language.project import Project
 from loopkit._language.reader import Expr, Reader, listed, literal
@@ -62,6 +63,17 @@ def compile_call(
         elif param.make_default and name not in written:
             varying[param.keyword] = _made_by(param.make_default)
     return Call(action, signature, fixed, varying), known
+
+
+def with_additions(call: Call, written: dict[Any, Node], compiler: Compiler) -> Call:
+    """Have `vars.set` evaluate only what it adds. Any other action may look at its params."""
+    varying = call.varying.copy()
+    for name in call.updates.keys() & varying.keys() if call.action.is_builtin else ():
+        text = compiler.compile(written[name].value, True)
+        if tree := without_old_value(text.tree, name):
+            part = compiler.with_tree(text, tree).as_value(written[name].place)
+            varying[name] = adding(name, part, varying[name], call.updates[name])
+    return attrs.evolve(call, varying=varying)
 
 
 def _made_by(make: Callable[[], Any]) -> Evaluate:

@@ -32,7 +32,7 @@ def plain(value: Any) -> Any:
     if type(value) is dict and SCALARS.issuperset(map(type, (*value, *value.values()))):
         return value.copy()
     if type(value) is list:
-        return [plain(cell) for cell in value]
+        return value.copy() if SCALARS.issuperset(map(type, value)) else [*map(plain, value)]
     if isinstance(value, Table):
         return value
     if isinstance(value, Mapping):

@@ -18,7 +18,7 @@ from loopkit._language.document import Node, Problems, read_mapping
 from loopkit._language.errors import ActionError, Place
 from loopkit._language.expressions import ANY_STEP
 from loopkit._language.naming import Namer, digest_of, meaning_of
-from loopkit._language.params import CHILD_PARAMS, compile_call, compile_child
+from loopkit._language.params import CHILD_PARAMS, compile_call, compile_child, with_additions
 from loopkit._language.plan import Body, Call, Child, Loop, Pipeline, Step
 from loopkit._language.policy import (
     CONVERTERS,
@@ -470,7 +470,8 @@ class Planner:
                 refuse(f"{cause}{error}", None)
         for variable in written:
             self._note_write(params, updates, place, variable)
-        return attrs.evolve(call, updates=updates, sets_variables=bool(written))
+        call = attrs.evolve(call, updates=updates, sets_variables=bool(written))
+        return with_additions(call, params, self._reader.compiler)
 
     def _refusal(self, params: dict[Any, Node], at: Place) -> Callable[[str, str | None], None]:
         return lambda text, name: self._problems.add(

@@ -13,7 +13,7 @@ from jinja2.sandbox import MAX_RANGE, ImmutableSandboxedEnvironment
 
 from loopkit._language.errors import suggest
 from loopkit._language.operators import ARITHMETIC, COMPARISONS, Literal
-from loopkit._language.values import as_text, brief, find_column, to_json
+from loopkit._language.values import ColumnFinder, as_text, brief, to_json
 
 MISSING: Any = object()
 
@@ -32,6 +32,9 @@ class Names(Protocol):
     def known_names(self) -> Iterable[str]: ...
 
     def read_secret(self, name: str) -> str: ...
+
+    def draft_type(self, name: str) -> type | None:
+        """Return the type of a shared variable that can be added to, and else None."""
 
     def evaluate_volatile(self, text: Any, evaluate: Callable[[Any], Any]) -> Any:
         """Return `evaluate(self)`, or what this `Text` came to before a resume."""
@@ -167,6 +170,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         for name in self.tests.keys() - {"defined", "undefined", "filter", "test"}:
             self.tests[name] = _knowing(self.tests[name])
         self.policies["json.dumps_function"] = to_json
+        self._columns = ColumnFinder()
         self.eval_context = nodes.EvalContext(self)
 
     def getitem(self, obj: Any, argument: Any) -> Any:
@@ -175,7 +179,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         try:
             return obj[argument]
         except KeyError:
-            column = find_column(argument, obj) if isinstance(argument, str) else None
+            column = self._columns.find(argument, obj) if isinstance(argument, str) else None
         return self.undefined(obj=obj, name=argument) if column is None else obj[column]
 
     def getattr(self, obj: Any, attribute: str) -> Any:

@@ -2,8 +2,11 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
+
+from loopkit._language.row_index import RowIndex
 
 _ROWS_REMEMBERED = 256
 
@@ -27,6 +30,8 @@ class Table(Sequence[Any]):
         self._length = length
         self._columns = None if columns is None else tuple(columns)
         self._cursor: tuple[Iterator[Any], int, deque[Any]] | None = None
+        self._index: Sequence[Any] | RowIndex | None = None
+        self._flat: Table | None = None
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -48,20 +53,25 @@ class Table(Sequence[Any]):
         if isinstance(index, slice):
             wanted = range(len(self))[index]
             if wanted.step < 0:
-                return list(self)[index]
-            return Table(
-                lambda: islice(self, wanted.start, wanted.stop, wanted.step),
-                length=len(wanted),
-                columns=self._columns,
-            )
+                return [*map(self._row_at, wanted)]
+            return Table(partial(self._rows_at, wanted), length=len(wanted), columns=self._columns)
         return self._row_at(range(len(self))[index])
 
+    def _rows_at(self, wanted: range) -> Iterator[Any]:
+        if wanted.start > len(wanted):  # Most of a pass would go to getting there.
+            return map(self._row_at, wanted)
+        return islice(self, wanted.start, wanted.stop, wanted.step)
+
     def _row_at(self, position: int) -> Any:
-        # Going on from the last look-up keeps `table[n]` in a loop linear in all.
+        """Go on from the last look-up. The first one far back costs a pass, for an index."""
+        if self._index is not None:
+            return self._index[position]
         cursor, self._cursor = self._cursor, None
-        if cursor is None or position < cursor[1] - len(cursor[2]):
-            cursor = iter(self), 0, deque(maxlen=_ROWS_REMEMBERED)
-        rows, read, recent = cursor
+        rows, read, recent = cursor or (iter(self), 0, deque(maxlen=_ROWS_REMEMBERED))
+        if position < read - len(recent):
+            every = self._rows()
+            self._index = every if isinstance(every, list | tuple) else RowIndex(every)
+            return self._index[position]
         if position >= read:
             recent.extend(islice(rows, position + 1 - read))
             read = position + 1
@@ -70,7 +80,7 @@ class Table(Sequence[Any]):
         return row
 
     def __reversed__(self) -> Iterator[Any]:
-        return iter(list(self)[::-1])
+        return map(self._row_at, reversed(range(len(self))))
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Table | list | tuple):

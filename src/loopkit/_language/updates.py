@@ -35,7 +35,7 @@ def update_kind(tree: nodes.Template, name: str) -> Update:
     return Update.OTHER
 
 
-def _is_variable(node: nodes.Node, name: str) -> bool:
+def is_variable(node: nodes.Node, name: str) -> bool:
     match node:
         case nodes.Getattr(node=nodes.Name(name="vars"), attr=key):
             return key == name
@@ -45,7 +45,7 @@ def _is_variable(node: nodes.Node, name: str) -> bool:
 
 
 def _mentions(node: nodes.Node, name: str) -> bool:
-    return _is_variable(node, name) or any(_mentions(it, name) for it in node.iter_child_nodes())
+    return is_variable(node, name) or any(_mentions(it, name) for it in node.iter_child_nodes())
 
 
 def _is_sum(node: nodes.Node | None, name: str) -> bool:
@@ -67,7 +67,7 @@ def _is_sum(node: nodes.Node | None, name: str) -> bool:
             is_each_a_sum = _is_sum(node.expr1, name) and _is_sum(node.expr2, name)
             return is_each_a_sum and not _mentions(node.test, name)
         case _:
-            return node is not None and _is_variable(node, name)
+            return node is not None and is_variable(node, name)
     return _is_sum(terms[0], name) and not any(_mentions(term, name) for term in terms[1:])
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Set
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
@@ -18,6 +19,7 @@ SCALARS = frozenset(
 FALSE_WORDS = frozenset({"", "false", "f", "no", "n", "off", "null", "none"})
 _ZERO = re.compile(r"[+-]?(0+([.,]0*)?|[.,]0+)(e[+-]?\d+)?")
 _SPACING = re.compile(r"[\s_-]+")
+_FEW_KEYS = 200
 
 # `json` cannot write a decimal as a number, so it goes through as text behind a mark that no data
 # can hold, and then loses its quotes.
@@ -150,6 +152,31 @@ def find_column(name: str, columns: Iterable[str]) -> str | None:
             "Write one of them exactly, or rename the other."
         )
     return alike[0] if alike else None
+
+
+class ColumnFinder:
+    """Does what `find_column` does. A large mapping is gone through once, not for each name."""
+
+    def __init__(self) -> None:
+        #: The last few, each with its size and its keys by their loose spellings.
+        self._known: deque[tuple[Any, int, dict[str, list[Any]]]] = deque(maxlen=4)
+
+    def find(self, name: str, mapping: Mapping[Any, Any]) -> str | None:
+        if len(mapping) <= _FEW_KEYS:
+            return find_column(name, mapping)
+        keys, wanted = self._keys_of(mapping), loose(name)
+        spellings = wanted, f"{wanted}(1)", f"{wanted}(2)"
+        return find_column(name, [key for it in spellings for key in keys.get(it, ())])
+
+    def _keys_of(self, mapping: Mapping[Any, Any]) -> dict[str, list[Any]]:
+        for known, size, keys in tuple(self._known):
+            if known is mapping and size == len(mapping):
+                return keys
+        keys = {}
+        for key in mapping:
+            keys.setdefault(loose(key), []).append(key)
+        self._known.append((mapping, len(mapping), keys))
+        return keys
 
 
 class Unavailable:

@@ -62,7 +62,7 @@ class Variable:
         is_text = isinstance(value, str)
         if self._convert is None or value is None or not (self.type or is_text):
             return value
-        if is_text and self.type != "str" and not value.strip():
+        if is_text and self.type != "str" and (not value or value.isspace()):
             return None
         try:
             return self._convert(value)

@@ -5,9 +5,12 @@ from that index. A mapping's is `{"keys": [[KEY, CHANGE], ...]}`, where a key th
 has no `was` or no `is`.
 """
 
+from contextlib import suppress
 from decimal import Decimal
+from operator import indexOf, is_
 from typing import Any
 
+from loopkit._language.additions import TextDraft
 from loopkit._language.sandbox import MISSING
 
 Change = dict[str, Any]
@@ -19,6 +22,8 @@ def whole_change(old: Any, new: Any) -> Change:
 
 def smallest_change(old: Any, new: Any) -> Change:
     if type(old) is type(new) is list:
+        if len(old) <= len(new) and all(map(is_, old, new)):
+            return addition(new[len(old) :], old)
         most = min(len(old), len(new))
         start = next((n for n in range(most) if not is_same(old[n], new[n])), most)
         ends = range(most - start)
@@ -32,6 +37,21 @@ def smallest_change(old: Any, new: Any) -> Change:
     return whole_change(old, new)
 
 
+def addition(part: Any, draft: Any) -> Change:
+    """Return the change that `add` would make."""
+    if type(part) is not dict:
+        return {"at": len(draft), "was": part[:0], "is": part}
+    pairs = ((key, draft.get(key, MISSING), new) for key, new in part.items())
+    return {"keys": [[key, smallest_change(a, b)] for key, a, b in pairs if not is_same(a, b)]}
+
+
+def add(part: Any, draft: Any) -> None:
+    if type(part) is dict:
+        draft.update(part)
+    else:
+        draft.extend(part)
+
+
 def is_same(one: Any, other: Any) -> bool:
     return one is other or (type(one) is type(other) and (one == other) is True)
 
@@ -39,15 +59,15 @@ def is_same(one: Any, other: Any) -> bool:
 def apply(value: Any, change: Change, backwards: bool = False) -> Any:
     """Make or take back a change. Where the value has moved on, only the difference counts."""
     if "keys" in change:
-        value = dict(value) if isinstance(value, dict) else {}
-        for key, inner in change["keys"]:
-            value[key] = apply(value.get(key, MISSING), inner, backwards)
-        return {key: entry for key, entry in value.items() if entry is not MISSING}
-    old, new = change.get("was", MISSING), change.get("is", MISSING)
-    if backwards:
-        old, new = new, old
+        apply_to_draft(change, backwards, value := dict(value) if isinstance(value, dict) else {})
+        return value
+    old, new = _sides(change, backwards)
     if "at" in change:
-        return _spliced(value if type(value) is type(old) else old, change["at"], old, new)
+        value = value if type(value) is type(old) else old
+        if isinstance(value, str):
+            return _spliced_text(value, change["at"], old, new)
+        apply_to_draft(change, backwards, value := value.copy())
+        return value
     if is_same(value, old):
         return new
     numbers = [0 if it is MISSING or it is None else it for it in (value, old, new)]
@@ -61,14 +81,40 @@ def apply(value: Any, change: Change, backwards: bool = False) -> Any:
     return new
 
 
-def _spliced(value: Any, at: int, removed: Any, added: Any) -> Any:
-    if value[at : at + len(removed)] == removed:
-        return value[:at] + added + value[at + len(removed) :]
-    if isinstance(value, str):
-        before, _, after = value.rpartition(removed)
-        return before + after + added
-    rest = list(value)
-    for entry in removed:
-        if entry in rest:
-            del rest[~rest[::-1].index(entry)]
-    return rest[:at] + added + rest[at:]
+def apply_to_draft(change: Change, backwards: bool, draft: Any) -> bool:
+    """Do what `apply` does, in place. Returns False if the change is not of that kind."""
+    old, new = _sides(change, backwards)
+    if "keys" in change and type(draft) is dict:
+        for key, inner in change["keys"]:
+            draft[key] = apply(draft.get(key, MISSING), inner, backwards)
+            if draft[key] is MISSING:
+                del draft[key]
+    elif "at" in change and type(draft) is type(old) is list:
+        _splice(draft, change["at"], old, new)
+    elif "at" in change and type(draft) is TextDraft and old == "" and change["at"] >= len(draft):
+        draft.extend(new)
+    else:
+        return False
+    return True
+
+
+def _sides(change: Change, backwards: bool) -> tuple[Any, Any]:
+    old, new = change.get("was", MISSING), change.get("is", MISSING)
+    return (new, old) if backwards else (old, new)
+
+
+def _splice(entries: list[Any], at: int, removed: list[Any], added: list[Any]) -> None:
+    if entries[at : at + len(removed)] == removed:
+        del entries[at : at + len(removed)]
+    else:
+        for entry in removed:
+            with suppress(ValueError):
+                del entries[~indexOf(reversed(entries), entry)]
+    entries[at:at] = added
+
+
+def _spliced_text(text: str, at: int, removed: str, added: str) -> str:
+    if text[at : at + len(removed)] == removed:
+        return text[:at] + added + text[at + len(removed) :]
+    before, _, after = text.rpartition(removed)
+    return before + after + added

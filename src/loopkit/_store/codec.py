@@ -5,7 +5,7 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from functools import cached_property, partial
+from functools import cached_property, lru_cache, partial
 from itertools import islice
 from pathlib import Path
 from typing import Any, TypeGuard
@@ -33,6 +33,7 @@ _TAG = "$"
 _JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
 _TEXT = frozenset({str})
 _CHUNK_BYTES = 64 * 1024
+_LARGE_VALUE = 500
 _from_seconds = datetime.fromtimestamp  # Looking this up takes a quarter as long as the call.
 
 # `json.dumps` makes one of these for each call, which takes longer than to encode a row.
@@ -46,6 +47,13 @@ class StoredTable(Table):
 
     database: Database
     reference: dict[str, Any]
+
+
+class StoredValue:
+    """Is packed as a reference to a value in the journal, and unpacked as that value."""
+
+    def __init__(self, id: str) -> None:
+        self.id = id
 
 
 class Codec:
@@ -123,6 +131,8 @@ class Codec:
             return value
         if value is UNKNOWN:
             return {_TAG: "unknown"}
+        if kind is StoredValue:
+            return {_TAG: "value", "id": value.id}
         if isinstance(value, Table):
             return self.store(value).reference
         if type(value := plain(value)) is not kind:
@@ -165,6 +175,8 @@ class Codec:
                 return text if text == MASK else scalars.READERS[entry["type"]](text)
             case "table":
                 return self._table(entry, lambda: self._stored_rows(entry["id"]), entry["columns"])
+            case "value":
+                return self._stored_value(entry["id"])
             case "loop":
                 return self.results(entry["path"], entry["length"])
             case "hidden":
@@ -196,6 +208,20 @@ class Codec:
         names = None if columns is None else list(columns)
         reference = {_TAG: "table", "id": owner, "length": length, "columns": names}
         return self._table(reference, lambda: self._stored_rows(owner), names)
+
+    def store_once(self, value: Any) -> Any:
+        """Return a small value as it is, and a `StoredValue` for a large one."""
+        if len(text := self.pack(value)) < _LARGE_VALUE:
+            return value
+        id = self.secrets.hash(text)
+        if not self.database.committed("SELECT 1 FROM chunks WHERE owner = ?", id):
+            self.database.write({ChunkRow: [ChunkRow(id, 0, text)]})
+        return StoredValue(id)
+
+    @cached_property
+    def _stored_value(self) -> Callable[[str], Any]:
+        rows = partial(self.database.rows, ChunkRow, "owner = ?")
+        return lru_cache(maxsize=4)(lambda id: self.unpack(rows(id)[0].rows))
 
     def _stored_rows(self, owner: str) -> Iterator[Any]:
         read = 0

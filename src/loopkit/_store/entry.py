@@ -226,9 +226,15 @@ class Entry:
         for kind, seen in self._saw.items():
             if seen != {} and kind not in private:
                 with suppress(InputError):
-                    parts.append(f'"{kind}":{self.journal.codec.pack(seen)}')
+                    stored = self._shared_copies(seen) if kind == "shared" else seen
+                    parts.append(f'"{kind}":{self.journal.codec.pack(stored)}')
         self.row.saw = f"{{{','.join(parts)}}}" if parts else ""
         self.journal.save(self.row)
+
+    def _shared_copies(self, seen: dict[str, Any]) -> dict[str, Any]:
+        if shared := self.parent and self.parent.pipeline.shared:
+            return {name: shared.for_storing(self.path, name, it) for name, it in seen.items()}
+        return seen
 
     def write_shared(self, values: Iterable[tuple[str, Any, Update]]) -> None:
         """Write some shared variables. From any thread."""

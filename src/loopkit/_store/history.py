@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import json
+import os
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from datetime import datetime
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import attrs
 
@@ -33,7 +34,9 @@ from loopkit._store.rows import (
     within,
 )
 from loopkit._store.secrets import Secrets, name_masker
-from loopkit._store.state import is_held, is_run_id
+from loopkit._store.state import is_held, is_run_id, noted_latest
+
+_Read = TypeVar("_Read")
 
 
 @attrs.frozen
@@ -306,15 +309,22 @@ def open_run(
 
 def list_runs(state: Path, warn: Callable[[str], None]) -> list[RunInfo]:
     """Return the top-level runs, newest first. `warn` hears of each that cannot be read."""
+    return read_runs(state, warn, StoredRun.info)
+
+
+def read_runs(
+    state: Path, warn: Callable[[str], None], read: Callable[[StoredRun], _Read]
+) -> list[_Read]:
+    """Return what a function reads in each of those. Opening a run is most of its cost."""
     runs = []
     for name in run_names(state):
         try:
             with closing(StoredRun(state / "runs" / name)) as run:
-                runs.append((run.head.started, run.info()))
+                runs.append((run.head.started, read(run)))
         except PipelineError as error:
             if not (isinstance(error, Unstarted) and is_held(state / "runs" / name)):
                 warn(str(error))
-    return [info for _, info in sorted(runs, key=lambda run: run[0], reverse=True)]
+    return [found for _, found in sorted(runs, key=lambda run: run[0], reverse=True)]
 
 
 def find_run(
@@ -324,6 +334,11 @@ def find_run(
 
     `by_start` lets the start of an id stand for it.
     """
+    if wanted is None and (latest := noted_latest(state)):
+        with suppress(PipelineError), closing(StoredRun(latest)):
+            return latest, ""
+    if wanted and is_run_id(wanted) and (state / "runs" / wanted).is_dir():
+        return state / "runs" / wanted, ""
     names = run_names(state)
     if wanted is None and (runs := list_runs(state, warn)):
         wanted = runs[0].id
@@ -348,4 +363,6 @@ def find_run(
 
 
 def run_names(state: Path) -> list[str]:
-    return sorted(entry.name for entry in state.glob("runs/*/") if is_run_id(entry.name))
+    with suppress(OSError), os.scandir(state / "runs") as entries:
+        return sorted(entry.name for entry in entries if is_run_id(entry.name) and entry.is_dir())
+    return []

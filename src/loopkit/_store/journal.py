@@ -25,7 +25,7 @@ from loopkit._store.rows import (
 )
 from loopkit._store.secrets import Secrets
 
-_TABLE_ID = re.compile(r'"table","id":"(\w+)"')
+_TABLE_ID = re.compile(r'"(?:table|value)","id":"(\w+)"')
 _DELETE_CALLS = f"DELETE FROM steps WHERE {within('frame')} AND {IS_CALL}"
 _DELETE_BELOW = (
     f"DELETE FROM steps WHERE {within('frame')} AND NOT {IS_CALL}",

@@ -8,6 +8,7 @@ from time import time
 from typing import Any
 
 from loopkit._events import RunFinished, RunStarted
+from loopkit._language.additions import SharedValues
 from loopkit._store import files, queries, records
 from loopkit._store.entry import Entry, status_after
 from loopkit._store.records import stored_path
@@ -86,11 +87,13 @@ class PipelineEntry(Entry):
         if self.view.is_kept:
             self.journal.save(self.row)
 
-    def share(self, values: dict[str, Any], warn: Callable[[str], None]) -> None:
+    def share(self, values: dict[str, Any], warn: Callable[[str], None]) -> SharedValues:
         """Take charge of the pipeline's shared variables, which have their defaults."""
-        self.shared = SharedVariables(self.journal, self.frame, values, warn)
+        shared = SharedValues(values)
+        self.shared = SharedVariables(self.journal, self.frame, shared, warn)
         if self.resumes:
             self.shared.load()
+        return shared
 
     def end(self, error: BaseException | None, output: str = NULL) -> None:
         """End a child that has a row of its own."""

@@ -13,7 +13,8 @@ from typing import NamedTuple
 from loopkit._language.errors import PipelineError
 from loopkit._store import queries
 from loopkit._store.cache import CACHE_FILE, Cache
-from loopkit._store.history import StoredRun, list_runs
+from loopkit._store.history import StoredRun, read_runs
+from loopkit._store.rows import RunRow
 from loopkit._store.state import RunLock, new_run_id
 
 _PRUNED = ".pruned-"
@@ -59,17 +60,24 @@ def _prune_runs(
     state: Path, keep: int, before: float, any_status: bool, warn: Callable[[str], None]
 ) -> tuple[list[str], int]:
     """Return the ids of the runs that were deleted, and how many are left."""
-    found, kept, removed = list_runs(state, warn), Counter[object](), []
-    for info in (info for info in found if info.status != "running"):
-        with _held(state / "runs" / info.id) as run:
-            if run and (any_status or (run.head.status == "success" and not run.head.ignored)):
-                if kept[pipeline := _pipeline_of(run)] < keep or _last_active(run) >= before:
-                    kept[pipeline] += 1
-                else:
+
+    def counts(head: RunRow) -> bool:
+        return any_status or (head.status == "success" and not head.ignored)
+
+    def summary(run: StoredRun) -> tuple[Path, bool, object, float]:
+        is_counted = counts(run.head) and run.status(run.head.status) != "running"
+        return run.folder, is_counted, is_counted and _pipeline_of(run), run.head.ended
+
+    found, kept, removed = read_runs(state, warn, summary), Counter[object](), []
+    for folder, is_counted, pipeline, ended in found:
+        kept[pipeline] += 1
+        if is_counted and kept[pipeline] > keep and ended < before:
+            with _held(folder) as run:  # It may have been resumed meanwhile.
+                if run and counts(run.head) and _last_active(run) < before:
                     # One move takes it out of the history, so a crash cannot leave half of it.
                     run.close()
-                    run.folder.rename(run.folder.with_name(f"{_PRUNED}{new_run_id()}"))
-                    removed.append(info.id)
+                    folder.rename(folder.with_name(f"{_PRUNED}{new_run_id()}"))
+                    removed.append(folder.name)
     for folder in state.glob(f"runs/{_PRUNED}*"):
         with suppress(FileNotFoundError):  # Another prune has got there first.
             folder.unlink() if folder.is_symlink() else shutil.rmtree(folder)

@@ -13,7 +13,7 @@ from loopkit._language.project import shown_path
 from loopkit._store.database import FILE_NAME, Database, Unstarted
 from loopkit._store.history import RunResult, StoredRun
 from loopkit._store.rows import RunRow, SecretRow
-from loopkit._store.state import RunLock, make_run_folder
+from loopkit._store.state import RunLock, make_run_folder, note_latest
 
 # Says how many processes have started on the run. A journal that knows of fewer has lost commits.
 _STARTS = "starts"
@@ -114,6 +114,8 @@ class RunFolder:
         if self.path:
             with suppress(OSError):  # The journal tells of a full disk.
                 (self.path / _STARTS).write_text(f"{self.starts + 1}\n")
+            if self.head is None:
+                note_latest(self.path)
 
     def keep_only_files(self, current: Path) -> None:
         """Delete what actions have kept before the last update."""

@@ -23,6 +23,7 @@ from loopkit._store.secret_forms import (
     pieces,
     secret_pieces,
 )
+from loopkit._store.text_set import MOST_SEARCHES, TextSet, spans_of
 
 MASK = "***"
 
@@ -33,7 +34,6 @@ PASSWORD_OF = "the password of "
 _PART = ", part "
 _SEPARATORS = re.compile(r"""[\s,;:/@=&?"']+""")
 _SHORTEST_LINE = 8
-_MOST_SEARCHES = 300
 
 
 class Secrets:
@@ -51,9 +51,10 @@ class Secrets:
         self._values: dict[str, str] = {}
         self._rows: dict[str, SecretRow] = {}
         self._stored: dict[str, SecretRow] = {}
-        self._lengths: set[int] = set()
+        #: The ids of `_values`.
+        self._order: list[str] = []
+        self._whole, self._lines = TextSet(), TextSet()
         self._pieces: set[str] = set()
-        self._lines: tuple[str, ...] = ()
         #: If so, the old value may turn up as a word in data, and shows which row that is.
         self._has_replaced = False
 
@@ -131,38 +132,35 @@ class Secrets:
 
     def known(self, start: int = 0) -> list[tuple[SecretRow, str]]:
         """Return the secrets in the order in which this process has met them, from one on."""
-        values = list(self._values.items())[start:] if start < len(self._values) else []
-        return [(self._rows[id], text) for id, text in values]
+        return [(self._rows[id], self._values[id]) for id in self._order[start:]]
 
     def learn(self, row: SecretRow, text: str) -> None:
         self.names.add(row.name)
+        is_new = row.id not in self._values
         self._rows[row.id], self._values[row.id] = row, text
+        self._order += [row.id] * is_new
         self.forms[text] = row.id, 0
         for number, form in enumerate(FORMS):
             self.forms.setdefault(spelt := form(text), (row.id, number))
-            self._lengths.add(len(spelt))
+            self._whole.add(spelt)
         self._pieces.update(secret_pieces(text))
-        if "\n" in text.strip():
-            lines = (line.strip() for line in text.splitlines())
-            self._lines += tuple(line for line in lines if len(line) >= _SHORTEST_LINE)
+        for line in map(str.strip, text.splitlines()) if "\n" in text.strip() else ():
+            if len(line) >= _SHORTEST_LINE:
+                self._lines.add(line)
         if self._save:
             self._save(row)
 
     def split(self, text: str) -> list[Any] | None:
         """Cut text into its plain parts and placeholders, if it holds a secret."""
-        # Copies, since another thread may add to these. A secret for each row makes many forms.
-        if len(self.forms) <= min(_MOST_SEARCHES, 8 * len(text)):
-            found = {form for form in tuple(self.forms) if form in text}
-        else:
-            spans = ((at, at + n) for n in tuple(self._lengths) for at in range(len(text) - n + 1))
-            found = {part for start, end in spans if (part := text[start:end]) in self.forms}
-        if not found:
+        if not (found := self._whole.find_in(text)):
             return None
         if text in found:
             return [self.forms[text]]
-        pattern = "|".join(map(re.escape, sorted(found, key=len, reverse=True)))
-        parts = enumerate(re.split(f"({pattern})", text))
-        return [self.forms[part] if index % 2 else part for index, part in parts if part]
+        parts, done = list[Any](), 0
+        for start, end in spans_of(found, text):
+            parts += text[done:start], self.forms[text[start:end]]
+            done = end
+        return [part for part in (*parts, text[done:]) if part]
 
     def join(self, parts: list[Any], with_replacements: bool = False) -> str:
         """Undo `split`. Raises `InputError` if a secret has not been given again."""
@@ -214,10 +212,10 @@ class Secrets:
 
     def _without_remnants(self, text: str) -> str:
         """Mask what is left of a secret that was cut: its lines, and the pieces of its words."""
-        for line in self._lines:
+        for line in sorted(self._lines.find_in(text), key=len, reverse=True):
             text = text.replace(line, MASK)
         # A search for each of a few pieces is far quicker than a look at each word.
-        is_few = len(self._pieces) <= _MOST_SEARCHES
+        is_few = len(self._pieces) <= MOST_SEARCHES
         if is_few and not any(piece in text for piece in tuple(self._pieces)):
             return text
         return WORD.sub(self._without_pieces, text)

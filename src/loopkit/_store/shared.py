@@ -9,9 +9,11 @@ import json
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import count
 from typing import Any
 
+from loopkit._language.additions import Addition, SharedValues
 from loopkit._language.errors import InputError, ResumeRefused, RunStopped
 from loopkit._language.updates import Update
 from loopkit._store import changes
@@ -31,13 +33,15 @@ def refuse_unowned_writes(journal: Journal) -> None:
 
 class SharedVariables:
     def __init__(
-        self, journal: Journal, frame: str, values: dict[str, Any], warn: Callable[[str], None]
+        self, journal: Journal, frame: str, values: SharedValues, warn: Callable[[str], None]
     ) -> None:
         self._journal, self._frame, self._values, self._warn = journal, frame, values, warn
         self._numbers = count(1)
         #: The tokens of the steps whose stored changes are not in the values yet.
         self._pending: set[str] = set()
         self._has_withdrawn = False
+        #: For a variable and a step of the pipeline's own list, the first value that it has read.
+        self._first_read: dict[tuple[str, str], tuple[Any, Any]] = {}
 
     def load(self) -> None:
         """Find what an earlier process has written."""
@@ -50,19 +54,44 @@ class SharedVariables:
 
     def write(self, owner: str, values: Iterable[tuple[str, Any, Update]]) -> None:
         """Give some variables new values: all of them, or none if one cannot be stored."""
-        step, rows, new = owner[len(self._frame) + 1 :].partition(".")[0], [], {}
+        step, rows, new = self._step_of(owner), [], {}
         for name, value, kind in values:
-            old, new[name] = self._values[name], value
-            if kind is not Update.SET and isinstance(value, list | dict):
+            new[name] = value
+            if kind is not Update.SET and isinstance(value, list | dict | Addition):
                 kind = Update.ADD  # Its entries can be taken back one by one.
-            find = changes.smallest_change if kind is Update.ADD else changes.whole_change
             # Only a run without a journal has values that cannot be stored.
             with suppress(InputError):
-                change, number = self._journal.codec.pack(find(old, value)), next(self._numbers)
+                change = self._journal.codec.pack(self._change_to(name, value, kind))
+                number = next(self._numbers)
                 rows.append(WriteRow(owner, number, self._frame, step, name, kind.value, change))
         for row in rows:
             self._journal.save_from_any_thread(row)
-        self._values.update(new)
+        for name, value in new.items():
+            if type(value) is Addition:
+                self._values.edit(name, partial(changes.add, value.part))
+            else:
+                self._values[name] = value
+
+    def _step_of(self, path: str) -> str:
+        return path[len(self._frame) + 1 :].partition(".")[0]
+
+    def _change_to(self, name: str, value: Any, kind: Update) -> changes.Change:
+        if type(value) is Addition:
+            return self._values.edit(name, partial(changes.addition, value.part))
+        find = changes.smallest_change if kind is Update.ADD else changes.whole_change
+        return find(self._values[name], value)
+
+    def for_storing(self, path: str, name: str, value: Any) -> Any:
+        """Return what the work at a path stores of a value that it has read.
+
+        All that read one value share a copy. Only a step's first gets one, since a copy stays, and
+        a variable may change for each item.
+        """
+        key = name, self._step_of(path)
+        if key not in self._first_read and name in self._values and value is self._values[name]:
+            self._first_read[key] = value, self._journal.codec.store_once(value)
+        first, stored = self._first_read.get(key, (None, None))
+        return stored if value is first or (type(value) is str and value == first) else value
 
     def replay(self, tokens: Iterable[str]) -> None:
         """Make the stored changes of some steps of the pipeline's own list, once."""
@@ -134,11 +163,11 @@ class SharedVariables:
     def _redo(self, row: WriteRow) -> None:
         if row.name not in self._values:
             return
-        value, change = self._values[row.name], self._change(row)
+        change = self._change(row)
         if row.kind == Update.ADD:
-            self._values[row.name] = changes.apply(value, change)
+            self._apply(row.name, change, backwards=False)
             return
-        if row.kind != Update.SET and not changes.is_same(value, change["was"]):
+        if row.kind != Update.SET and not changes.is_same(self._values[row.name], change["was"]):
             self._cannot_hold(row.name, row.kind)
         self._values[row.name] = change["is"]
 
@@ -147,11 +176,16 @@ class SharedVariables:
             return
         later, change = self._later_kind(row, leaving), self._change(row)
         if row.kind == Update.ADD and later in (None, Update.ADD):
-            self._values[row.name] = changes.apply(self._values[row.name], change, backwards=True)
+            self._apply(row.name, change, backwards=True)
         elif later is None:
             self._values[row.name] = change.get("was", self._values[row.name])
         elif Update.SET not in (later, row.kind):
             self._cannot_hold(row.name, Update.FORMULA if later == Update.FORMULA else row.kind)
+
+    def _apply(self, name: str, change: changes.Change, backwards: bool) -> None:
+        values, in_place = self._values, partial(changes.apply_to_draft, change, backwards)
+        if not (values.draft_type(name) and values.edit(name, in_place)):
+            values[name] = changes.apply(values[name], change, backwards)
 
     def _later_kind(self, row: WriteRow, leaving: set[int]) -> str | None:
         """Return the kind of a later change that stays. An addition comes last."""

@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from loopkit._language.errors import BusyError, InvalidError
@@ -16,6 +16,7 @@ STATE_FOLDER = ".loopkit"
 
 _RUN_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,199}")
 _LOCK_TRIES = 10
+_LATEST = "latest-run"
 
 
 def default_state(pipeline: Path | None = None, folder: Path | None = None) -> Path:
@@ -43,6 +44,22 @@ def make_state_folder(state: Path) -> None:
         is_open, is_empty = state.stat().st_mode & 0o077, not any(state.iterdir())
         runs.mkdir(0o700 if is_open else 0o777, exist_ok=True)
         ((state if is_empty else runs) / ".gitignore").write_text("*\n")
+
+
+def note_latest(folder: Path) -> None:
+    """Note which run has started last, so that it is found without a look at the others."""
+    with suppress(OSError):
+        (folder.parent.parent / _LATEST).write_text(f"{folder.name}\n")
+
+
+def noted_latest(state: Path) -> Path | None:
+    """Returns None if a run has come or gone since the note was made, as by a copy."""
+    with suppress(OSError, ValueError):
+        note, runs = state / _LATEST, state / "runs"
+        name = note.read_text().partition("\n")[0]
+        if is_run_id(name) and runs.stat().st_mtime_ns <= note.stat().st_mtime_ns:
+            return runs / name
+    return None
 
 
 @contextmanager

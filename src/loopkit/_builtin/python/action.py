@@ -81,7 +81,9 @@ async def _known_functions() -> AsyncIterator[dict[str, Function]]:
 
 def _own_copy(value: Any) -> Any:
     """Copy lists, sets and mappings, which other iterations and later attempts share."""
-    if isinstance(value, Mapping):
+    if type(value) in (str, int, float):
+        return value
+    if isinstance(value, dict | Mapping):
         return {key: _own_copy(cell) for key, cell in value.items()}
     if isinstance(value, list | Iterator):
         return [_own_copy(cell) for cell in value]
