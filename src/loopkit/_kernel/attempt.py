@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import attrs
 
 from loopkit._concurrency.tasks import next_turn
+from loopkit._concurrency.threads import to_thread
 from loopkit._kernel.limiter import Claim
 from loopkit._kernel.limits import Deadline
 from loopkit._kernel.run import Run
@@ -25,13 +26,16 @@ from loopkit._language.plain import plain
 from loopkit._language.plan import Step
 from loopkit._language.policy import Policy
 from loopkit._language.sandbox import UNKNOWN, Unknowable
+from loopkit._language.table import Table
 from loopkit._language.values import SCALARS
 from loopkit._store.code import code_fingerprint
 from loopkit._store.entry import Entry
 from loopkit._store.inputs import InputKind, Needs
 from loopkit._store.output_file import OutputFile
+from loopkit._store.rows import NULL
 
 NO_POLICY = Policy()
+NO_ROWS = SCALARS | {dict}  # These spare most results the slow test for a table.
 
 _NO_NEEDS: Needs = {}  # Each call gets its own.
 _code_of = lru_cache(maxsize=256)(code_fingerprint)
@@ -114,8 +118,14 @@ class Work:
             raise InputError("its result holds itself, or is too deep to keep.") from None
 
     async def pack(self, value: Any) -> str:
+        """Return a result as the journal holds it."""
+        if value is None or not self.entry.view.is_kept:
+            return NULL
+        codec = self.run.journal.codec
         try:
-            return await self.entry.pack(value)
+            if type(value) in NO_ROWS or not isinstance(value, Table) or codec.holds(value):
+                return codec.pack(value)
+            return await to_thread(codec.pack, value)
         except Exception as error:  # A table's rows come from a plugin's code.
             raise self.failure(error) from None
 

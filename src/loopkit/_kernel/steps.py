@@ -12,7 +12,7 @@ import attrs
 from loopkit._concurrency.tasks import wait_shielded
 from loopkit._concurrency.threads import to_thread
 from loopkit._kernel import calls, dry_run, gate, update
-from loopkit._kernel.attempt import NO_POLICY, Attempt, Handler, Work
+from loopkit._kernel.attempt import NO_POLICY, NO_ROWS, Attempt, Handler, Work
 from loopkit._kernel.errors import StepFailure
 from loopkit._kernel.limits import Deadline
 from loopkit._kernel.reuse import read_deferred, reuse
@@ -22,14 +22,12 @@ from loopkit._language.expressions import IDEMPOTENCY_KEY
 from loopkit._language.plan import Body, Step
 from loopkit._language.sandbox import UNKNOWN, Unknowable
 from loopkit._language.table import Table
-from loopkit._language.values import SCALARS
 from loopkit._store.loop_entry import LoopEntry
 from loopkit._store.pipeline_entry import PipelineEntry
 from loopkit._store.step_entry import StepEntry, new_result
 
 # Each level of nesting takes several frames of the stack, and a new task starts with none.
 _LEVELS_IN_A_TASK = 16
-_NO_ROWS = SCALARS | {dict}  # These spare most results the slow test for a table.
 
 End = StepFailure | Suspended | None
 """How a step has ended: with a failure that counts, or unfinished, or so that the next may run."""
@@ -197,7 +195,7 @@ class BoundStep:
             data = await (self._nested(attempt) if step.has_parts else self.handler(attempt))
             if not step.loop:
                 entry.result["data"] = data
-                if type(data) not in _NO_ROWS and isinstance(data, Table | list):
+                if type(data) not in NO_ROWS and isinstance(data, Table | list):
                     await _learn_secret_cells(attempt, data)
                 if step.reread and not run.options.is_dry:
                     await entry.compare_data(data, scope.owner.pipeline)

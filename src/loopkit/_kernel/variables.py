@@ -13,6 +13,7 @@ from loopkit._language.plain import plain
 from loopkit._language.plan import Pipeline
 from loopkit._language.sandbox import MISSING
 from loopkit._language.secret_cells import cells_at
+from loopkit._language.values import SCALARS
 from loopkit._language.variables import RESERVED, Feed, Variable
 from loopkit._store.codec import why_unavailable
 
@@ -25,7 +26,11 @@ def declare(work: Work) -> None:
     run, owner, values = work.run, work.scope.owner, work.scope.values
     passwords = owner.pipeline.passwords
     for name, variable in owner.pipeline.variables.items():
-        given = values[name] if name in values else _default(variable, work)
+        kind = type(given := values.get(name, MISSING))
+        is_usual = kind is not str or (given and "://" not in given[:_URL_START])
+        if is_usual and kind in variable.ready_types and not passwords:  # As most cells are.
+            continue
+        given = _default(variable, work) if given is MISSING else given
         if variable.secret or (passwords and (name,) in passwords):
             run.secrets.add(given, name, variable.env or "")
         elif type(given) is str and "://" in given[:_URL_START]:
@@ -164,18 +169,22 @@ def learn_cells(paths: Collection[KeyPath], rows: Iterable[Any], run: Run) -> No
 def check_writes(work: Work, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Return the new values of the copied variables and of the shared ones, as their types say."""
     owner, run = work.scope.owner, work.run
-    copied, shared = dict[str, Any](), dict[str, Any]()
+    copied: dict[str, Any] = {}
+    shared: dict[str, Any] = {}
+    declared, is_stored = (
+        owner.pipeline.variables,
+        work.entry.view.is_kept and not run.options.is_dry,
+    )
     for name, value in given.items():
-        variable = owner.pipeline.variables.get(name)
+        variable = declared.get(name)
         if name in RESERVED:
             raise InputError(f"'{name}' is a reserved name, and cannot be set. Choose another.")
         if (variable and variable.secret) or (name in owner.locked and name in run.secrets.names):
             raise InputError(f"'{name}' is a secret, and cannot be set. Choose another name.")
-        is_stored = work.entry.view.is_kept and not run.options.is_dry
         if type(value) is Addition:
             shared[name] = Addition(plain(value.part)) if is_stored else value
             continue
-        value = plain(value) if is_stored else value
+        value = plain(value) if is_stored and type(value) not in SCALARS else value
         is_shared = name in owner.shared and name not in work.scope.values
         try:
             fitted = variable.fit(value) if variable and variable.type else value

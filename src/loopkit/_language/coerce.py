@@ -16,12 +16,15 @@ from typing import Any, TypeVar
 
 from loopkit._language.plain import is_instance
 from loopkit._language.table import Table
-from loopkit._language.values import as_text, brief, is_true
+from loopkit._language.values import FALSE_WORDS, as_text, brief, is_true
 
 _Scalar = TypeVar("_Scalar", int, float, Decimal, bool, datetime, date)
 
 _MOST_DIGITS = 4000
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d{1,3})?", re.ASCII)
+# Most cells are spelt in one of these two ways, which Python reads as they are meant.
+_USUAL_NUMBER = re.compile(r"-?[0-9]{1,18}(\.[0-9]{1,18})?")
+_USUAL_DATE = re.compile(r"[1-9][0-9]{3}-(0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])")
 _GROUPED_NUMBER = re.compile(
     r"(?P<whole>[+-]?[1-9]\d{0,2}(?P<group>[,.'’ \u00a0\u202f])\d{3}((?P=group)\d{3})*)"
     r"((?!(?P=group))[.,](?P<fraction>\d+))?",
@@ -53,6 +56,8 @@ def quoting(read: Callable[..., Any], value: Any, *options: Any) -> Any:
 
 
 def to_text(value: Any) -> str:
+    if type(value) is str:
+        return value
     is_scalar = isinstance(value, str | int | float | Decimal | date | time | PurePath)
     if is_scalar or is_instance(value, "uuid", "UUID"):
         return as_text(value)
@@ -84,8 +89,8 @@ def to_number(value: Any) -> int | float:
     """Return an integer where no fraction was written, else a float."""
     if type(value) in (int, float):
         return value  # type: ignore[no-any-return]
-    if type(value) is str and len(value) < 19 and value.isascii() and value.isdigit():
-        return int(value)
+    if type(value) is str and (usual := _USUAL_NUMBER.fullmatch(value)):
+        return float(value) if usual[1] else int(value)
     number = to_decimal(value)
     return int(number) if number.as_tuple().exponent == 0 else to_float(number)
 
@@ -109,6 +114,8 @@ def exact_number(text: str) -> float | Decimal:
 def to_float(value: Any) -> float:
     if type(value) is float:
         return value
+    if type(value) is str and _USUAL_NUMBER.fullmatch(value):
+        return float(value)
     if math.isinf(number := float(to_decimal(value))):
         raise ValueError("is too large")
     return number
@@ -117,6 +124,8 @@ def to_float(value: Any) -> float:
 def to_int(value: Any) -> int:
     if type(value) is int:
         return value
+    if type(value) is str and len(value) < 19 and value.isascii() and value.isdigit():
+        return int(value)
     if isinstance(value, str) and _ONE_GROUP.fullmatch(value.strip()):
         raise _two_readings(value.strip())
     number = to_decimal(value)
@@ -126,9 +135,9 @@ def to_int(value: Any) -> int:
 
 
 def to_bool(value: Any) -> bool:
-    if isinstance(value, str | int | float):
+    if isinstance(value, (str, int, float)):
         word = as_text(value).strip().lower()
-        if word in _TRUE_WORDS or not is_true(word):
+        if word in _TRUE_WORDS or word in FALSE_WORDS or not is_true(word):
             return word in _TRUE_WORDS
     raise ValueError("is not a boolean. Write true or false")
 
@@ -185,6 +194,8 @@ def _spelt_date(text: str) -> date:
 
 
 def to_date(value: Any, format: str | None = None) -> date:
+    if type(value) is str and not format and _USUAL_DATE.fullmatch(value):
+        return date.fromisoformat(value)
     moment = to_datetime(value, format)
     if moment.time() != time() and not format:
         raise ValueError("has a time of day, which a date would lose. Use the type datetime")

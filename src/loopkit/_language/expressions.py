@@ -1,7 +1,7 @@
 """Strings with Jinja or JavaScript in them, compiled once to functions of a scope."""
 
 import re
-from collections.abc import Callable, ItemsView, Iterator, Mapping
+from collections.abc import Callable, ItemsView, Iterable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -13,10 +13,9 @@ from jinja2.visitor import NodeTransformer
 from loopkit._language import javascript, origins
 from loopkit._language.errors import ActionError, InputError, Place, suggest
 from loopkit._language.filters import Marked
-from loopkit._language.operators import ARITHMETIC, Literal
+from loopkit._language.operators import Literal
 from loopkit._language.origins import KeyPath
 from loopkit._language.sandbox import (
-    MISSING,
     Names,
     Sandbox,
     Unknowable,
@@ -70,7 +69,7 @@ class Text:
     filters: tuple[Callable[..., Any], ...]
     #: Whether it may come out otherwise after a resume, with the same variables and results.
     is_volatile: bool
-    render: Callable[[Names], Iterator[Any]]
+    render: Callable[[Names], Iterable[Any]]
     sole: nodes.Node | None
     skeleton: Template
     names: frozenset[str]
@@ -88,16 +87,13 @@ class Text:
         With `lazy`, what a lazy filter gives is left to stream.
         """
         render, sole = self.render, self.sole
-        shortcut = _shortcut(sole)
         is_path = sole is not None and _is_path(sole)
 
         def evaluate(names: Names) -> Any:
             try:
                 if sole is None:
-                    return "".join([as_text(part) for part in render(names)])
-                value = shortcut(names) if shortcut else MISSING
-                if value is MISSING:
-                    [value] = render(names)
+                    return "".join(map(as_text, render(names)))
+                [value] = render(names)
                 # What a path leads to is already settled, and may be large.
                 if type(value) in SCALARS or (is_path and not isinstance(value, jinja2.Undefined)):
                     return value
@@ -125,40 +121,6 @@ class Text:
                 raise _explained(error, place) from None
 
         return evaluate
-
-
-def _shortcut(node: nodes.Node | None) -> Evaluate | None:
-    """Evaluate the commonest expressions, `a.b.c` and arithmetic on such, without Jinja.
-
-    The function returns `MISSING` where a name or a key is, and leaves that to Jinja.
-    """
-    if isinstance(node, nodes.Const) and type(number := node.value) in (int, float):
-        return lambda _: number
-    if isinstance(node, nodes.BinExpr) and (operate := ARITHMETIC.get(node.operator)):
-        left, right = _shortcut(node.left), _shortcut(node.right)
-        if left is None or right is None:
-            return None
-
-        def calculate(names: Names) -> Any:
-            one, other = left(names), right(names)
-            return MISSING if one is MISSING or other is MISSING else operate(one, other)
-
-        return calculate
-    name, *keys = _dotted(node) or [""]
-
-    def look_up(names: Names) -> Any:
-        value = names.lookup(name)
-        for key in keys:
-            value = value.get(key, MISSING) if type(value) is dict else MISSING
-        return value
-
-    return look_up if name else None
-
-
-def _dotted(node: nodes.Node | None) -> list[str]:
-    if isinstance(node, nodes.Getattr) and (start := _dotted(node.node)):
-        return [*start, node.attr]
-    return [node.name] if isinstance(node, nodes.Name) else []
 
 
 def _is_path(node: nodes.Node) -> bool:

@@ -20,7 +20,8 @@ MAX_LENGTH = 100_000_000
 MAX_BITS = 1_000_000
 
 _TOO_LARGE = f"* and ** are limited to results of {MAX_LENGTH:,} entries or {MAX_BITS:,} bits."
-_NUMBERS = frozenset({int, float, Decimal})
+_NATIVE = frozenset({int, float})
+_NUMBERS = _NATIVE | {Decimal}
 _DIGIT = re.compile(r"\d")
 
 Operator = Callable[[Any, Any], Any]
@@ -42,7 +43,7 @@ def _is_numeric(value: Any) -> bool:
 
 def _arithmetic(apply: Operator) -> Operator:
     def calculate(left: Any, right: Any) -> Any:
-        is_ready = type(left) is type(right) and type(left) in _NUMBERS
+        is_ready = type(left) in _NATIVE and type(right) in _NATIVE
         if not is_ready and _is_numeric(left) and _is_numeric(right):
             left, right = _as_numbers(left, right)
         return apply(left, right)
@@ -59,8 +60,8 @@ def _add(left: Any, right: Any) -> Any:
 
 
 def _multiply(left: Any, right: Any) -> Any:
-    if type(left) is int and type(right) is int:
-        if left.bit_length() + right.bit_length() > MAX_BITS:
+    if type(left) in _NATIVE and type(right) in _NATIVE:
+        if type(left) is type(right) is int and left.bit_length() + right.bit_length() > MAX_BITS:
             raise ValueError(_TOO_LARGE)
     elif isinstance(left, Sized) != isinstance(right, Sized):
         repeated, times = (left, right) if isinstance(left, Sized) else (right, left)
@@ -74,7 +75,7 @@ _product = _arithmetic(_multiply)
 
 def _times(left: Any, right: Any) -> Any:
     """Only a list, or text that the author wrote, is repeated."""
-    if type(left) is type(right) is int:
+    if type(left) in _NATIVE and type(right) in _NATIVE:
         return _multiply(left, right)
     for repeated, times in ((left, right), (right, left)):
         if isinstance(repeated, Literal | list):

@@ -58,10 +58,11 @@ class Call:
     sets_variables: bool = False
     #: Whether it is of a function that is marked as a step, which an action calls.
     is_nested: bool = False
+    #: Whether it writes variables, and changes nothing else.
+    only_sets: bool = attrs.field(init=False)
 
-    @property
-    def only_sets(self) -> bool:
-        """Whether it writes variables, and changes nothing else."""
+    @only_sets.default
+    def _only_sets(self) -> bool:
         return self.sets_variables and self.action.read_only
 
     def arguments(self, names: Names) -> dict[str, Any]:

@@ -146,6 +146,9 @@ class Reader:
             known = {key.known: entry.known for key, entry in pairs}
             if all(key.is_literal and entry.is_literal for key, entry in pairs):
                 return literal(known)
+            if all(key.is_literal for key, _ in pairs):
+                entries = [(key.known, entry.evaluate) for key, entry in pairs]
+                return Expr(lambda n: {key: evaluate(n) for key, evaluate in entries}, known)
             return Expr(lambda n: {_key(k.evaluate(n)): v.evaluate(n) for k, v in pairs}, known)
         if not isinstance(written, str) or not has_expression(written):
             if isinstance(written, str) and "://" in written:

@@ -1,19 +1,19 @@
 """Jinja, bent to loopkit's rules: values keep their types, and keys come before attributes."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import reduce
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial, reduce
 from typing import Any, NoReturn, Protocol
 
 import jinja2
 from jinja2 import nodes
-from jinja2.compiler import CodeGenerator, Frame, operators
 from jinja2.filters import make_attrgetter
 from jinja2.runtime import Context
 from jinja2.sandbox import MAX_RANGE, ImmutableSandboxedEnvironment
 
 from loopkit._language.errors import suggest
-from loopkit._language.operators import ARITHMETIC, COMPARISONS, Literal
-from loopkit._language.values import ColumnFinder, as_text, brief, to_json
+from loopkit._language.generator import HELPERS, Generator, is_plain
+from loopkit._language.operators import ARITHMETIC, COMPARISONS
+from loopkit._language.values import ColumnFinder, brief, to_json
 
 MISSING: Any = object()
 
@@ -88,80 +88,20 @@ def _knowing(test: Any) -> Any:
     return strict
 
 
-def _is_written(node: nodes.Node) -> bool:
-    """Say whether an operand is text that the author wrote, and not data."""
-    if isinstance(node, nodes.Mul):
-        return _is_written(node.left) or _is_written(node.right)
-    if isinstance(node, nodes.CondExpr):
-        return _is_written(node.expr1) and (node.expr2 is None or _is_written(node.expr2))
-    return isinstance(node, nodes.Concat) or not (
-        isinstance(node, nodes.Name) or any(node.find_all(nodes.Name))
-    )
-
-
-def _as_written(value: Any) -> Any:
-    return Literal(value) if isinstance(value, str) else value
-
-
 @jinja2.pass_environment
 def _sum(sandbox: "Sandbox", values: Iterable[Any], attribute: Any = None, start: Any = 0) -> Any:
     entries = values if attribute is None else map(make_attrgetter(sandbox, attribute), values)
     return reduce(ARITHMETIC["+"], entries, start)
 
 
-class _Generator(CodeGenerator):
-    """Makes a template yield its literal text and its values one by one, and never as text."""
-
-    def visit_Output(self, node: nodes.Output, frame: Frame) -> None:  # noqa: N802
-        for child in node.nodes:
-            if frame.buffer is not None:
-                self.writeline(f"{frame.buffer}.append(as_text(", child)
-            elif isinstance(child, nodes.TemplateData):
-                self.writeline("yield (Literal(", child)
-            else:
-                self.writeline("yield ((", child)
-            self.visit(child, frame)
-            self.write("))")
-
-    def visit_Mul(self, node: nodes.BinExpr, frame: Frame) -> None:  # noqa: N802
-        self.write("times(")
-        for operand in (node.left, node.right):
-            self.write("as_written(" if _is_written(operand) else "(")
-            self.visit(operand, frame)
-            self.write("), ")
-        self.write(")")
-
-    def visit_Compare(self, node: nodes.Compare, frame: Frame) -> None:  # noqa: N802
-        """Write `a < b <= c` as `(less(a, t := b) and less_or_equal(t, u := c))`."""
-        left = None
-        self.write("(")
-        for operand in node.ops:
-            self.write(f"{' and ' if left else ''}comparisons[{operators[operand.op]!r}](")
-            if left:
-                self.write(left)
-            else:
-                self.visit(node.expr, frame)
-            left = self.temporary_identifier()
-            self.write(f", {left} := ")
-            self.visit(operand.expr, frame)
-            self.write(")")
-        self.write(")")
-
-    def visit_CondExpr(self, node: nodes.CondExpr, frame: Frame) -> None:  # noqa: N802
-        node.expr2 = node.expr2 or nodes.Const(None)
-        super().visit_CondExpr(node, frame)
-
-
 class Sandbox(ImmutableSandboxedEnvironment):
-    code_generator_class = _Generator
-    intercepted_binops = frozenset(ARITHMETIC)
+    code_generator_class = Generator
 
     def __init__(self, filters: Mapping[str, Callable[..., Any]]) -> None:
         # Without the optimiser, a check evaluates nothing.
         super().__init__(undefined=_Undefined, keep_trailing_newline=True, optimized=False)
         self.filters.update({"sum": _sum, **filters}, _method=super().getattr)
         self.globals["range"] = _range
-        self.binop_table.update(ARITHMETIC)
         self.tests.update({name: COMPARISONS[sign] for name, sign in _TEST_ALIASES.items()})
         self.tests.update({sign: test for sign, test in COMPARISONS.items() if sign in self.tests})
         self.tests["divisibleby"] = lambda value, num: ARITHMETIC["%"](value, num) == 0
@@ -183,18 +123,17 @@ class Sandbox(ImmutableSandboxedEnvironment):
         return self.undefined(obj=obj, name=argument) if column is None else obj[column]
 
     def getattr(self, obj: Any, attribute: str) -> Any:
-        if type(obj) is dict or isinstance(obj, Mapping):
+        if type(obj) is dict and attribute in obj:
+            return obj[attribute]
+        if isinstance(obj, dict | Mapping):
             return self.getitem(obj, attribute)
         return super().getattr(obj, attribute)
 
-    def renderer(self, tree: nodes.Template) -> Callable[[Names], Iterator[Any]]:
-        """Compile a parsed template to a function that yields `Literal`s and values."""
-        namespace: dict[str, Any] = {"environment": self, "Literal": Literal, "as_text": as_text}
-        namespace |= {
-            "times": ARITHMETIC["*"],
-            "comparisons": COMPARISONS,
-            "as_written": _as_written,
-        }
+    def renderer(self, tree: nodes.Template) -> Callable[[Names], Iterable[Any]]:
+        """Compile a parsed template to a function that gives `Literal`s and values."""
+        context_of = partial(_Context, self)
+        namespace: dict[str, Any] = {"environment": self, "context_of": context_of, **HELPERS}
+        namespace["missing"] = namespace["MISSING"] = MISSING
         for call in list(tree.find_all(nodes.Call)):
             # `row.items` is a column, and `row.items()` is the method.
             if isinstance(callee := call.node, nodes.Getattr):
@@ -202,9 +141,9 @@ class Sandbox(ImmutableSandboxedEnvironment):
                 call.node = nodes.Filter(callee.node, "_method", name, [], None, None, lineno=1)
         tree.set_environment(self)
         exec(self.compile(tree), namespace)
-        namespace["str_join"] = lambda values: "".join(map(as_text, values))
-        root = namespace["root"]
-        return lambda names: root(_Context(self, names))
+        namespace |= HELPERS  # Jinja's code imports a `str_join` of its own.
+        root: Callable[[Any], Iterable[Any]] = namespace["root"]
+        return root if is_plain(tree) else lambda names: root(context_of(names))
 
 
 class _Context(Context):

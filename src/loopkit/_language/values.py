@@ -39,9 +39,9 @@ def as_text(value: Any) -> str:
         return ""
     if isinstance(value, bool):
         return "true" if value else "false"
-    if isinstance(value, int | float):
+    if isinstance(value, (int, float)):
         return str(value)
-    if isinstance(value, date | time):
+    if isinstance(value, (date, time)):
         return value.isoformat()
     if isinstance(value, Decimal):
         return format(value, "f")
@@ -118,6 +118,8 @@ def is_true(value: Any) -> bool:
     Text is false when, trimmed and in any letter case, it is empty, a zero, `false`, `f`, `no`,
     `n`, `off`, `null` or `none`.
     """
+    if type(value) is bool:
+        return value
     if isinstance(value, str):
         word = value.strip().lower()
         return word not in FALSE_WORDS and not _ZERO.fullmatch(word)

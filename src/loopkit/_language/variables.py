@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Mapping
+from datetime import date, datetime
 from functools import partial
 from typing import Any
 
@@ -11,13 +12,17 @@ from loopkit._language.coerce import TYPES, to_bool, to_number, to_text
 from loopkit._language.document import Node
 from loopkit._language.errors import InputError, Mismatch, Place, nearest
 from loopkit._language.reader import Expr, Reader, choice, invalid_value, literal
-from loopkit._language.values import find_column, loose
+from loopkit._language.values import SCALARS, find_column, loose
 
 RESERVED = frozenset({"vars", "steps", "iteration", "run"})
 VARIABLE_KEYS = (
     "default", "type", "format", "required", "env", "secret", "shared", "description",
 )  # fmt: skip
 
+_PYTHON_TYPES: dict[str, list[type]] = {
+    "str": [str], "int": [int], "float": [float], "bool": [bool], "date": [date],
+    "datetime": [datetime], "list": [list], "dict": [dict],
+}  # fmt: skip
 _ONE_POINT = re.compile(r"[+-]?[1-9]\d{0,2}\.\d{3}")
 _DECIMAL_COMMA = re.compile(r"[+-]?(\d+,\d\d?|\d{1,3}(\.\d{3})+,\d+)")
 
@@ -36,6 +41,20 @@ class Variable:
     #: Whether its default may come out otherwise in another process.
     is_volatile: bool = False
     _convert: Callable[[Any], Any] | None = None
+    #: A value of one of these types is one that `fit` would leave as it is.
+    fitted_types: frozenset[Any] = attrs.field(init=False)
+    #: Those of them that need nothing more when they are supplied, unless empty or a URL.
+    ready_types: frozenset[Any] = attrs.field(init=False)
+
+    @fitted_types.default
+    def _fitted_types(self) -> frozenset[Any]:
+        if self._convert is None:
+            return SCALARS | {list, dict}
+        return frozenset(_PYTHON_TYPES[self.type]) if self.type else SCALARS - {str}
+
+    @ready_types.default
+    def _ready_types(self) -> frozenset[Any]:
+        return frozenset() if self.secret or self.shared else self.fitted_types - {type(None)}
 
     @property
     def type_name(self) -> str | None:
@@ -134,19 +153,26 @@ class Feed:
     sources: tuple[tuple[str, str, Variable | None], ...]
     near_misses: tuple[tuple[str, str], ...]
     is_unused: bool
+    #: Whether each column is the variable of its name, and no other.
+    _is_as_it_is: bool
+    _declared: tuple[tuple[str, Variable], ...]
 
     def values(self, row: Mapping[str, Any]) -> dict[str, Any]:
-        values = {}
-        for name, column, variable in self.sources:
-            values[name] = variable.fit(row[column]) if variable else row[column]
-            if variable and type(values[name]) is float:
-                _refuse_thousands_point(variable, row[column], row)
+        if self._is_as_it_is and type(row) is dict:
+            values = row.copy()
+        else:
+            values = {name: row[column] for name, column, _ in self.sources}
+        for name, variable in self._declared:
+            if type(cell := values[name]) not in variable.fitted_types:
+                value = values[name] = variable.fit(cell)
+                if type(value) is float and isinstance(cell, str) and cell[-4:-3] == ".":
+                    _refuse_thousands_point(variable, cell, row)
         return values
 
 
-def _refuse_thousands_point(variable: Variable, cell: Any, row: Mapping[str, Any]) -> None:
+def _refuse_thousands_point(variable: Variable, cell: str, row: Mapping[str, Any]) -> None:
     """Beside a cell such as `12,50`, `1.200` is more likely a thousand than one and a bit."""
-    if isinstance(cell, str) and cell[-4:-3] == "." and _ONE_POINT.fullmatch(cell):
+    if _ONE_POINT.fullmatch(cell):
         for other in row.values():
             if isinstance(other, str) and _DECIMAL_COMMA.fullmatch(other):
                 raise InputError(
@@ -174,7 +200,7 @@ def plan_feed(
 
     `keys` are the names that are looked up in a mapping, such as the row. Raises `Mismatch`.
     """
-    columns = [column for column in columns if isinstance(column, str)]
+    given, columns = [*columns], [column for column in columns if isinstance(column, str)]
     sources = {column: column for column in columns}
     spellings = [loose(column) for column in columns]
     try:
@@ -187,12 +213,13 @@ def plan_feed(
     taken = {loose(column) for name, column in sources.items() if name in declared or name in used}
     taken |= set(map(loose, keys))
     unused = {loose(column): column for column in columns if loose(column) not in taken}
+    fed = {
+        name: it for name, it in sources.items() if name not in RESERVED and name not in protected
+    }
     return Feed(
-        sources=tuple(
-            (name, column, declared.get(name))
-            for name, column in sources.items()
-            if name not in RESERVED and name not in protected
-        ),
+        sources=tuple((name, column, declared.get(name)) for name, column in fed.items()),
+        is_as_it_is=[*fed] == [*fed.values()] == given,
+        declared=tuple((name, declared[name]) for name in fed if name in declared),
         near_misses=tuple(
             (name, unused[close])
             for name in declared

@@ -14,7 +14,7 @@ from loopkit._language.errors import InputError
 from loopkit._language.plain import plain
 from loopkit._language.sandbox import UNKNOWN
 from loopkit._language.table import Table
-from loopkit._language.values import Unavailable, in_order
+from loopkit._language.values import SCALARS, Unavailable, in_order
 from loopkit._store import queries, scalars
 from loopkit._store.database import Database
 from loopkit._store.rows import NULL, ChunkRow, IterationRow
@@ -31,7 +31,7 @@ UNKNOWN_MARK = '{"$":"unknown"}'
 
 _TAG = "$"
 _JSON_SCALARS = frozenset({str, int, float, bool, type(None)})
-_TEXT = frozenset({str})
+_TEXT, _NO_TYPES = frozenset({str}), frozenset[type]()
 _CHUNK_BYTES = 64 * 1024
 _LARGE_VALUE = 500
 _from_seconds = datetime.fromtimestamp  # Looking this up takes a quarter as long as the call.
@@ -74,7 +74,7 @@ class Codec:
             if type(value) is int and not self.secrets.forms:
                 return str(value)
             text = "".join(_encode(self._tagged(value), 0))
-            if not may_hold_password(text):
+            if "://" not in text or not may_hold_password(text):
                 return text
             known = len(self.secrets.forms)
             self.secrets.add_passwords(plain(value))
@@ -120,15 +120,20 @@ class Codec:
                 return self._pairs(value)
             if has_secrets and any(map(self.secrets.split, value)):
                 return self._pairs(value)
-            if not has_secrets and _JSON_SCALARS.issuperset(map(type, value.values())):
+            ready = _NO_TYPES if has_secrets else _JSON_SCALARS
+            if ready.issuperset(map(type, value.values())):
                 return value
-            return {key: self._tagged(entry) for key, entry in value.items()}
+            return {key: it if type(it) in ready else self._tagged(it) for key, it in value.items()}
         if kind is list:
+            if not has_secrets and _JSON_SCALARS.issuperset(map(type, value)):
+                return value
             return [self._tagged(entry) for entry in value]
         if has_secrets and (sealed := self._sealed(value)):
             return sealed
         if kind in _JSON_SCALARS:
             return value
+        if kind in SCALARS:
+            return _spelt(value)
         if value is UNKNOWN:
             return {_TAG: "unknown"}
         if kind is StoredValue:
@@ -139,8 +144,7 @@ class Codec:
             return self._tagged(value)
         if kind in (set, frozenset):
             return {_TAG: kind.__name__, "members": self._tagged(in_order(value))}
-        name, fields = scalars.spell(value)
-        return {_TAG: name, **fields}
+        return _spelt(value)
 
     def _pairs(self, mapping: dict[Any, Any]) -> dict[str, Any]:
         return {
@@ -259,6 +263,11 @@ class Codec:
         table.database, table.reference = self.database, reference
         self.has_tables = True
         return table
+
+
+def _spelt(scalar: Any) -> dict[str, str]:
+    name, fields = scalars.spell(scalar)
+    return {_TAG: name, **fields}
 
 
 def why_unavailable(value: Any) -> str | None:

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
@@ -112,7 +112,7 @@ class Database:
                 source.backup(copy := self._private())
                 self._connection, self.file = copy, None
 
-    def write(self, rows: Mapping[type, Iterable[Any]]) -> None:
+    def write(self, rows: Mapping[type, Collection[Any]]) -> None:
         """Commit some rows of each class."""
         assert self._connection is not None
         # Not `transaction`, whose generator would add a tenth to the cost of a commit.
@@ -120,7 +120,10 @@ class Database:
             connection.execute("BEGIN IMMEDIATE")
             for kind, of_kind in rows.items():
                 layout = LAYOUTS[kind]
-                connection.executemany(layout.replace, map(layout.values, of_kind))
+                if layout.are_usual(of_kind):
+                    connection.executemany(layout.replace_usual, map(layout.usual_values, of_kind))
+                else:
+                    connection.executemany(layout.replace, map(layout.values, of_kind))
 
     @contextmanager
     def transaction(self) -> Iterator[sqlite3.Connection]:

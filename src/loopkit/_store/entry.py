@@ -19,7 +19,6 @@ from loopkit._events import Event, Logged
 from loopkit._language.errors import ActionError, InputError, RunStopped, Suspended
 from loopkit._language.plan import Body, Step
 from loopkit._language.statuses import Status
-from loopkit._language.table import Table
 from loopkit._language.template import Template
 from loopkit._language.updates import Update
 from loopkit._store import files, queries, records
@@ -29,7 +28,7 @@ from loopkit._store.journal import Journal
 from loopkit._store.output_file import OutputFile, is_stream
 from loopkit._store.records import stored_path
 from loopkit._store.resume import VARIABLES, Drift, ResumePlan
-from loopkit._store.rows import NULL, FileRow, LogRow
+from loopkit._store.rows import FileRow, LogRow
 from loopkit._store.secrets import without
 from loopkit._store.stamps import Stamp
 
@@ -159,15 +158,6 @@ class Entry:
 
     def count_ignored(self, failures: int) -> None:
         self.row.ignored += failures
-
-    async def pack(self, value: Any) -> str:
-        """Return a result as the journal holds it. Raises whatever reading a table raises."""
-        if value is None or not self.view.is_kept:
-            return NULL
-        codec = self.journal.codec
-        if isinstance(value, Table) and not codec.holds(value):
-            return await to_thread(codec.pack, value)
-        return codec.pack(value)
 
     def unpack(self, packed: str) -> Any:
         """A missing secret stops the run, since a failure might undo finished work."""

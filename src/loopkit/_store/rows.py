@@ -3,6 +3,7 @@
 No column is null, since `sqlite3` binds None several times as slowly as text or a number.
 """
 
+from collections.abc import Callable, Iterable
 from operator import attrgetter
 from typing import Any, Final, NamedTuple
 
@@ -195,26 +196,41 @@ class Layout(NamedTuple):
     select: str
     replace: str
     values: Any
+    #: Says whether a list of rows can be written by the next two, which bind fewer values.
+    are_usual: Callable[[Iterable[Any]], bool]
+    replace_usual: str
+    usual_values: Any
 
 
-def _layout(kind: Any, table: str, key: str | None) -> Layout:
+def _layout(kind: Any, table: str, key: str | None, rare: str = "") -> Layout:
+    """The `rare` columns have their defaults in most rows."""
     types = {str: "TEXT", int: "INTEGER", float: "REAL"}
     fields = attrs.fields(kind)
     columns = ", ".join(f"{field.name} {types[field.type]}" for field in fields)
     ending = f", PRIMARY KEY ({key})) WITHOUT ROWID" if key else ")"
+    usual = [it.name for it in fields if it.name not in rare.split()]
+    defaults = {it.name: it.default for it in fields if it.name not in usual}
+    places = ", ".join(repr(defaults[it.name]) if it.name in defaults else "?" for it in fields)
+    is_default = (*defaults.values(),).__eq__
+    rare_values = attrgetter(*defaults) if rare else None
     return Layout(
         table,
         f"CREATE TABLE {table} ({columns}{ending}",
         f"SELECT * FROM {table}",
         f"REPLACE INTO {table} VALUES ({', '.join('?' * len(fields))})",
         attrgetter(*(field.name for field in fields)),
+        lambda rows: rare_values is not None and all(map(is_default, map(rare_values, rows))),
+        f"REPLACE INTO {table} VALUES ({places})",
+        attrgetter(*usual),
     )
 
 
+_RARE_IN_ITEMS = "key counter error ignored until saw keyed_on batch renewed"
+
 LAYOUTS: dict[type, Layout] = {
     RunRow: _layout(RunRow, "run", "salt"),
-    StepRow: _layout(StepRow, "steps", "frame, token"),
-    IterationRow: _layout(IterationRow, "iterations", "loop, number"),
+    StepRow: _layout(StepRow, "steps", "frame, token", "error ignored counts saw"),
+    IterationRow: _layout(IterationRow, "iterations", "loop, number", _RARE_IN_ITEMS),
     WriteRow: _layout(WriteRow, "writes", "owner, number"),
     LogRow: _layout(LogRow, "log", None),
     SecretRow: _layout(SecretRow, "secrets", "id"),

@@ -21,7 +21,7 @@ def spell(value: Any) -> tuple[str, dict[str, str]]:
         # A `ZoneInfo` has a key, and one of pytz a zone.
         zone = getattr(value.tzinfo, "key", None) or getattr(value.tzinfo, "zone", None)
         return "datetime", {"text": value.isoformat(), **({"zone": zone} if zone else {})}
-    if isinstance(value, date | time):
+    if isinstance(value, (date, time)):
         return "date" if isinstance(value, date) else "time", {"text": value.isoformat()}
     if isinstance(value, timedelta):
         whole = timedelta(value.days, value.seconds, value.microseconds) // _MICROSECOND

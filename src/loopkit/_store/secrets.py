@@ -156,7 +156,8 @@ class Secrets:
             return None
         if text in found:
             return [self.forms[text]]
-        parts, done = list[Any](), 0
+        parts: list[Any] = []
+        done = 0
         for start, end in spans_of(found, text):
             parts += text[done:start], self.forms[text[start:end]]
             done = end

@@ -128,8 +128,9 @@ class StepEntry(Entry):
         Returns their results.
         """
         results = {}
-        for step in self.step.with_members():
-            entry = StepEntry(self.parent, step)
+        for step in self.step.with_members() if self.step.group else (self.step,):
+            is_as_new = step is self.step and not (self.plan or step.loop)
+            entry = self if is_as_new else StepEntry(self.parent, step)
             row, old = entry.row, entry.old
             if is_final and old and self.pipeline.shared:
                 self.pipeline.shared.withdraw([old.path])
