@@ -10,7 +10,7 @@ from typing import Any
 
 import attrs
 
-from loopkit._concurrency.drawing import END, InTask, OnThread, next_in
+from loopkit._concurrency.drawing import END, Drawn, InTask, OnThread, next_in
 from loopkit._kernel import variables
 from loopkit._kernel.attempt import Attempt
 from loopkit._kernel.cursors import Cursors
@@ -23,6 +23,8 @@ from loopkit._language.sandbox import MISSING
 from loopkit._store.entry import Visibility
 from loopkit._store.item_entry import ItemEntry
 from loopkit._store.item_index import Candidate, KeyOf
+
+_PASSED_AT_ONCE = 32
 
 
 @attrs.define(eq=False, repr=False)
@@ -44,8 +46,10 @@ class Items:
     ) -> None:
         self.position, self.opened = 0, opened
         self.previous: Callable[[], dict[str, Any]] | None = None
-        #: Takes care of an item that has succeeded, and says so. It then needs no scope.
-        self.passes_over: Callable[[Any, int], bool] | None = None
+        #: Says whether an item at a position has succeeded. It then needs no scope, and `on_passed`
+        #: gets the number of such items, and the last of them.
+        self.is_done: Callable[[Any, int], bool] | None = None
+        self.on_passed: Callable[[int, Any], None]
         self._loop, self._attempt, self._shared, self._view = loop, attempt, shared, view
         self._path, self._lacks_secrets = attempt.entry.path, attempt.run.secrets.are_missing
         self._is_async = isinstance(opened.drawer, OnThread | InTask | Cursors)
@@ -53,6 +57,7 @@ class Items:
         if self.cursors and loop.key:
             self.cursors.key_of = self.key_of
         self._context, self._has_columns = copy_context(), False
+        self.are_hidden = view.hidden is not None
         self._turn = attempt.scope.item.turn if attempt.scope.item else None
         self._secret_paths = attempt.run.secret_cells.in_item(
             attempt.step, attempt.scope.owner.pipeline
@@ -66,17 +71,14 @@ class Items:
 
     async def next(self) -> ItemAttempt | None:
         drawer: Any = self.opened.drawer
-        while True:
-            drawn, error = await drawer.draw() if self._is_async else next_in(self._context, drawer)
-            if error:
-                raise self._attempt.failure(error)
-            if drawn is END:
-                return None
-            self.position += 1
-            if not (self.passes_over and self.passes_over(item_of(drawn), self.position)):
-                break
-            if self._attempt.run.should_yield():
-                await asyncio.sleep(0)
+        drawn, error = await drawer.draw() if self._is_async else next_in(self._context, drawer)
+        if self.is_done:
+            drawn, error = await self._pass_over(self.is_done, drawn, error)
+        if error:
+            raise self._attempt.failure(error)
+        if drawn is END:
+            return None
+        self.position += 1
         attempt = self.enter(drawn, self.position)
         if self._loop.key:
             await self._read_key(attempt)
@@ -90,6 +92,28 @@ class Items:
             self.cursors.note_item(attempt.entry)
         return attempt
 
+    async def _pass_over(
+        self, is_done: Callable[[Any, int], bool], drawn: Any, error: BaseException | None
+    ) -> Drawn:
+        """Draw on to the first item that is not done."""
+        drawer: Any = self.opened.drawer
+        counted, last = self.position, None
+        try:
+            while drawn is not END and is_done(value := item_of(drawn), self.position + 1):
+                self.position, last = self.position + 1, value
+                if self.position - counted == _PASSED_AT_ONCE:
+                    self.on_passed(_PASSED_AT_ONCE, last)
+                    counted = self.position
+                    if self._attempt.run.should_yield():
+                        await asyncio.sleep(0)
+                drawn, error = (
+                    await drawer.draw() if self._is_async else next_in(self._context, drawer)
+                )
+        finally:
+            if self.position > counted:
+                self.on_passed(self.position - counted, last)
+        return drawn, error
+
     def enter(self, drawn: Any, position: int) -> ItemAttempt:
         """Raises `Mismatch` for columns that no item could have."""
         outer, value, columns, child = self._attempt, drawn, None, None
@@ -99,7 +123,7 @@ class Items:
             self._has_columns = columns is not None
         item = Item(value, columns, child, self._shared, position, self.previous, self._turn)
         entry = ItemEntry(outer.entry, step, self._path, position, value, self._view)
-        if self._view.hidden is not None:
+        if self.are_hidden:
             entry.hide(value, columns)
         work, values, paths = step.work, outer.scope.values.copy(), self._secret_paths
         steps = outer.scope.steps.copy() if type(work) is Body else outer.scope.steps

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import AsyncExitStack
 from contextvars import copy_context
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from loopkit._concurrency.tasks import in_context
@@ -38,6 +38,7 @@ from loopkit._language.plan import Loop
 from loopkit._language.policy import Rate
 from loopkit._language.sandbox import Unknowable
 from loopkit._store.batch_items import follow, join
+from loopkit._store.item_entry import ItemEntry
 from loopkit._store.item_index import ItemIndex
 from loopkit._store.loop_entry import LoopEntry
 
@@ -115,11 +116,13 @@ class _Execution:
             exits.push_async_callback((resumed := ResumedItems(loop, attempt, entry, items)).close)
             self._number, self._counter = resumed.index.last_number, resumed.index.last_counter
             self._next = resumed.next
-            # One at a time, the next item may read this one as `iteration.previous`.
-            is_announced = loop.description or IterationFinished in self._heard
-            is_heard = self._results or is_announced or self._policy.parallel == 1
-            if not (is_heard or loop.key or owner.shared or entry.is_checking or items.cursors):
-                items.passes_over = partial(self._count_if_done, resumed.index)
+            is_heard = self._results or loop.description or IterationFinished in self._heard
+            if (
+                not (is_heard or items.cursors or items.are_hidden)
+                and entry.keeps_successes_as_they_are
+            ):
+                items.is_done = resumed.index.take_if_done
+                items.on_passed = partial(self._count_passed, resumed.index)
         if self._policy.batch:
             self._batches = Batches(attempt, self._draw)
         policy, is_outer = self._policy, entry.item is None
@@ -388,16 +391,19 @@ class _Execution:
                 self._stop(InputError(entry.redact(str(error))))
         self._is_ended |= bool(entry.until)
 
-    def _count_if_done(self, index: ItemIndex, value: Any, position: int) -> bool:
-        if is_done := index.take_if_done(value, position):
-            self._drawn += 1
-            self._count_kept(0)
-        return is_done
+    def _count_passed(self, index: ItemIndex, count: int, last: Any) -> None:
+        self._drawn += count
+        self._count_kept(0, count)
+        if self._policy.parallel == 1:
+            entry, number = self._entry, index.last_done
+            self._items.previous = cache(
+                lambda: ItemEntry.at(entry, index.row(number), last).result()
+            )
 
-    def _count_kept(self, ignored: int) -> None:
-        self.progress.started += 1
-        self.progress.succeeded += 1
-        self.progress.kept += 1
+    def _count_kept(self, ignored: int, count: int = 1) -> None:
+        self.progress.started += count
+        self.progress.succeeded += count
+        self.progress.kept += count
         self._entry.count_ignored(ignored)
 
     def _fail(self, attempt: ItemAttempt, error: ActionError) -> None:

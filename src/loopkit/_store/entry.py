@@ -25,7 +25,7 @@ from loopkit._store import files, queries, records
 from loopkit._store.codec import canonical, why_unavailable
 from loopkit._store.inputs import FileWatch, InputKind, note_file
 from loopkit._store.journal import Journal
-from loopkit._store.output_file import OutputFile, is_stream
+from loopkit._store.output_file import OutputFile, is_stream, mode_of
 from loopkit._store.records import stored_path
 from loopkit._store.resume import VARIABLES, Drift, ResumePlan
 from loopkit._store.rows import FileRow, LogRow
@@ -279,15 +279,17 @@ class Entry:
         """Without `overwrite`, raises `InputError` if another item has written the file."""
         journal, item = self.journal, self.item
         folder = self.pipeline.records if is_record else journal.project
-        real = os.path.realpath(path := records.resolve(folder, target))
+        path = records.resolve(folder, target)
+        real = records.real_path(path, journal.folder, journal.real_folder)
         if is_record:
             records.refuse_outside(folder, path, real, target)
         name = stored_path(path, journal.project) if is_record else str(target)
         output = OutputFile(path, name)
         output._real = real
-        if is_stream(path):
+        mode = mode_of(path)
+        if is_stream(path, mode):
             return output
-        for watch in self.watches:
+        for watch in self.watches if mode else ():
             watch.keep_if_at(path)
         output._hash = journal.secrets.hash(real)
         file = FileRow(output._hash, item.path if item else "", self.redact(name))

@@ -66,9 +66,9 @@ class ItemEntry(Entry):
         self._iteration: Iteration | None = None
 
     @classmethod
-    def at(cls, loop: Any, row: IterationRow) -> Self:
+    def at(cls, loop: Any, row: IterationRow, value: Any = None) -> Self:
         """Return the entry of a stored item, in the entry of a loop."""
-        entry = cls(loop, loop.step, row.loop, row.position, None, loop.view)
+        entry = cls(loop, loop.step, row.loop, row.position, value, loop.view)
         entry.row, entry.frame = row, row.path
         return entry
 

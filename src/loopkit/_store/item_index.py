@@ -5,7 +5,6 @@ import json
 import sqlite3
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from functools import lru_cache
-from itertools import chain
 from typing import Any, NamedTuple
 
 from loopkit._language.errors import InputError, ResumeRefused
@@ -25,6 +24,7 @@ _RESULT_KEYS = frozenset(RESULT_COLUMNS)
 _OUTPUT = "\0output"
 # Items with more sets of columns than this are no table, and are matched only by content or key.
 _MOST_SHAPES = 8
+_PAGE = 200
 
 _CONTENT, _RENAMED, _COLUMNS, _KEY = "content", "renamed", "columns", "key"
 _TABLES = """
@@ -109,8 +109,13 @@ class ItemIndex:
         sql = "SELECT max(number), max(counter), max(position) FROM iterations WHERE loop = ?"
         [highest] = journal.database.query(sql, path)
         self.last_number, self.last_counter, self.last_position = (it or 0 for it in highest)
-        self._rows = queries.by_number(journal.database, path, f"number <= {self.last_number}")
+        self._rows = queries.items_by_number(journal.database, path, self.last_number)
+        #: The number of the next old row, its position if it is a plain success, and its item.
         self._next = next(self._rows, None)
+        #: The number of the last row that `take_if_done` has taken.
+        self.last_done = 0
+        self._page: dict[int, IterationRow] = {}
+        self._last_taken = 0
         self._index: sqlite3.Connection | None = None
         self._old_shapes: set[Shape] = set()
         self._hidden_shapes: set[Shape] = set()
@@ -128,17 +133,25 @@ class ItemIndex:
 
     def take_next(self, packed: str) -> Match | None:
         """Return the next old row, if it is for this item."""
-        if (row := self._next) and row.item == packed:
-            self._next = next(self._rows, None)
-            return Match(row, True)
-        return None
+        if self._next is None or self._next[2] != packed:
+            return None
+        number, self._next = self._next[0], next(self._rows, None)
+        if number not in self._page:
+            # One row after another is quicker by the page, and a few among many by themselves.
+            most = _PAGE if number == self._last_taken + 1 else 1
+            where = f"loop = ? AND number >= ? ORDER BY number LIMIT {most}"
+            rows = self._journal.database.rows(IterationRow, where, self._loop, number)
+            self._page = {row.number: row for row in rows}
+        self._last_taken = number
+        return Match(self._page[number], True)
 
     def take_if_done(self, value: Any, position: int) -> bool:
         """Take the next old row, if it is a plain success of this item, in this very place."""
         row = self._next
-        if row is None or (row.status, row.position, row.ignored) != ("success", position, 0):
+        if row is None or row[1] != position or row[2] != self._journal.codec.pack(value):
             return False
-        return not is_hidden(row.item) and bool(self.take_next(self._journal.codec.pack(value)))
+        self.last_done, self._next = row[0], next(self._rows, None)
+        return True
 
     async def match(self, scan: Scan, key_of: KeyOf | None) -> bool:
         """Pair some items with old rows, for `take`. Returns whether any has none.
@@ -167,25 +180,29 @@ class ItemIndex:
         sql = "DELETE FROM matches WHERE position = ?"
         found = self._query("SELECT number, is_same FROM matches WHERE position = ?", position)
         self._query(sql, position)
-        return Match(self._row(found[0][0]), bool(found[0][1])) if found else None
+        return Match(self.row(found[0][0]), bool(found[0][1])) if found else None
 
     def not_taken(self) -> Iterator[tuple[int, IterationRow]]:
         """Yield the position and the row of each item that was matched, and then not reached."""
         sql, after = "SELECT position, number FROM matches WHERE position > ? LIMIT 200", 0
         while page := self._query(sql, after):
             after = page[-1][0]
-            yield from ((position, self._row(number)) for position, number in page)
+            yield from ((position, self.row(number)) for position, number in page)
 
     def unmatched(self) -> Iterator[IterationRow]:
         """Yield the rows that no item has been paired with, oldest first."""
-        if self._next:
-            rest = f"number BETWEEN {self._next.number} AND {self.last_number}"
-            yield from queries.by_number(self._journal.database, self._loop, rest)
+        yield from self._not_walked()
         sql = "SELECT DISTINCT number FROM free WHERE number > ? ORDER BY number LIMIT 200"
         after = 0
         while page := self._query(sql, after):
             after = page[-1][0]
-            yield from (self._row(number) for (number,) in page)
+            yield from (self.row(number) for (number,) in page)
+
+    def _not_walked(self) -> Iterator[IterationRow]:
+        if self._next is None:
+            return iter(())
+        rest = f"number BETWEEN {self._next[0]} AND {self.last_number}"
+        return queries.by_number(self._journal.database, self._loop, rest)
 
     def close(self) -> None:
         if self._index:
@@ -310,10 +327,10 @@ class ItemIndex:
         return f"{tag} {hash((old, new))}{'?' if is_guess else ''}"
 
     async def _index_contents(self) -> None:
-        rows = [] if self._next is None else [self._next]
+        rows = self._not_walked()
         self._next, self._index = None, scratch_connection()
         self._index.executescript(_TABLES)
-        for row in chain(rows, self._rows):
+        for row in rows:
             self._add(row, _CONTENT, content := self._read(row.item)[1], content)
             if len(self._old_shapes) < _MOST_SHAPES:
                 self._old_shapes.add(shape := self._shape_of(row))
@@ -382,6 +399,6 @@ class ItemIndex:
     def _query(self, sql: str, *values: Any) -> list[Any]:
         return self._index.execute(sql, values).fetchall() if self._index else []
 
-    def _row(self, number: int) -> IterationRow:
+    def row(self, number: int) -> IterationRow:
         where = "loop = ? AND number = ?"
         return self._journal.database.rows(IterationRow, where, self._loop, number)[0]

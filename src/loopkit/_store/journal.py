@@ -7,6 +7,7 @@ import sqlite3
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +75,10 @@ class Journal:
         self.database.before_read = self._flush_on_own_thread
         self._file = self.database.file.stat() if self.database.file else None
         self.save(self.head)
+
+    @cached_property
+    def real_folder(self) -> str:
+        return os.path.realpath(self.folder)
 
     def stop(self) -> None:
         self.flush()

@@ -136,6 +136,13 @@ class LoopEntry(StepEntry):
         self.resumes = bool(query(sql.format(""), self.path))
         return self.resumes and bool(query(sql.format("AND attempts"), self.path))
 
+    @property
+    def keeps_successes_as_they_are(self) -> bool:
+        """Whether an item that has succeeded, and is the same in the same place, needs no look."""
+        has_new_key = self.loop.key and not (self.old and self.old.digest == self.step.digest)
+        has_writes_to_restore = (shared := self.pipeline.shared) and shared.has_withdrawn
+        return not (self.is_checking or self.loop.until or has_new_key or has_writes_to_restore)
+
     async def note_listing(self, items: AsyncIterator[Candidate]) -> None:
         """Store a short hash of each item, so that none is later taken for another with its key."""
         hashes, fingerprint = (

@@ -2,6 +2,7 @@
 
 import os
 import re
+import stat
 from collections.abc import AsyncIterable, Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
@@ -84,23 +85,34 @@ class OutputFile:
         return ActionError(f"{self.name} cannot be written: {error.strerror}.")
 
 
-def is_stream(path: Path) -> bool:
+def mode_of(path: Path) -> int:
+    """Return the type and the permissions of a file, or 0 if there is none to be seen."""
+    try:
+        return path.stat().st_mode
+    except (OSError, ValueError):
+        return 0
+
+
+def is_stream(path: Path, mode: int | None = None) -> bool:
     """Say whether a path is a pipe or a device, which is written into and not replaced."""
-    is_special = os.path.exists(path) and not (path.is_file() or path.is_dir())  # noqa: PTH110
+    mode = mode_of(path) if mode is None else mode
+    is_special = mode != 0 and not (stat.S_ISREG(mode) or stat.S_ISDIR(mode))
     return is_special or _DESCRIPTOR.fullmatch(str(path)) is not None
 
 
 def _way_to_write(path: Path, real: str | None) -> AbstractContextManager[Path]:
     if named := _DESCRIPTOR.fullmatch(str(path)):
         return _copied_to(int(named[2] or {"out": 1, "err": 2}[named[1]]))
+    if is_stream(path, mode := mode_of(path)):
+        return nullcontext(path)
     # A link stays a link, as it does for a plain write.
-    return nullcontext(path) if is_stream(path) else _replacing(Path(real or path.resolve()))
+    target = path if real == str(path) else Path(real or path.resolve())
+    return _replacing(target, mode & 0o777 if mode else None)
 
 
 @contextmanager
-def _replacing(target: Path) -> Iterator[Path]:
+def _replacing(target: Path, mode: int | None) -> Iterator[Path]:
     temporary = target.with_name(f".loopkit-{os.urandom(6).hex()}.tmp")
-    mode = target.stat().st_mode & 0o777 if target.exists() else None
     if mode is None:
         target.parent.mkdir(parents=True, exist_ok=True)
     try:
@@ -110,7 +122,7 @@ def _replacing(target: Path) -> Iterator[Path]:
         yield temporary
         if mode is not None:
             temporary.chmod(mode)
-        temporary.replace(target)
+        os.replace(temporary, target)  # noqa: PTH105
     except BaseException:
         temporary.unlink(missing_ok=True)
         raise

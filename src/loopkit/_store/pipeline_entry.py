@@ -19,8 +19,9 @@ from loopkit._store.shared import SharedVariables
 class PipelineEntry(Entry):
     """The top-level run, or a child. A loop's child has the same row as its item."""
 
-    __slots__ = ("name", "shared")
+    __slots__ = ("_records", "name", "shared")
 
+    _records: Path | None
     name: str
     shared: SharedVariables | None
 
@@ -28,7 +29,7 @@ class PipelineEntry(Entry):
         """A child that is no loop's is the iteration 0 of its step."""
         self.parent, self.journal, self.view = parent, parent.journal, parent.view
         self.resumes, self.watches = parent.resumes, parent.watches
-        self.plan = self.shared = self._saw = None
+        self.plan = self.shared = self._saw = self._records = None
         self.is_checking = parent.is_checking
         if parent.is_item:
             self.row, self.frame, self._saw = parent.row, parent.frame, parent._saw
@@ -58,9 +59,12 @@ class PipelineEntry(Entry):
     @property
     def records(self) -> Path:
         """Its records folder, which may not exist yet."""
-        if (caller := self.caller) is None:
-            return self.journal.folder / "records"
-        return records.child_folder(caller.records, caller.frame, self.name, self.frame)
+        if self._records is None and (caller := self.caller):
+            self._records = records.child_folder(
+                caller.records, caller.frame, self.name, self.frame
+            )
+        self._records = self._records or self.journal.folder / "records"
+        return self._records
 
     async def restart_unless(self, name: str, is_remote: bool) -> None:
         """Keep a child's finished steps only if it is still the pipeline with this name.

@@ -182,6 +182,18 @@ def by_number(database: Database, loop: str, where: str = "true") -> Iterator[It
         yield from rows
 
 
+def items_by_number(database: Database, loop: str, last: int) -> Iterator[tuple[int, int, str]]:
+    """Return each row's number, its position if it is a plain success or else 0, and its item."""
+    sql = (
+        "SELECT number, position * (status = 'success' AND NOT ignored), item FROM iterations "
+        f"WHERE loop = ? AND number > ? AND number <= ? ORDER BY number LIMIT {_PAGE}"
+    )
+    after = 0
+    while rows := database.query(sql, loop, after, last):
+        after = rows[-1][0]
+        yield from rows
+
+
 def in_order(database: Database, loop: str) -> Iterator[IterationRow]:
     """Return the rows of a loop's present items, in the order of its source."""
     return heapq.merge(

@@ -1,6 +1,7 @@
 """Where a run's records are, and which paths a value may lead to."""
 
 import os
+import stat
 from pathlib import Path
 
 from loopkit._language.errors import InputError
@@ -12,12 +13,13 @@ from loopkit._store.database import Database
 
 def stored_path(path: Path, folder: Path) -> str:
     """Spell a path from a folder if it lies inside, so that the two can move together."""
-    return str(path).removeprefix(f"{folder}/") if path != folder else "."
+    text, start = str(path), str(folder)
+    return text.removeprefix(f"{start}/") if text != start else "."
 
 
 def child_folder(parent_folder: Path, parent_path: str, name: str, path: str) -> Path:
     """Return the records folder of the child `name`, which runs at `path` in the journal."""
-    return parent_folder / name / path[len(parent_path) + 1 :]
+    return parent_folder.joinpath(name, path[len(parent_path) + 1 :])
 
 
 def descendant_folder(database: Database, folder: Path, start: str, path: str) -> Path:
@@ -68,6 +70,20 @@ def resolve(folder: Path, template: Template) -> Path:
 
 def _is_inside(folder: Path, path: Path) -> bool:
     return Path(os.path.normpath(path)).is_relative_to(os.path.normpath(folder))
+
+
+def real_path(path: Path, folder: Path, real_folder: str) -> str:
+    """As `os.path.realpath`, but a path within `folder` takes a look only at what lies below."""
+    relative, real = stored_path(path, folder), real_folder
+    if relative.startswith("/") or ".." in relative or relative == ".":
+        return os.path.realpath(path)
+    for part in relative.split("/"):
+        try:
+            if stat.S_ISLNK(os.lstat(real := f"{real}/{part}").st_mode):
+                return os.path.realpath(path)
+        except OSError:
+            break
+    return f"{real_folder}/{relative}"
 
 
 def refuse_outside(folder: Path, path: Path, real: str, name: Template) -> None:

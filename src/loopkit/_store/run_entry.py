@@ -27,7 +27,7 @@ class RunEntry(PipelineEntry):
     ) -> None:
         self.journal, self.row, self.view, self.resumes = journal, journal.head, view, resumes
         self.name, self.frame, self._saw, self.watches = name, frame, {}, ()
-        self.parent = self.shared = self.plan = None
+        self.parent = self.shared = self.plan = self._records = None
         self.is_checking = False
         self.before = attrs.evolve(journal.head)
         self._steps_before: list[StepRow] = []

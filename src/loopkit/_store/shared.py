@@ -39,7 +39,7 @@ class SharedVariables:
         self._numbers = count(1)
         #: The tokens of the steps whose stored changes are not in the values yet.
         self._pending: set[str] = set()
-        self._has_withdrawn = False
+        self.has_withdrawn = False
         #: For a variable and a step of the pipeline's own list, the first value that it has read.
         self._first_read: dict[tuple[str, str], tuple[Any, Any]] = {}
 
@@ -48,7 +48,7 @@ class SharedVariables:
         sql = "SELECT step, max(number), max(withdrawn) FROM writes WHERE frame = ? GROUP BY step"
         if found := self._journal.database.query(sql, self._frame):
             tokens, numbers, withdrawn = zip(*found, strict=True)
-            self._pending, self._has_withdrawn = set(tokens), any(withdrawn)
+            self._pending, self.has_withdrawn = set(tokens), any(withdrawn)
             self._numbers = count(max(numbers) + 1)
             self.replay([""])  # Those that belong to no step.
 
@@ -120,13 +120,13 @@ class SharedVariables:
 
     def withdraw(self, paths: Sequence[str]) -> None:
         """Take back the changes at or below these paths, until they are restored."""
-        self._has_withdrawn = True
+        self.has_withdrawn = True
         # How deep it was done is noted, so that restoring an outer item leaves an inner one out.
         depth = max((path.count(".") for path in paths), default=1)
         self._take_back(paths, f"UPDATE writes SET withdrawn = max(withdrawn, {depth})")
 
     def restore(self, path: str) -> None:
-        if self._has_withdrawn:
+        if self.has_withdrawn:
             depth = path.count(".")
             self._make_latest([row for row in self._below([path]) if 0 < row.withdrawn <= depth])
 

@@ -20,6 +20,7 @@ from loopkit._builtin.tables.text_file import TextFile, explain_read_errors
 
 _Unit = Literal["day", "week", "month"]
 
+_SMALL_TEXT = 64 * 1024
 _CODE = re.compile(r"(%[-_0^#]?)(.)")
 _COUNT_OR_SINCE = "give exactly one of count and since, to say how far back the dates go."
 
@@ -32,7 +33,7 @@ def file_read(ctx: loopkit.Context, filename: Template, encoding: str = "utf-8")
 
 
 @loopkit.action("file.write", check=loopkit.OutputFile.check)
-def file_write(
+async def file_write(
     ctx: loopkit.Context,
     text: Any,
     record: Template | None = None,
@@ -43,10 +44,17 @@ def file_write(
     Nothing is added, not even a last newline. Bytes are written as they are, and a list or a
     mapping as JSON. The data is `path`.
     """
-    output = ctx.output_file(record, filename)
-    with output as temporary:
-        temporary.write_bytes(text if isinstance(text, bytes) else loopkit.as_text(text).encode())
-    return {"path": output.name}
+
+    def write() -> dict[str, str]:
+        output = ctx.output_file(record, filename)
+        with output as temporary:
+            content = text if isinstance(text, bytes) else loopkit.as_text(text).encode()
+            temporary.write_bytes(content)
+        return {"path": output.name}
+
+    # Records are on the journal's disk, where a small one takes less than the way to a thread.
+    is_quick = record is not None and isinstance(text, str | bytes) and len(text) <= _SMALL_TEXT
+    return write() if is_quick else await loopkit.to_thread(write)
 
 
 @loopkit.action("files.list", read_only=True)

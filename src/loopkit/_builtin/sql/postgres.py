@@ -1,7 +1,7 @@
 """What is particular to PostgreSQL, through psycopg 3: streaming, cancelling and resetting."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import closing, suppress
 from itertools import islice
 from typing import Any
@@ -36,6 +36,17 @@ _COLUMNS = """
     select attrelid::regclass::text, attname, atttypid, atttypmod from pg_catalog.pg_attribute
     where attrelid = coalesce(to_regclass($1), to_regclass($2)) and attnum > 0 and not attisdropped
     order by attnum
+"""
+# COPY passes over rules, overrides an identity, and calls triggers at other times.
+_IS_PLAIN_TABLE = """
+    select bool_and(
+        relkind in ('r', 'p') and not relhasrules and not relrowsecurity
+        and not exists (
+            select from pg_catalog.pg_trigger where tgrelid = class.oid and not tgisinternal)
+        and not exists (
+            select from pg_catalog.pg_attribute where attrelid = class.oid and attidentity = 'a'))
+    from pg_catalog.pg_class as class where class.oid = $1::text::regclass
+        or class.oid in (select relid from pg_catalog.pg_partition_tree($1::text::regclass))
 """
 _TYPE = """
     select typbasetype, typtypmod, typcategory::text, coalesce(rngsubtype, typelem)
@@ -86,8 +97,26 @@ class PostgresSession(Session):
     def columns_of(self, name: Sequence[str]) -> tuple[str, list[Column]] | None:
         exact = ".".join('"' + part.replace('"', '""') + '"' for part in name)
         found = self._driver.execute(_COLUMNS, (exact, exact.lower())).fetchall()
-        columns = [Column(column, self._adapter(*kind)) for _, column, *kind in found]
+        columns = [
+            Column(column, self._adapter(oid, modifier), postgres_types.reads_text(oid))
+            for _, column, oid, modifier in found
+        ]
         return (found[0][0], columns) if found else None
+
+    def can_copy(self, table: str) -> bool:
+        return bool(self.send(_IS_PLAIN_TABLE, (table,)).scalar())
+
+    def copy(self, target: str, rows: Iterable[Sequence[Any]]) -> bool:
+        self._raise_if_stopped()
+        try:
+            with self._driver.cursor() as cursor, cursor.copy(f"copy {target} from stdin") as copy:
+                for row in rows:
+                    copy.write_row(row)
+        except psycopg.OperationalError:
+            raise
+        except (psycopg.Error, UnicodeError):
+            return False
+        return True
 
     def reset(self) -> None:
         self._driver.rollback()

@@ -26,6 +26,10 @@ from loopkit._builtin.sql import numeric, values
 from loopkit._builtin.sql.values import Adapter, within_precision
 
 _READ_AS_TEXT = ("uuid", "time", "timetz", "interval", "inet", "cidr", "record")
+_READ_FROM_TEXT = (
+    "int2", "int4", "int8", "float4", "float8", "numeric", "bool", "date", "timestamp",
+    "timestamptz", "text", "varchar", "bpchar", "json", "jsonb",
+)  # fmt: skip
 _INT4 = range(-(2**31), 2**31)
 _LONGEST_NAME = 63
 # The server adds this to the length or the scale in a type's modifier.
@@ -90,6 +94,12 @@ def adapter(oid: int, modifier: int, look_up: Callable[[int], Sequence[Any]]) ->
     return _text_adapter("text", -1) if category == "S" else _scalar_adapter("", -1)
 
 
+def reads_text(oid: int) -> bool:
+    """Say whether all that a type's adapter returns is read as the same value from its text."""
+    known = psycopg.adapters.types.get(oid)
+    return known is not None and known.oid == oid and known.name in _READ_FROM_TEXT
+
+
 def _scalar_adapter(name: str, modifier: int) -> Adapter:
     match name:
         case "int2" | "int4" | "int8":
@@ -123,7 +133,7 @@ def _json(cell: Any) -> str:
 
 def _boolean(cell: Any) -> bool | str:
     # SQLite and spreadsheets give 1 and 0, which the server reads only as text.
-    return cell if isinstance(cell, bool) else as_text(cell)
+    return cell if type(cell) in (bool, str) else as_text(cell)
 
 
 def _other(cell: Any) -> Any:

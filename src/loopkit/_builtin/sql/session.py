@@ -93,6 +93,14 @@ class Session(ABC):
     def _rows(self, statement: Statement) -> Rows:
         """Run any statement, without holding its result in memory."""
 
+    def can_copy(self, table: str) -> bool:
+        """Say whether `copy` does to a table just what an INSERT for each row would."""
+        return False
+
+    def copy(self, target: str, rows: Iterable[Sequence[Any]]) -> bool:
+        """Load rows into `table (columns)`. Returns False if one of them is refused."""
+        raise NotImplementedError
+
     def send(self, text: str, parameters: Any = ()) -> CursorResult[Any]:
         """Run SQL with one tuple of parameters, or with each tuple in a list."""
         self._raise_if_stopped()

@@ -25,6 +25,8 @@ class Column(NamedTuple):
 
     name: str
     adapt: Adapter
+    #: Whether a cell that is no text means the same when it is sent as text.
+    reads_text: bool = False
 
 
 def refusal(value: Any, cause: ValueError, column: Column | None = None) -> ActionError:

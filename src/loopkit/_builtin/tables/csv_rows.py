@@ -120,26 +120,37 @@ def _records(
 ) -> Iterator[tuple[int, list[str], list[str]]]:
     """Yield each row's line number, its cells, and the lines that it was read from."""
     padding, trim = _padding(dialect.separator), dialect.trim and not dialect.bare_quotes
+    rest, line, separator = iter(lines), first_line, dialect.separator
     source: list[str] = []
+    has_begun = False
 
-    def unpadded() -> Iterator[str]:
-        for text in lines:
-            source.append(text)
-            yield padding.sub(r"\1", text) if trim and '" ' in text else text
+    def next_line() -> str:
+        """Give the parser the line that starts a row, and then those that it needs to end it."""
+        nonlocal has_begun
+        if has_begun:
+            source.append(next(rest))
+        text, has_begun = source[-1], True
+        return padding.sub(r"\1", text) if trim and '" ' in text else text
 
     parser = _parser()
     reader = parser.reader(
-        unpadded(),
+        iter(next_line, None),
         delimiter=dialect.separator,
         skipinitialspace=trim,
         quoting=parser.QUOTE_NONE if dialect.bare_quotes else parser.QUOTE_MINIMAL,
         strict=True,  # A lenient parser would let one stray quote swallow the rows after it.
     )
-    line = first_line
+    # The parser takes several times as long as `split`, and does no more for a line without quotes.
+    longest = 0 if separator == " " else CELL_LIMIT
     try:
-        for cells in reader:
-            yield line, cells, source
-            line, source = line + len(source), []
+        for text in rest:
+            source = [text]
+            if '"' not in text and 2 < len(text) <= longest:
+                yield line, text.rstrip("\r\n").split(separator), source
+            else:
+                has_begun = False
+                yield line, next(reader), source
+            line += len(source)
     except parser.Error as error:
         raise BadRow(line, source, str(error)) from None
 
