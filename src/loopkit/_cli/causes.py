@@ -4,6 +4,7 @@ import heapq
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cache
 from http import HTTPStatus
 from itertools import islice
 from typing import NamedTuple
@@ -26,7 +27,7 @@ _STATUS = r"[1-5]\d\d"
 _PHRASES = "|".join(["Client Error", "Server Error", *(it.phrase for it in HTTPStatus)])
 _FAILURES = "|".join(str(it.value) for it in HTTPStatus if it >= HTTPStatus.MULTIPLE_CHOICES)
 # These are the cause itself, even where a cell of the item happens to equal one.
-_CODE = re.compile(
+_CODE = (
     r"\b(?=[A-Z1-5acefghrs])(?:[A-Z]\w*(?:Error|Exception)"
     r"|(?i:(?:exit(?:ed with)?(?: code| status)?|return ?code|errno|signal)[ :=]+-?\d{1,3}"
     rf"|(?:HTTP(?:/[\d.]+| error| status)?|status(?:[ _]?code)?|answered)\W{{1,3}}{_STATUS}"
@@ -42,7 +43,9 @@ _REASON = re.compile(
     r"""["'](error|message|msg|detail|reason|type|code|status)["']: ?(?:"([^"]*)"|'([^']*)')?"""
 )
 # Chinese and Japanese have no spaces.
-_WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+")
+_WORD = r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+"
+# Those two take milliseconds to compile, and most runs have no failure.
+_compiled = cache(re.compile)
 _BLANKS = rf"{_BLANK}(?:[-.,:/@_ ]*{_BLANK})+"
 
 
@@ -86,7 +89,7 @@ class Cause:
         """As it was said while all are the same, and then with blanks where they differ."""
         if not self.is_varied:
             return self.first_message
-        text = _WORD.sub(
+        text = _compiled(_WORD).sub(
             lambda word: _BLANK if word[0].casefold() in self.varying else word[0],
             self.wording.text,
         )
@@ -108,7 +111,7 @@ class Causes:
         message = re.sub(_FROM_INNER_LOOP, "", both_ends(without_frames(error), _LONGEST_TEXT))
         key = text, codes = _without_values(message)
         if (cause := self._known.get(key)) is None:
-            words = _words(_CODE.sub("", text))
+            words = _words(_compiled(_CODE).sub("", text))
             wording = _Wording(text, codes, words, _own_words(item(), message).intersection(words))
             cause = self._known[key] = self._cause_of(wording, message, example)
             cause.varying |= cause.wording.own.difference(words)
@@ -149,7 +152,7 @@ def without_frames(error: str) -> str:
 def _without_values(message: str) -> tuple[str, tuple[str, ...]]:
     """Return a message with blanks for its numbers and quoted text, and the codes in it."""
     message = _REASON.sub(r"\1: \2\3", message)
-    codes = [*_CODE.finditer(message)]
+    codes = [*_compiled(_CODE).finditer(message)]
 
     def blank(value: re.Match[str]) -> str:
         start, end = value.span()
@@ -159,7 +162,7 @@ def _without_values(message: str) -> tuple[str, tuple[str, ...]]:
 
     text = _VALUE.sub(blank if codes else _BLANK, message)
     # A message that is nothing but a value can only be told from others by that value.
-    return text if _WORD.search(text) else message, tuple(code[0] for code in codes)
+    return text if _compiled(_WORD).search(text) else message, tuple(code[0] for code in codes)
 
 
 def _own_words(item: str, message: str) -> frozenset[str]:
@@ -171,4 +174,4 @@ def _own_words(item: str, message: str) -> frozenset[str]:
 
 
 def _words(text: str) -> list[str]:
-    return [word.casefold() for word in _WORD.findall(text)]
+    return [word.casefold() for word in _compiled(_WORD).findall(text)]

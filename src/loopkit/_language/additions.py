@@ -19,8 +19,8 @@ from loopkit._language.updates import Update, is_variable
 EMPTY = "_loopkit_empty"
 """The name by which such an expression finds its empty value."""
 
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
-_BRACKETS = re.compile(r"[({[][^][(){}]*[])}]")
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_BRACKETS = r"[({[][^][(){}]*[])}]"
 
 _Result = TypeVar("_Result")
 _Evaluate = Callable[[Names], Any]
@@ -76,12 +76,12 @@ def _script_adds(code: str, name: str) -> bool:
     word = re.escape(name)
     if len(re.findall(rf"(?<![\w$]){word}(?![\w$])", code)) != 1 or "`" in code:
         return False
-    code = _QUOTED.sub("0", code).strip()
+    code = re.sub(_QUOTED, "0", code).strip()
     starts = rf"\[\s*\.\.\.{word}\s*,(.*)\]|\{{\s*\.\.\.{word}\s*,(.*)\}}|{word}\.concat\((.*)\)"
     if not (found := re.fullmatch(rf"{starts}|{word}\s*\+(?P<terms>.*)", code, re.DOTALL)):
         return False
     rest = "".join(filter(None, found.groups()))
-    while (flatter := _BRACKETS.sub("0", rest)) != rest:
+    while (flatter := re.sub(_BRACKETS, "0", rest)) != rest:
         rest = flatter
     return not re.search(r"[][(){}]" if found["terms"] is None else r"[^\w\s$.+*]", rest)
 
