@@ -19,7 +19,7 @@ from loopkit._cli.report import content
 from loopkit._cli.report.content import render
 from loopkit._store import entry, item_entry, scan, step_entry
 from loopkit._store.history import StoredRun
-from loopkit._store.scan import Span
+from loopkit._store.scan import Span, Spans
 
 TENTH_FAILS = """
     vars: {n: 3}
@@ -388,14 +388,14 @@ async def test_a_long_log_keeps_both_ends_and_many_records_are_cut(project):
 def test_the_wait_before_a_resume_is_cut_out_of_the_timeline(count):
     timeline = Timeline()
     for start in 0, 86_400:
-        timeline.add([span(start + n, start + n + 0.5) for n in range(count)])
+        timeline.add("success", Spans.of([span(start + n, start + n + 0.5) for n in range(count)]))
     lengths = [last - first for first, last in timeline.describe()["periods"]]
     assert lengths == pytest.approx([count, count], rel=0.06)
 
 
 def test_a_time_in_which_an_item_runs_is_never_cut_out():
     timeline = Timeline()
-    timeline.add([span(0, 1), span(0, 86_400)])
+    timeline.add("success", Spans.of([span(0, 1), span(0, 86_400)]))
     assert len(timeline.describe()["periods"]) == 1
 
 
@@ -403,8 +403,8 @@ def test_a_time_in_which_an_item_runs_is_never_cut_out():
 def test_charts_hold_every_iteration_in_a_few_bars(times):
     spans = [span(start, start + length) for start, length in times] * (MOST_SPANS + 1)
     timeline, histogram = Timeline(), Histogram()
-    timeline.add(spans)
-    histogram.add(spans)
+    timeline.add("success", Spans.of(spans))
+    histogram.add("success", [it.ended - it.started for it in spans])
     drawn, durations = timeline.describe(), histogram.describe()
     assert len(drawn["slices"]) <= 130 and len(durations["bins"]) <= 34
     inside = [

@@ -24,6 +24,8 @@ class Workers:
         self._group: asyncio.TaskGroup | None = None
         self._size = 0
         self._queue: deque[asyncio.Future[None]] = deque()
+        #: The last one to draw, if those that it has called for have not come yet.
+        self._caller: asyncio.Task[Any] | None = None
 
     async def run(self, most: int, may_resize: bool) -> None:
         if most <= 1 and not may_resize:
@@ -56,12 +58,16 @@ class Workers:
     async def wait_for_turn(self) -> None:
         # Not an asyncio.Lock, which is fair: once workers queue for that, it serves one a turn.
         while self.drawer:
+            self._caller = None
             self._queue.append(turn := asyncio.get_running_loop().create_future())
             await turn
 
     def end_turn(self, has_item: bool) -> None:
         """Let the next worker draw. If none is waiting, two more join, so the pool doubles."""
+        caller, self._caller = self._caller, self.drawer if has_item else None
         self.drawer = None
+        if has_item and caller is self._caller:  # It gets through its items without a wait.
+            return
         while self._queue:
             if not (turn := self._queue.popleft()).done():
                 turn.set_result(None)

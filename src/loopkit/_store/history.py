@@ -97,6 +97,7 @@ class StoredRun:
             raise
         self.is_live = self.is_live or is_held(folder)
         self.id = folder.name
+        self._known_outlines: dict[tuple[str, str], list[list[Node]]] = {}
         self.codec = Codec(self.id, self.database, Secrets(self.head.salt))
 
     def close(self) -> None:
@@ -163,9 +164,11 @@ class StoredRun:
         """Return the steps of a run, or of one iteration of an inline body."""
         return [row for row in queries.steps_of(self.database, path) if row.position != GONE]
 
-    def steps_with_those_left(self, path: str) -> list[StepRow]:
+    def steps_with_those_left(self, path: str, status: str | None = None) -> list[StepRow]:
         """Add to `steps` those that are in flight or not reached, for which there are no rows."""
-        rows, status = self.steps(path), self._row(path).status
+        rows, status = self.steps(path), status or self._row(path).status
+        if status == "success" and len(rows) < 2:  # None is left, and there is no order to find.
+            return rows
         nodes, statuses = self._outline(path), {row.token: row.status for row in rows}
         # A top-level step has its row from its start.
         left = statuses_without_rows(nodes, statuses, status == "running" and path != "")
@@ -180,17 +183,24 @@ class StoredRun:
 
     def _outline(self, frame: str) -> list[Node]:
         """Return the steps that a frame has, as far as that is known."""
-        row = queries.iteration_at(self.database, frame)
-        if row is None:
-            return next(map(read_outline, self.database.rows(OutlineRow, "file = ''")), [])
+        row = frame and queries.iteration_at(self.database, frame)
+        if not row:
+            return next(iter(self._outlines("file", "")), [])
         around, _, token = row.loop.rpartition(".")
         step = next((it for it in self._outline(around) if it.token == token), None)
         if not row.child or (step and step.is_remote):
             return step.body if step else []
         # Two files may have one name.
-        tokens = {it.token for it in self.steps(frame)}
-        found = map(read_outline, self.database.rows(OutlineRow, "name = ?", row.child))
+        found = self._outlines("name", row.child)
+        tokens = {it.token for it in self.steps(frame)} if found[1:] else ()
         return max(found, key=lambda nodes: sum(it.token in tokens for it in nodes), default=[])
+
+    def _outlines(self, column: str, value: str) -> list[list[Node]]:
+        """A live run may add some, but only a resume changes one."""
+        if not self._known_outlines.get(key := (column, value)):
+            rows = self.database.rows(OutlineRow, f"{column} = ?", value)
+            self._known_outlines[key] = [*map(read_outline, rows)]
+        return self._known_outlines[key]
 
     def counts(self, step: StepRow) -> dict[str, int] | None:
         if not step.counts:

@@ -1,9 +1,9 @@
 """Reads every step and iteration below a run, a page at a time, and groups them by route."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import groupby
+from itertools import compress, groupby
 from operator import itemgetter
 from typing import Any, NamedTuple
 
@@ -55,6 +55,38 @@ class Span(NamedTuple):
         return f"{self.loop}.{self.number}"
 
 
+class Spans(NamedTuple):
+    """Some spans by their columns, which are quicker to sum up than rows."""
+
+    loop: Sequence[str]
+    number: Sequence[int]
+    status: Sequence[str]
+    started: Sequence[float]
+    ended: Sequence[float]
+    attempts: Sequence[int]
+    child: Sequence[str]
+    ignored: Sequence[int]
+    error: Sequence[str]
+
+    @classmethod
+    def of(cls, rows: Sequence[Sequence[Any]]) -> "Spans":
+        return cls(*zip(*rows, strict=True) if rows else [()] * len(cls._fields))
+
+    def rows(self) -> Iterator[Span]:
+        return map(Span, *self)
+
+    def row(self, place: int) -> Span:
+        return Span._make(column[place] for column in self)
+
+    def where(self, keeps: Sequence[object]) -> "Spans":
+        return self if all(keeps) else Spans._make([*compress(it, keeps)] for it in self)
+
+    def by_status(self) -> dict[str, "Spans"]:
+        if len(statuses := dict.fromkeys(self.status)) == 1:
+            return dict.fromkeys(statuses, self)
+        return {it: self.where([*map(it.__eq__, self.status)]) for it in statuses}
+
+
 def route_of(path: str, root: str) -> Route:
     """All calls of one function have the same, whatever their arguments."""
     tokens = path[len(root) :].split(".")[1::2]
@@ -96,7 +128,7 @@ class Scan:
             groups = map(Steps._make, self._present(page))
             yield [(route_of(f"{it.frame}.{it.token}", self._root), it) for it in groups]
 
-    def iterations(self, now: float) -> Iterator[dict[Route, list[Span]]]:
+    def iterations(self, now: float) -> Iterator[dict[Route, Spans]]:
         """Yield pages of them, in the order of their paths. One that is running ends `now`."""
         # The one child of a plain step has number 0, and never had a position.
         sql = (
@@ -108,10 +140,10 @@ class Scan:
         )
         after = f"{self._root}.", 0
         while page := self._database.query(sql, *after, f"{self._root}/"):
-            after, groups = page[-1][:2], defaultdict[Route, list[Span]](list)
+            after, groups = page[-1][:2], defaultdict[Route, list[Any]](list)
             for loop, rows in groupby(self._present(page), itemgetter(0)):
-                groups[route_of(loop, self._root)] += map(Span._make, rows)
-            yield groups
+                groups[route_of(loop, self._root)] += rows
+            yield {route: Spans.of(rows) for route, rows in groups.items()}
 
     def _pages_of_steps(self) -> Iterator[tuple[str, ...]]:
         """Yield the keys that each page comes after and ends with."""

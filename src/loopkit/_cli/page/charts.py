@@ -3,9 +3,10 @@
 from collections import Counter
 from itertools import accumulate, chain, pairwise, repeat
 from math import floor, inf, log10
+from operator import floordiv, mul
 from typing import Any
 
-from loopkit._store.scan import Span
+from loopkit._store.scan import Span, Spans
 
 MOST_SPANS = 300
 """Up to this many iterations are drawn one by one. More are counted by slices of time."""
@@ -33,14 +34,16 @@ class Timeline:
         self._counts: Counter[tuple[int, str]] = Counter()
         self.spans: list[Span] | None = []
 
-    def add(self, spans: list[Span]) -> None:
-        width = self._width
-        self._counts.update([(int(span.started * _MICRO) // width, _STARTED) for span in spans])
-        self._counts.update([(int(span.ended * _MICRO) // width, span.status) for span in spans])
+    def add(self, status: str, spans: Spans) -> None:
+        for kind, times in ((_STARTED, spans.started), (status, spans.ended)):
+            micros = map(int, map(mul, times, repeat(_MICRO)))
+            for index, count in Counter(map(floordiv, micros, repeat(self._width))).items():
+                self._counts[index, kind] += count
         while len(self._counts) > _MOST_TRACKED:
             self._widen()
         if self.spans is not None:
-            self.spans = self.spans + spans if len(self.spans) + len(spans) <= MOST_SPANS else None
+            has_room = len(self.spans) + len(spans.status) <= MOST_SPANS
+            self.spans = [*self.spans, *spans.rows()] if has_room else None
 
     def describe(self) -> dict[str, Any] | None:
         """Return the periods of work, and for many iterations the slices. Times are in seconds."""
@@ -93,12 +96,13 @@ class Histogram:
         self._counts: Counter[tuple[int, str]] = Counter()
         self._shortest, self._longest = inf, 0.0
 
-    def add(self, spans: list[Span]) -> None:
-        if times := [span.ended - span.started or 1 / _MICRO for span in spans]:
-            bins = [floor(log10(seconds) * _PER_DECADE) for seconds in times]
-            self._counts.update(zip(bins, [span.status for span in spans], strict=True))
-            self._shortest = min(self._shortest, min(times))
-            self._longest = max(self._longest, max(times))
+    def add(self, status: str, seconds: list[float]) -> None:
+        seconds = seconds if all(seconds) else [it or 1 / _MICRO for it in seconds]
+        bins = map(floor, map(mul, map(log10, seconds), repeat(_PER_DECADE)))
+        for index, count in Counter(bins).items():
+            self._counts[index, status] += count
+        self._shortest = min(self._shortest, min(seconds))
+        self._longest = max(self._longest, max(seconds))
 
     def describe(self) -> dict[str, Any] | None:
         """Each bin is its lower edge, its upper edge, its successes and its failures."""

@@ -43,6 +43,7 @@ class Entries:
 
     def __init__(self, run: StoredRun, root: str) -> None:
         self._run, self._root = run, root
+        self._top_folder, self._has_records = run.records(), False
         self._around = lru_cache(maxsize=1024)(self._read_around)
 
     def read(self, path: str) -> IterationRow | None:
@@ -96,7 +97,8 @@ class Entries:
         if row.status == "skipped":
             return {}
         path = _path(row)
-        steps = self._run.steps_with_those_left(path and leader_of(row))
+        frame = path and leader_of(row)
+        steps = self._run.steps_with_those_left(frame, row.status if frame == path else None)
         kept = set(sorted(steps, key=lambda it: it.status != "failure")[: limits.steps])
         details = {
             "steps": [self.step(step, limits.width) for step in steps if step in kept],
@@ -137,7 +139,10 @@ class Entries:
         return {"log": log, "logLeftOut": left_out}
 
     def _records(self, path: str, most: int) -> Entry:
-        records, has_more = list_records(self._run, path, most)
+        self._has_records = self._has_records or self._top_folder.exists()
+        records, has_more = (
+            list_records(self._run, path, most) if self._has_records else ([], False)
+        )
         shown = [it._replace(name=cut(self._run.mask_name(it.name), _PATH_WIDTH)) for it in records]
         return {"records": shown, "hasMoreRecords": has_more}
 

@@ -6,6 +6,8 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterator
 from functools import partial
+from itertools import compress
+from operator import sub
 from typing import Any
 from zlib import crc32
 
@@ -15,7 +17,7 @@ from loopkit._cli.page.charts import Histogram, Timeline
 from loopkit._cli.page.entries import Entries, Entry
 from loopkit._store import previews, queries
 from loopkit._store.history import StoredRun
-from loopkit._store.scan import Span
+from loopkit._store.scan import Span, Spans
 from loopkit._store.secrets import leaves
 
 RARER = "rarer"
@@ -42,26 +44,34 @@ class LoopSummary:
         self._slowest: list[Span] = []
         self._described: dict[str, Any] = {}
 
-    def add(self, rows: list[Span]) -> None:
+    def add(self, every: Spans) -> None:
         """They must come in the order of their numbers."""
-        self.statuses.update([row.status for row in rows])
-        self._retried += sum([row.attempts > 1 for row in rows])
-        self._with_failures += sum([row.status == "success" for row in rows if row.ignored])
-        spans = [row for row in rows if row.started and row.status != "skipped"]
-        finished = [span for span in spans if span.status in ("success", "failure")]
-        self.last_end = max([self.last_end, *(span.ended for span in spans)])
-        self._timeline.add(spans)
-        self._histogram.add(finished)
-        self._slowest = heapq.nlargest(
-            _SLOWEST, self._slowest + finished, key=lambda span: span.ended - span.started
-        )
-        for row in rows:
-            if row.status == "failure":
-                error, path = without_cookies(row.error), row.path
-                cause = self._causes.add(error, path, partial(self._words, path))
-                numbers, causes = self._failures.setdefault(row.loop, (array("q"), array("q")))
-                numbers.append(row.number)
-                causes.append(cause.number)
+        for status, spans in every.by_status().items():
+            self.statuses[status] += len(spans.status)
+            self._retried += len(spans.status) - spans.attempts.count(0) - spans.attempts.count(1)
+            if status == "success":
+                self._with_failures += len(spans.status) - spans.ignored.count(0)
+            for row in spans.rows() if status == "failure" else ():
+                self._add_failure(row)
+            if status != "skipped" and (spans := spans.where(spans.started)).status:
+                self._add_times(status, spans)
+
+    def _add_times(self, status: str, spans: Spans) -> None:
+        self.last_end = max(self.last_end, max(spans.ended))
+        self._timeline.add(status, spans)
+        if status in ("success", "failure"):
+            self._histogram.add(status, seconds := [*map(sub, spans.ended, spans.started)])
+            least = _seconds(self._slowest[-1]) if len(self._slowest) == _SLOWEST else -1.0
+            slower = compress(range(len(seconds)), map(least.__lt__, seconds))
+            slowest = map(spans.row, heapq.nlargest(_SLOWEST, slower, key=seconds.__getitem__))
+            self._slowest = heapq.nlargest(_SLOWEST, [*self._slowest, *slowest], key=_seconds)
+
+    def _add_failure(self, row: Span) -> None:
+        error, path = without_cookies(row.error), row.path
+        cause = self._causes.add(error, path, partial(self._words, path))
+        numbers, causes = self._failures.setdefault(row.loop, (array("q"), array("q")))
+        numbers.append(row.number)
+        causes.append(cause.number)
 
     def _words(self, path: str) -> str:
         """A message may also name the items around its own, or the one within it that failed."""
@@ -122,6 +132,10 @@ class LoopSummary:
                     left[shown] -= 1
                     yield f"{loop}.{number}"
         yield from (span.path for span in self._slowest)
+
+
+def _seconds(span: Span) -> float:
+    return span.ended - span.started
 
 
 def _id_of(cause: Cause) -> str:

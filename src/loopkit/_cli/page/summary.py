@@ -11,9 +11,10 @@ from loopkit._cli.page.tree import MOST_PIPELINES, Node, Tree, as_steps
 from loopkit._store.batch import leader_of
 from loopkit._store.history import StoredRun
 from loopkit._store.outline import NOT_REACHED
-from loopkit._store.scan import Route, Scan, Span, Steps, route_of
+from loopkit._store.scan import Route, Scan, Spans, Steps, route_of
 
 _MOST_TRACKED = 20_000
+_ENDED = frozenset({"success", "failure", "skipped"})
 
 
 class Summary:
@@ -40,9 +41,9 @@ class Summary:
         self.loops = {route: LoopSummary(run) for route in tree.nodes if route in tree.loops}
         unfinished: list[str] = []
         for page in scan.iterations(self.made if run.is_live else 0):
-            for route, rows in page.items():
+            for route, spans in page.items():
                 if route in tree.nodes:
-                    unfinished += self._add_iterations(route, rows)
+                    unfinished += self._add_iterations(route, spans)
             yield
         for path in unfinished:
             self._add_steps(self._steps_without_rows(path))
@@ -61,13 +62,14 @@ class Summary:
             else:
                 self.is_counted = False
 
-    def _add_iterations(self, route: Route, rows: list[Span]) -> list[str]:
+    def _add_iterations(self, route: Route, spans: Spans) -> list[str]:
         """Returns those whose steps may lack rows: all that are running, and one that stopped."""
         # One name more than is shown tells that there are others.
         if len(self.pipelines[route]) <= MOST_PIPELINES:
-            self.pipelines[route].update({row.child for row in rows} - {""})
+            self.pipelines[route].update(set(spans.child) - {""})
         if route in self.loops:
-            self.loops[route].add([row for row in rows if row.number])
+            self.loops[route].add(spans.where(spans.number))
+        rows = [] if _ENDED.issuperset(spans.status) else [*spans.rows()]
         stopped = [row.path for row in rows if row.status in ("cancelled", "suspended")]
         return [row.path for row in rows if row.status == "running"] + stopped[:1]
 
