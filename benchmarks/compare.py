@@ -6,10 +6,10 @@ import shutil
 import socket
 import statistics
 import subprocess
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import NamedTuple
 
-from measuring import LOOPKIT, PEERS, measure, workspace
+from measuring import CHECKOUT, LOOPKIT, PEERS, measure, workspace
 
 RUN = f"{LOOPKIT}/loopkit run"
 EMBEDDED = f"{LOOPKIT}/python embedded.py"
@@ -24,6 +24,13 @@ PYPYR = {
     "pypyr": f"{PEERS}/pypyr pypyr_shared n={{n}}",
     "pypyr, own contexts": f"{PEERS}/pypyr pypyr_own n={{n}}",
 }
+DATA = f"{LOOPKIT}/python data.py {{n}}"
+NEW_TABLE = (
+    "psql {url} -c 'drop table if exists orders; create table orders (id integer primary key, "
+    "name text, email text, city text, amount numeric(10, 2), quantity integer, day date, "
+    "is_member boolean, product text, note text)'"
+)
+COPY = """sh -c 'psql $0 -c "\\copy orders from orders.csv csv header" | cut -d" " -f2' {url}"""
 
 
 class Workload(NamedTuple):
@@ -37,6 +44,9 @@ class Workload(NamedTuple):
     timed: tuple[bool, ...] = (True,)
     #: What the number on the first line of the command's stdout counts, if that is to be shown.
     counts: str = ""
+    #: Commands that come before each side's, and are not timed.
+    setup: tuple[str, ...] = ()
+    shows_bytes: bool = False
 
 
 class Ratio(NamedTuple):
@@ -59,6 +69,15 @@ WORKLOADS = [
     Workload(
         "narrow", "{n:,} one-step children, one at a time", 30_000,
         f"{RUN} children.yaml --set n={{n}}", PYPYR,
+    ),
+    Workload(
+        "orders", "{n:,} rows of ten columns and three steps, 64 wide", 30_000,
+        f"{RUN} orders.yaml", {"pypyr": f"{PEERS}/pypyr pypyr_orders writes=false"},
+        setup=(DATA,), shows_bytes=True,
+    ),
+    Workload(
+        "records", "{n:,} such rows that each write a record", 8000, f"{RUN} receipts.yaml",
+        {"pypyr": f"{PEERS}/pypyr pypyr_orders writes=true"}, setup=(DATA,),
     ),
     Workload(
         "map", "map of {n:,} coroutines, 64 wide, no journal", 100_000,
@@ -127,6 +146,10 @@ WORKLOADS = [
         {"the least possible": "sh -c 'sleep {n}e-2; echo {n}'"}, counts="refused",
     ),
     Workload(
+        "insert", "sql.insert of {n:,} such rows into PostgreSQL", 120_000,
+        f"{RUN} insert.yaml --set url={{url}}", {"psql": COPY}, setup=(DATA, NEW_TABLE),
+    ),
+    Workload(
         "start", "start to end of a one-step pipeline", 1, f"{RUN} one_step.yaml --set n={{n}}",
         {"pypyr": f"{PEERS}/pypyr pypyr_one_step n={{n}}"}, repeats=4,
     ),
@@ -137,9 +160,13 @@ def compare(names, rounds, shrink):
     """Print a table, and give its rows."""
     print("| Workload | Peer | loopkit, s | Peer, s | Ratio | Spread |\n" + "| --- " * 6 + "|")
     rows = []
-    with _server() as port:
+    if "insert" in names and not shutil.which("psql"):
+        print("PostgreSQL is not installed, and is left out.")
+        names = set(names) - {"insert"}
+    with _server() as port, _postgres() if "insert" in names else nullcontext() as url:
         for workload in (it for it in WORKLOADS if it.name in names):
-            for row in _ratios(workload, rounds, max(1, workload.size // shrink), port):
+            n = max(1, workload.size // shrink)
+            for row in _ratios(workload, rounds, {"n": n, "port": port, "url": url}):
                 rows.append(row)
                 times = f"{row.own_seconds:.2f} | {row.peer_seconds:.2f}"
                 spread = f"{_figure(min(row.ratios))} to {_figure(max(row.ratios))}"
@@ -154,22 +181,27 @@ def _figure(ratio):
     return f"{ratio:.2f}" if ratio >= 0.1 else f"{ratio:.3f}"
 
 
-def _ratios(workload, rounds, n, port):
-    peers = dict(workload.peers)
+def _ratios(workload, rounds, values):
+    peers, n = dict(workload.peers), values["n"]
     if not shutil.which("parallel") and peers.pop("GNU parallel", None):
         print("GNU parallel is not installed, and is left out.")
     times = {name: [] for name in ("loopkit", *peers)}
-    title, counted = workload.title.format(n=n), []
+    title, counted, stored = workload.title.format(n=n), [], 0
     for _ in range(rounds * workload.repeats):
         for name, command in {"loopkit": workload.command, **peers}.items():
             with workspace() as folder:
-                line = command.format(n=n, port=port)
+                for line in workload.setup:
+                    measure(line.format(**values), folder)
+                line = command.format(**values)
                 samples = [(measure(line, folder, n), it) for it in workload.timed]
             times[name].append(sum(sample.seconds * is_timed for sample, is_timed in samples))
             if workload.counts and name == "loopkit":
                 counted.append(int(samples[0][0].first_line))
+            stored = max(stored, samples[0][0].journal_bytes)
     if counted:
         title += f" (at most {max(counted)} {workload.counts})"
+    if workload.shows_bytes:
+        title += f" ({stored // n:,} bytes of journal each)"
     own = times["loopkit"]
     for name in peers:
         ratios = [mine / theirs for mine, theirs in zip(own, times[name], strict=True)]
@@ -186,6 +218,18 @@ def _server():
                 yield listener.getsockname()[1]
             finally:
                 server.kill()
+
+
+@contextmanager
+def _postgres():
+    with workspace() as folder:
+        folder.chmod(0o755)
+        script = CHECKOUT / ".ci/postgres"
+        try:
+            started = subprocess.run([script, "start", folder], capture_output=True, check=True)
+            yield started.stdout.decode().strip()
+        finally:
+            subprocess.run([script, "stop", folder], check=True)
 
 
 def chart(rows):

@@ -33,11 +33,12 @@ class Sample(NamedTuple):
     seconds: float
     megabytes: float
     first_line: str
+    journal_bytes: int
 
 
 def install():
     """Give each side an environment of its own, as a user would have it."""
-    own = [f"{CHECKOUT}[parquet,ui]", CHECKOUT / "plugins/loopkit-http"]
+    own = [f"{CHECKOUT}[parquet,postgres,ui]", CHECKOUT / "plugins/loopkit-http"]
     _pip("loopkit", "-c", CHECKOUT / "pins.txt", *own)
     _pip("peers", "-r", HERE / "peers/requirements.txt")
 
@@ -85,4 +86,5 @@ def measure(command, folder, count=None, exit_code=0, says=""):
         if process.returncode != exit_code or (count and done != str(count)) or says not in said:
             sys.exit(f"{command}\ndid not do all its work:\n{said[-3000:]}")
     megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-    return Sample(float(own_time[0]) if own_time else seconds, megabytes, first_line)
+    stored = sum(it.stat().st_size for it in folder.glob(".loopkit/runs/*/journal.db"))
+    return Sample(float(own_time[0]) if own_time else seconds, megabytes, first_line, stored)

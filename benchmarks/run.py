@@ -6,11 +6,12 @@ import sys
 from pathlib import Path
 
 from compare import WORKLOADS, chart, compare
+from growth import growth
 from measuring import HERE, install
 from page import page
 from scale import scale
 
-PARTS = [*(workload.name for workload in WORKLOADS), "scale", "page", "cluster"]
+PARTS = [*(workload.name for workload in WORKLOADS), "scale", "growth", "page", "cluster"]
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("parts", nargs="*", help=f"any of {', '.join(PARTS)}; the default is all")
@@ -23,13 +24,16 @@ if unknown := set(arguments.parts) - set(PARTS):
 parts, shrink = arguments.parts or PARTS, 500 if arguments.tiny else 1
 
 install()
-if set(parts) - {"scale", "page", "cluster"}:
+if set(parts) - {"scale", "growth", "page", "cluster"}:
     rows = compare(parts, 1 if arguments.tiny else arguments.rounds, shrink)
     if arguments.chart:
         arguments.chart.write_text(chart(rows))
 if "scale" in parts:
     print()
     scale(shrink)
+if "growth" in parts:
+    print()
+    growth(shrink)
 if "page" in parts:
     print()
     page(1 if arguments.tiny else arguments.rounds, shrink)

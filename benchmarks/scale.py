@@ -10,12 +10,15 @@ def scale(shrink):
     large = 1_000_000 // shrink
     with workspace() as folder:
         children = f"{RUN} children.yaml --set wide=64 --set n={{n}}"
-        _tenfold("{n:,} children, 64 wide", children, large, folder)
+        million = _tenfold("{n:,} children, 64 wide", children, large, folder)
         for command in ("show", "resume", "report -o report.html"):
             _row(
                 f"`{command.split()[0]}` on that run",
                 measure(f"{LOOPKIT}/loopkit {command}", folder),
             )
+    with workspace() as folder:
+        sample = measure(children.format(n=10 * large), folder, 10 * large)
+        _row(f"{10 * large:,} children, 64 wide", sample, million, "a tenth as many")
     with workspace() as folder:
         _tenfold(
             "{n:,} children that write a record, and `records.merge`",
@@ -42,6 +45,7 @@ def _tenfold(title, command, size, folder):
     small, large = (measure(command.format(n=n), folder, n) for n in (size // 10, size))
     _row(title.format(n=size // 10), small)
     _row(title.format(n=size), large, small, "a tenth as many")
+    return large
 
 
 def _each_then_resume(n, folder, smaller):

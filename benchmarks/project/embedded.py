@@ -51,6 +51,12 @@ async def two_steps(n):
     await durable(n, double_in_steps)
 
 
+async def many_runs(n):
+    async with loopkit.Runtime(".", state_dir=".loopkit") as runtime:
+        results = [await runtime.run("answer") for _ in range(n)]
+    print(sum(result.status == "success" for result in results))
+
+
 async def longest_hold(n):
     """Also prints the longest time for which the host's own task had to wait."""
     async with loopkit.Runtime(".", state_dir=".loopkit") as runtime:

@@ -1,7 +1,10 @@
-from datetime import date
+import random
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 
 import pytest
+
+from loopkit._builtin.sql.postgres import PostgresSession
 
 pytest_plugins = ["postgres"]
 
@@ -109,3 +112,66 @@ async def test_sqlite_keeps_a_decimal_exact_in_a_text_column(sqlite):
     sqlite.look("create table t (s text, n real)")
     await insert(sqlite, [{"s": Decimal("1.10"), "n": Decimal("1.10")}], "t")
     assert sqlite.look("select * from t") == [("1.10", 1.1)]
+
+
+CELLS = {
+    "smallint": [1, "2", "", None, 70_000, 1.0, "1 200"],
+    "real": [0.1, "0.1", 3, "1e3", "NaN", Decimal("2.5")],
+    "double precision": [0.1, 1e300, "12,5", 2**40, float("inf")],
+    "numeric(6, 2)": [1, "1.5", Decimal("1.10"), 0.25, "12,50", "123456"],
+    "money": [Decimal("12.50"), "$1.25", 3],
+    "boolean": [True, 0, "yes", "maybe"],
+    "date": [date(2024, 2, 29), "2024-02-29", "29 Feb 2024", "infinity", "2023-02-29"],
+    "timestamptz": [date(2024, 1, 1), datetime(2024, 1, 1, 8), datetime(2024, 1, 1, tzinfo=UTC)],
+    "interval": [timedelta(days=1, seconds=5), "2 hours", 5],
+    "varchar(9)": ["", "a\tb\n\\N", "\\.", "é\r", "\0", "\ud800", 5, [1]],
+    "jsonb": [{"a": "\\n\t"}, "[1]", "no", True],
+    "bytea": [b"\0\\\n", "ab"],
+    "integer[]": [[1, None], "{2}", ["x"]],
+    "uuid": ["12345678-1234-5678-1234-567812345678", 5],
+}
+
+
+@pytest.mark.parametrize("kind", CELLS)
+async def test_a_copy_stores_and_refuses_what_inserts_do(postgres, monkeypatch, kind):
+    async def outcome(cells):
+        postgres.look(f"drop table if exists t; create table t (n serial, it {kind})")
+        result = await insert(postgres, [{"it": cell} for cell in cells], "t")
+        return result.error, result.output, postgres.look("select it::text from t order by n")
+
+    samples = [*([it] for it in CELLS[kind]), random.Random(kind).choices(CELLS[kind], k=3)]
+    copied = [await outcome(cells) for cells in samples]
+    monkeypatch.setattr(PostgresSession, "can_copy", lambda *_: False)
+    assert copied == [await outcome(cells) for cells in samples]
+
+
+@pytest.mark.parametrize(
+    ("making", "command"),
+    [
+        ("create table t (n int, by text default current_query())", "copy"),
+        (
+            "create table t (n int, by text default current_query()) partition by list (n);"
+            "create table part partition of t default",
+            "copy",
+        ),
+        (
+            "create table u (n int, by text default current_query());"
+            "create view t as select * from u",
+            "insert",
+        ),
+        (
+            "create table t (n int, by text default current_query());"
+            "create rule r as on insert to t do also notify added",
+            "insert",
+        ),
+    ],
+)
+async def test_rows_are_copied_only_into_a_plain_table(postgres, making, command):
+    postgres.look(making)
+    assert (await insert(postgres, [{"n": 1}], "t")).output == {"rowcount": 1}
+    assert postgres.look("select by from t")[0][0].startswith(command)
+
+
+async def test_a_copy_does_not_override_an_identity(postgres):
+    postgres.look("create table t (n int generated always as identity)")
+    assert "identity column" in (await insert(postgres, [{"n": 1}], "t")).error

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from contextlib import suppress
 from contextvars import copy_context
-from itertools import islice
+from itertools import count, islice
 from types import CoroutineType
 from typing import Any
 
@@ -25,6 +25,7 @@ from loopkit._store.item_entry import ItemEntry
 from loopkit._store.item_index import Candidate, KeyOf
 
 _PASSED_AT_ONCE = 32
+_COUNTERS = (range, type(iter(range(0))), count)
 
 
 @attrs.define(eq=False, repr=False)
@@ -59,6 +60,8 @@ class Items:
         self._context, self._has_columns = copy_context(), False
         self.are_hidden = view.hidden is not None
         self._turn = attempt.scope.item.turn if attempt.scope.item else None
+        # A number that the loop counts is no secret, and as one would be masked in all output.
+        self._has_cells = not isinstance(opened.source.items, _COUNTERS)
         self._secret_paths = attempt.run.secret_cells.in_item(
             attempt.step, attempt.scope.owner.pipeline
         )
@@ -146,7 +149,7 @@ class Items:
             raise
         except InputError as error:
             attempt.verdict = verdict or error
-        if paths:
+        if paths and self._has_cells:
             variables.learn_cells(paths, (value, columns), run)
         return attempt
 
