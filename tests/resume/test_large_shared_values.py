@@ -98,3 +98,36 @@ async def test_children_share_one_copy_of_what_they_saw(project, probe, interrup
     with closing(sqlite3.connect(file)) as journal:
         assert journal.execute("SELECT count(*) FROM chunks").fetchone() == (1,)
     assert file.stat().st_size < 600_000
+
+
+@pytest.mark.parametrize(
+    "child",
+    [
+        "output: '{{ x }}'",
+        "output: '{{ vars.x }}'",
+        "steps: [{name: s, action: pipeline.run, params: {pipeline: d}}]\noutput: ${steps.s.data}",
+        "steps: [{name: s, action: peek}]\noutput: ${steps.s.data}",
+    ],
+)
+async def test_a_child_sees_a_growing_list_however_it_reads_it(project, child):
+    project.write("c.yaml", child)
+    project.write("d.yaml", "output: '{{ x }}'")
+    project.write("helper.py", "def read(ctx): return ctx.vars['x']")
+    project.write("peek.py", """
+        import loopkit, helper
+        @loopkit.action("peek")
+        def peek(ctx): return helper.read(ctx)
+    """)  # fmt: skip
+    project.plugins.append("peek.py")
+    result = await project.run("""
+        vars: {x: {default: [], shared: true}}
+        steps:
+          - name: l
+            loop: [1, 2]
+            pause: 0
+            steps:
+              - {action: vars.set, params: {x: "{{ x + [item] }}"}}
+              - {name: c, action: pipeline.run, params: {pipeline: c}}
+            output: "{{ steps.c.data }}"
+    """)
+    assert [row["output"] for row in result.steps["l"].data] == [[1], [1, 2]]

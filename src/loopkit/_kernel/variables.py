@@ -110,9 +110,11 @@ def feed_set(
 
 
 def inherited(scope: Scope, child: Pipeline, run: Run) -> dict[str, Any]:
-    """The scope has each shared variable that the child names, so most need no others."""
-    caller, takes_all = scope.owner, child.passes_variables_on or "vars" in child.names
-    values = scope.variables() if caller.shared and takes_all else scope.values.copy()
+    values, caller = scope.values.copy(), scope.owner
+    # The scope has those that the child names. One that is growing would cost each child a copy.
+    for name in caller.shared:
+        if name not in values and (child.may_read_any or not caller.shared.is_growing(name)):
+            values[name] = caller.shared[name]
     for name, default in run.project_defaults.items():
         is_own = not child.variables[name].from_project
         if is_own and caller.pipeline.variables[name].from_project and values.get(name) == default:
@@ -171,12 +173,9 @@ def check_writes(work: Work, given: Mapping[str, Any]) -> tuple[dict[str, Any], 
     owner, run = work.scope.owner, work.run
     copied: dict[str, Any] = {}
     shared: dict[str, Any] = {}
-    declared, is_stored = (
-        owner.pipeline.variables,
-        work.entry.view.is_kept and not run.options.is_dry,
-    )
+    is_stored = work.entry.view.is_kept and not run.options.is_dry
     for name, value in given.items():
-        variable = declared.get(name)
+        variable = owner.pipeline.variables.get(name)
         if name in RESERVED:
             raise InputError(f"'{name}' is a reserved name, and cannot be set. Choose another.")
         if (variable and variable.secret) or (name in owner.locked and name in run.secrets.names):

@@ -171,6 +171,9 @@ class SharedValues(Mapping[str, Any]):
     def __len__(self) -> int:
         return len(self._values)
 
+    def is_growing(self, name: str) -> bool:
+        return name in self._drafts
+
     def draft_type(self, name: str) -> type | None:
         """Return the type of a variable that can be edited, and else None."""
         kind = type(self._values.get(name))

@@ -264,6 +264,8 @@ class Pipeline:
     work_names: frozenset[str]
     locked: frozenset[str] = attrs.field(init=False)
     protected: frozenset[str] = attrs.field(init=False)
+    #: As `passes_variables_on`, but true wherever the opposite is not certain.
+    may_read_any: bool = attrs.field(init=False)
 
     @locked.default
     def _locked(self) -> frozenset[str]:
@@ -272,6 +274,15 @@ class Pipeline:
     @protected.default
     def _protected(self) -> frozenset[str]:
         return self.locked | {name for name, it in self.variables.items() if it.shared}
+
+    @may_read_any.default
+    def _may_read_any(self) -> bool:
+        works = (
+            it for step in self.body.walk() for it in (step.work, step.loop and step.loop.source)
+        )
+        calls = [it for it in works if isinstance(it, Call) and not it.action.is_builtin]
+        has_context = any(it.signature.context for it in calls)
+        return has_context or self.passes_variables_on or "vars" in self.names
 
     def rereads(self, names: frozenset[str]) -> set[str]:
         """Return those of some steps that have `reread`."""

@@ -9,9 +9,9 @@ from typing import Any
 
 from loopkit._events import RunFinished, RunStarted
 from loopkit._language.additions import SharedValues
-from loopkit._store import files, queries, records
+from loopkit._store import files, queries
 from loopkit._store.entry import Entry, status_after
-from loopkit._store.records import stored_path
+from loopkit._store.records import child_folder, stored_path
 from loopkit._store.rows import LAYOUTS, NULL, FileRow, IterationRow, Resume
 from loopkit._store.shared import SharedVariables
 
@@ -59,11 +59,10 @@ class PipelineEntry(Entry):
     @property
     def records(self) -> Path:
         """Its records folder, which may not exist yet."""
-        if self._records is None and (caller := self.caller):
-            self._records = records.child_folder(
-                caller.records, caller.frame, self.name, self.frame
-            )
-        self._records = self._records or self.journal.folder / "records"
+        if (caller := self.caller) is None:
+            self._records = self._records or self.journal.folder / "records"
+        elif self._records is None:
+            self._records = child_folder(caller.records, caller.frame, self.name, self.frame)
         return self._records
 
     async def restart_unless(self, name: str, is_remote: bool) -> None:
