@@ -13,7 +13,6 @@ from loopkit._language.plain import plain
 from loopkit._language.plan import Pipeline
 from loopkit._language.sandbox import MISSING
 from loopkit._language.secret_cells import cells_at
-from loopkit._language.values import SCALARS
 from loopkit._language.variables import RESERVED, Feed, Variable
 from loopkit._store.codec import why_unavailable
 
@@ -183,7 +182,7 @@ def check_writes(work: Work, given: Mapping[str, Any]) -> tuple[dict[str, Any], 
         if type(value) is Addition:
             shared[name] = Addition(plain(value.part)) if is_stored else value
             continue
-        value = plain(value) if is_stored and type(value) not in SCALARS else value
+        value = plain(value) if is_stored else value
         is_shared = name in owner.shared and name not in work.scope.values
         try:
             fitted = variable.fit(value) if variable and variable.type else value

@@ -14,7 +14,7 @@ from jinja2 import nodes
 
 from loopkit._language.errors import InputError
 from loopkit._language.sandbox import Names
-from loopkit._language.updates import Update, is_variable
+from loopkit._language.updates import Update, is_variable, script_of
 
 EMPTY = "_loopkit_empty"
 """The name by which such an expression finds its empty value."""
@@ -40,8 +40,8 @@ def without_old_value(node: nodes.Node | None, name: str) -> Any:
     if is_variable(node, name):
         return nodes.Name(EMPTY, "load", lineno=1)
     match node:
-        case nodes.Filter(node=nodes.Dict(items=pairs), args=[nodes.Const(value=str(code))]):
-            if node.name != "_javascript" or not _script_adds(code, name):
+        case nodes.Filter(name="_javascript", node=nodes.Dict(items=pairs)):
+            if not _script_adds(script_of(node), name):
                 return None
             node, empty = copy.copy(node), nodes.Name(EMPTY, "load", lineno=1)
             others = [it for it in pairs if not is_variable(it.value, name)]

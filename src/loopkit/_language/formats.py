@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Iterable, Mapping
-from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -87,7 +86,7 @@ class Formats:
     def options_of(self, suffix: str) -> list[str]:
         """Return those that a format's reader takes."""
         read = self._by_suffix[suffix or ".csv"].read
-        return [*_parameters(read)[1:]] if read else []
+        return [*inspect.signature(read).parameters][1:] if read else []
 
     def _call(self, verb: str, file: TableFile, options: dict[str, Any], *rows: Table) -> Any:
         if not (function := getattr(self._by_suffix.get(file.suffix), verb, None)):
@@ -96,14 +95,9 @@ class Formats:
                 f"{file.name}: loopkit cannot {verb} a table with this suffix. It knows {known}."
             )
         given = {name: value for name, value in options.items() if value is not None}
-        for name in given.keys() - set(_parameters(function)):
+        for name in given.keys() - inspect.signature(function).parameters.keys():
             raise InputError(f"{name} does not apply to a file such as {file.name}.")
         return function(file, *rows, **given)
-
-
-@lru_cache(maxsize=64)
-def _parameters(function: Callable[..., Any]) -> tuple[str, ...]:
-    return tuple(inspect.signature(function).parameters)
 
 
 def _dotted(suffix: str) -> str:

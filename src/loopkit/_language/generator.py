@@ -60,7 +60,7 @@ class Generator(CodeGenerator):
         if any(map(self._needs_context, node.find_all((nodes.Call, nodes.Filter, nodes.Test)))):
             self.writeline("context = context_of(names)")
         for local, (_, name) in frame.symbols.loads.items():
-            self.writeline(f"if ({local} := names.lookup({name!r})) is MISSING:")
+            self.writeline(f"if ({local} := names.lookup({name!r})) is missing:")
             self.write(f" {local} = context_of(names).resolve_or_missing({name!r})")
         self.writeline("return (")
         for number, part in enumerate(parts):

@@ -133,7 +133,7 @@ class Sandbox(ImmutableSandboxedEnvironment):
         """Compile a parsed template to a function that gives `Literal`s and values."""
         context_of = partial(_Context, self)
         namespace: dict[str, Any] = {"environment": self, "context_of": context_of, **HELPERS}
-        namespace["missing"] = namespace["MISSING"] = MISSING
+        namespace["missing"] = MISSING
         for call in list(tree.find_all(nodes.Call)):
             # `row.items` is a column, and `row.items()` is the method.
             if isinstance(callee := call.node, nodes.Getattr):

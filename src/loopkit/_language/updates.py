@@ -28,7 +28,7 @@ def update_kind(tree: nodes.Template, name: str) -> Update:
     if len(tree.body) == 1 and _is_sum(tree.body[0], name):
         return Update.ADD
     for node in tree.find_all((*_ARITHMETIC, nodes.Concat, nodes.Filter)):
-        code = _script(node)
+        code = script_of(node)
         is_arithmetic = re.search(r"[-+*/%]", code) if code else not isinstance(node, nodes.Filter)
         if is_arithmetic and _mentions(node, name) and not re.match(r"\s*Math\.m(ax|in)", code):
             return Update.FORMULA
@@ -53,7 +53,7 @@ def _is_sum(node: nodes.Node | None, name: str) -> bool:
     terms: list[nodes.Expr]
     match node:
         case nodes.Filter(name="_javascript"):
-            return _is_script_sum(_script(node), name)
+            return _is_script_sum(script_of(node), name)
         case nodes.Add() | nodes.Filter(name="sum", node=nodes.List()):
             terms = [node.left, node.right] if isinstance(node, nodes.Add) else node.node.items  # type: ignore[union-attr]
             terms = sorted(terms, key=lambda term: not _mentions(term, name))
@@ -71,7 +71,7 @@ def _is_sum(node: nodes.Node | None, name: str) -> bool:
     return _is_sum(terms[0], name) and not any(_mentions(term, name) for term in terms[1:])
 
 
-def _script(node: nodes.Node) -> str:
+def script_of(node: nodes.Node) -> str:
     match node:
         case nodes.Filter(name="_javascript", args=[nodes.Const(value=str(code))]):
             return code

@@ -3,12 +3,11 @@
 import json
 import os
 from collections import ChainMap
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import date
 from pathlib import Path
 from time import time
-from typing import Any
 
 import attrs
 
@@ -24,6 +23,7 @@ from loopkit._language.loader import PipelineLoader
 from loopkit._language.plan import Pipeline
 from loopkit._language.project import shown_path
 from loopkit._language.reader import literal
+from loopkit._remote.client import connect
 from loopkit._runtime import inputs
 from loopkit._runtime.job import Job
 from loopkit._runtime.projects import Projects
@@ -152,7 +152,7 @@ async def _load(
     environ = ChainMap(overlay, request.options.environ)  # type: ignore[arg-type]
     place = stored_path(request.root, journal.folder.parent.parent.resolve().parent)
     options = attrs.evolve(
-        request.options, environ=environ, connect=_connect, place=place, input=request.piped
+        request.options, environ=environ, connect=connect, place=place, input=request.piped
     )
     files = journal.folder / (f"files-{options.updated}" if options.updated else "files")
     if options.is_dry:
@@ -171,12 +171,6 @@ async def _load(
     for known in (inner or pipeline, *loader.pipelines.values()):
         inputs.learn_secrets(run, known)
     return run, pipeline, inner or pipeline
-
-
-async def _connect(name: str, work: Work) -> Callable[[Work], Awaitable[Any]]:
-    from loopkit._remote.client import connect
-
-    return await connect(name, work)
 
 
 async def read_items(top: TopLevel, job: Job) -> None:

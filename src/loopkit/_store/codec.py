@@ -74,7 +74,7 @@ class Codec:
             if type(value) is int and not self.secrets.forms:
                 return str(value)
             text = "".join(_encode(self._tagged(value), 0))
-            if "://" not in text or not may_hold_password(text):
+            if not may_hold_password(text):
                 return text
             known = len(self.secrets.forms)
             self.secrets.add_passwords(plain(value))
