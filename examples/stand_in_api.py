@@ -1,18 +1,14 @@
 """A made-up web API for the examples, on loopback. Usage: python stand_in_api.py [PORT]"""
 
 import json
-import re
 import sys
 import threading
 import time
-import zlib
 from collections import deque
 from contextlib import suppress
-from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qsl, urlsplit
 
-TOKEN = "example-token"
 ORDERS, PAGE_SIZE, PAGES_A_SECOND = 240, 20, 10
 STOCK = {"bath": 14, "leeds": 0, "york": 31}
 
@@ -26,30 +22,15 @@ class Api(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", port), Handler)
         self.lock = threading.Lock()
         self.page_times: deque[float] = deque(maxlen=PAGES_A_SECOND)
-        self.paid_for: set[str] = set()
-        self.charges = 0
 
-    def answer(self, path: str, query: dict[str, str], headers: Message) -> Answer:
+    def answer(self, path: str, query: dict[str, str]) -> Answer:
         with self.lock:
             match path.split("/")[1:]:
-                case ["tenants", tenant]:
-                    return self.tenant(tenant, headers.get("Authorization"))
                 case ["orders"]:
                     return self.orders(int(query.get("cursor", "after-0").removeprefix("after-")))
                 case ["stock", shop] if shop in STOCK:
                     return 200, {"shop": shop, "units": STOCK[shop]}
-                case ["geocode"]:
-                    return self.geocode(query.get("address", ""), headers.get("Idempotency-Key"))
-                case ["bill"]:
-                    return 200, {"charges": self.charges}
             return 404, {"error": "not found"}
-
-    def tenant(self, tenant: str, authorization: str | None) -> Answer:
-        if authorization != f"Bearer {TOKEN}":
-            return 401, {"error": "wrong token"}
-        if not re.fullmatch(r"T\d{3}", tenant):
-            return 404, {"error": "no such tenant"}
-        return 200, {"tenant": tenant, "users": int(tenant[1:]) * 3}
 
     def orders(self, after: int) -> Answer:
         now = time.monotonic()
@@ -60,21 +41,13 @@ class Api(ThreadingHTTPServer):
         orders = [{"id": n, "month": n % 12 + 1, "cents": n * 25} for n in range(after, last)]
         return 200, {"orders": orders, "next": f"after-{last}" if last < ORDERS else None}
 
-    def geocode(self, address: str, key: str | None) -> Answer:
-        if key not in self.paid_for:
-            self.charges += 1
-        if key:
-            self.paid_for.add(key)
-        north, west = divmod(zlib.crc32(address.encode()) % 90_000, 300)
-        return 200, {"lat": (5100 + north) / 100, "lon": -west / 100}
-
 
 class Handler(BaseHTTPRequestHandler):
     server: Api
 
     def do_GET(self) -> None:
         url = urlsplit(self.path)
-        status, data = self.server.answer(url.path, dict(parse_qsl(url.query)), self.headers)
+        status, data = self.server.answer(url.path, dict(parse_qsl(url.query)))
         # The examples invite their readers to kill the client.
         with suppress(ConnectionError):
             self.send_response(status)

@@ -4,7 +4,12 @@ vars:
 steps:
   - name: missing
     action: files.by_date
-    params: {pattern: "out/sales_%Y-%m-%d.csv", count: "{{ days }}", only: missing}
+    notes: It ends with yesterday. A file for today would lack the sales that are still to come.
+    params:
+      pattern: out/sales_%Y-%m-%d.csv
+      until: "{{ run.today | add_days(-1) }}"
+      count: "{{ days }}"
+      only: missing
   - name: extract
     action: loop.rows
     params:

@@ -1,4 +1,4 @@
-description: Make a table of made-up sales for the last 400 days.
+description: Make a table of made-up sales for today and the 400 days before it.
 steps:
   - action: sql.execute
     params:
@@ -9,7 +9,7 @@ steps:
         )
   - name: days
     action: loop.range
-    params: {start: 0, end: 399}
+    params: {start: 0, end: 400}
     as: age
     steps:
       - action: vars.set

@@ -1,27 +1,18 @@
-"""The example jobs, from a copy: as their READMEs run them, and broken half-way and resumed."""
+"""The smaller examples, from a copy: as their READMEs run them, and broken and resumed."""
 
-import csv
-import json
-import os
 import re
 import runpy
-import shutil
 import sqlite3
-import subprocess
-import sys
 import threading
 import time
-from contextlib import closing, contextmanager
+from contextlib import closing
 from pathlib import Path
 
-import openpyxl
 import pytest
+from example_jobs import EXAMPLES, follow_readme, killed, rows, shell, versions
 from postgres import postgres, postgres_url  # noqa: F401
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
-JOBS = sorted(
-    {folder.name for folder in EXAMPLES.glob("[a-z]*/")} - {"demo", "loop-plugin", "service"}
-)
+JOBS = ["backfill", "load-regions", "month-close", "poll-stock", "sync-orders"]
 
 
 class Api(runpy.run_path(EXAMPLES / "stand_in_api.py")["Api"]):
@@ -35,13 +26,13 @@ class Api(runpy.run_path(EXAMPLES / "stand_in_api.py")["Api"]):
         self.held = threading.Semaphore(0)
         self.released = threading.Event()
 
-    def answer(self, path, query, headers):
+    def answer(self, path, query):
         request = " ".join([path, *query.values()])
         with self.lock:
             self.requests.append(request)
             self.answers_left -= 1
             is_held = self.answers_left < 0
-        answer = (403, {}) if self.refuses(request) else super().answer(path, query, headers)
+        answer = (403, {}) if self.refuses(request) else super().answer(path, query)
         if is_held:
             self.held.release()
             self.released.wait()
@@ -71,56 +62,16 @@ def api(monkeypatch):
         server.shutdown()
 
 
-@pytest.fixture
-def copy(project, monkeypatch):
-    """Gives a function that makes the working directory a copy of an example."""
-    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.delenv("LOOPKIT_STATE_DIR", raising=False)
-    ignored = shutil.ignore_patterns(".loopkit", "out")
-    return lambda job: shutil.copytree(
-        EXAMPLES / job, project.path, ignore=ignored, dirs_exist_ok=True
-    )
-
-
-@contextmanager
-def killed(process):
-    with process:
-        try:
-            yield
-        finally:
-            process.kill()
-
-
-def shell(command, code=0):
-    strict = ["bash", "-eo", "pipefail", "-c", command]
-    done = subprocess.run(strict, capture_output=True, text=True, timeout=120)
-    assert done.returncode == code, f"{command}\n{done.stdout}{done.stderr}"
-    return done
-
-
-def rows(file):
-    return list(csv.reader(Path(file).read_text(encoding="utf-8").splitlines()))[1:]
-
-
 def query(file, sql):
     with closing(sqlite3.connect(file)) as connection:
         return connection.execute(sql).fetchall()
-
-
-def versions(pattern):
-    """What changes if a file is written again."""
-    return {file: (file.stat().st_ino, file.stat().st_mtime_ns) for file in Path().glob(pattern)}
 
 
 @pytest.mark.parametrize("job", JOBS)
 def test_each_command_prints_what_the_readme_shows(job, copy, api, monkeypatch):
     copy(job)
     monkeypatch.setenv("SALES_DB", "out/sales.db")
-    [block] = re.findall(r"```console\n(.*?)```", Path("README.md").read_text(), re.S)
-    commands = re.findall(r"^\$ (.*)", block, re.M)
-    script = "".join(f"cat <<'END'\n$ {command}\nEND\n{command}\n" for command in commands)
-    assert shell(script).stdout == block
+    follow_readme()
 
 
 def test_the_index_lists_every_example():
@@ -137,7 +88,7 @@ def test_a_killed_backfill_resumes_with_the_days_left(postgres, copy, project, m
         alter table example_sales rename to sales;
         create function gate(day date, units integer) returns integer language sql as $$
             select pg_advisory_xact_lock_shared(hashtext(current_schema))
-            where day > (select max(day) - 200 from sales);
+            where day > (select max(day) - 201 from sales);
             select units
         $$;
         create view example_sales as select day, shop, gate(day, units) as units from sales
@@ -157,7 +108,10 @@ def test_a_killed_backfill_resumes_with_the_days_left(postgres, copy, project, m
     assert shell("loopkit resume").stdout == "Extracted 393 of the last 400 days\n"
     after = versions("out/*.csv")
     assert len(after) == 400 and before.items() <= after.items()
-    sales = postgres.look("select day::text, shop, units::text from sales order by 1, 2")
+    ended = "day < (select max(day) from sales)"
+    sales = postgres.look(
+        f"select day::text, shop, units::text from sales where {ended} order by 1, 2"
+    )
     assert [tuple(row) for file in sorted(after) for row in rows(file)] == sales
 
 
@@ -166,36 +120,6 @@ def test_a_draft_takes_the_place_of_the_published_child(copy, project):
     project.write("drafts/extract_day.yaml", "steps: [{params: {output: draft}}]")
     printed = shell("SALES_DB=out/sales.db loopkit run main.yaml --set days=1").stdout
     assert printed == "draft\nExtracted 1 of the last 1 days\n"
-
-
-def test_a_killed_export_resumes_and_keeps_its_token_off_the_disk(copy, api, project, monkeypatch):
-    copy("export-tenants")
-    monkeypatch.setenv("API_TOKEN", "example-token")
-    api.crash(lambda: project.start("run", "main.yaml"), after=20, in_flight=8)
-    finished = api.take()[:20]
-
-    assert shell("loopkit resume").stdout.startswith("Exported 49 tenants; 1 to mend")
-    assert len({*finished, *api.requests}) == 50 and len(api.take()) == 30
-    assert rows("out/failed.csv") == [["TO37", "Rowan Dental", "yes"]]
-
-    workbook = openpyxl.load_workbook("tenants.xlsx")
-    workbook.active["A40"] = "T037"
-    workbook.save("tenants.xlsx")
-    shell("loopkit resume --retry-failed")
-    assert (api.take(), rows("out/failed.csv")) == (["/tenants/T037"], [])
-    exported = {file.stem: json.loads(file.read_text()) for file in Path("out/tenants").glob("T*")}
-    active = {f"T{n:03}": n for n in range(1, 53) if n not in (9, 44)}
-    assert exported == {name: {"tenant": name, "users": n * 3} for name, n in active.items()}
-    stored = b"".join(file.read_bytes() for file in project.state.rglob("*") if file.is_file())
-    assert b"T037" in stored and b"example-token" not in stored
-
-
-def test_an_export_with_a_wrong_token_stops_early_and_resumes_with_the_right_one(copy, api):
-    copy("export-tenants")
-    assert "401" in shell("API_TOKEN=stale loopkit run main.yaml", code=1).stderr
-    assert len(rows("out/failed.csv")) == len(api.take()) < 20
-    resumed = shell("API_TOKEN=example-token loopkit resume")
-    assert resumed.stdout.startswith("Exported 49 tenants; 1 to mend")
 
 
 def test_paging_goes_on_from_its_cursor_after_a_failure_and_after_a_kill(copy, api, project):
@@ -213,20 +137,6 @@ def test_paging_goes_on_from_its_cursor_after_a_failure_and_after_a_kill(copy, a
     assert api.take() == [f"/orders after-{n}" for n in range(140, 240, 20)]
     totals = [(month + 1, 25 * sum(range(month, 240, 12))) for month in range(12)]
     assert query("out/warehouse.db", "select * from totals order by month") == totals
-
-
-def test_a_file_that_fails_to_convert_is_not_taken_for_done(copy):
-    copy("convert-files")
-    shell("python make_inbox.py 20")
-    Path("out/inbox/note 00010.txt").write_bytes(b"No such letter: \x81")
-    assert "note 00010.txt" in shell("loopkit run main.yaml", code=1).stderr
-    before = versions("out/utf8/*.txt")
-    assert len(before) == 19
-
-    shell("python make_inbox.py 20 && loopkit resume")
-    assert before.items() <= versions("out/utf8/*").items()
-    converted = [file.read_text(encoding="utf-8") for file in sorted(Path("out/utf8").iterdir())]
-    assert converted == [f"Café order {n}: {n} €\n" for n in range(1, 21)]
 
 
 def test_a_firm_that_does_not_balance_stays_open_until_it_is_mended(copy):
@@ -262,16 +172,3 @@ def test_polling_asks_again_only_the_shops_that_gave_no_answer(copy, api):
     api.refuses = lambda request: False
     assert shell("loopkit resume --retry-failed").stdout == "leeds: sold out\n"
     assert api.take() == ["/stock/hull", "/stock/leeds"]
-
-
-def test_a_killed_script_pays_once_for_each_address(copy, api):
-    copy("geocode")
-    addresses = Path("addresses.txt").read_text().splitlines()
-    api.crash(lambda: subprocess.Popen([sys.executable, "geocode.py"]), after=10, in_flight=4)
-    finished = api.take()[:10]
-
-    shell("python geocode.py")
-    assert sorted(finished + api.take()) == sorted(f"/geocode {it}" for it in addresses)
-    assert api.charges == len(addresses)
-    places = [[it, *map(str, api.geocode(it, None)[1].values())] for it in addresses]
-    assert rows("out/places.csv") == places
