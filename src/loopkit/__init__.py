@@ -5,6 +5,7 @@ from loopkit._loading import without_collections as _without_collections
 with _without_collections():
     from loopkit._blocking.map import map
     from loopkit._blocking.run import run
+    from loopkit._calls.context import Context
     from loopkit._concurrency.channel import Row
     from loopkit._concurrency.threads import to_thread
     from loopkit._events import (
@@ -18,7 +19,6 @@ with _without_collections():
         StepFinished,
         StepStarted,
     )
-    from loopkit._kernel.context import Context
     from loopkit._language.actions import Iteration, Source, StepCheck, action, loop_action
     from loopkit._language.coerce import convert, exact_number
     from loopkit._language.errors import (

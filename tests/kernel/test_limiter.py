@@ -6,10 +6,10 @@ from collections import defaultdict
 
 import pytest
 
-from loopkit._kernel.allowance import Allowance
-from loopkit._kernel.limiter import Claim, Limiter
 from loopkit._language.limits import Limit
 from loopkit._language.policy import Rate
+from loopkit._limits.allowance import Allowance
+from loopkit._limits.limiter import Claim, Limiter
 
 ERROR = 1e-6
 

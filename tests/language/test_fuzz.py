@@ -10,13 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import loopkit
-from loopkit._kernel.run import Options, Run
 from loopkit._language.assignments import split_assignments
 from loopkit._language.coerce import TYPES
 from loopkit._language.planner import PIPELINE_KEYS, STEP_KEYS
 from loopkit._language.variables import VARIABLE_KEYS
 from loopkit._runtime.request import Request
 from loopkit._store.item_entry import ItemEntry
+from loopkit._work.run import Options, Run
 
 ROUNDS = int(os.environ.get("FUZZ_ROUNDS", "300"))
 

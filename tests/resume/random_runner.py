@@ -15,11 +15,11 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import loopkit
-from loopkit._kernel.options import Options
 from loopkit._runtime.arguments import of_pipeline
 from loopkit._runtime.request import Request
 from loopkit._store.database import Database
 from loopkit._store.redo import Redo
+from loopkit._work.options import Options
 
 KILLED = 9
 tasks = {}

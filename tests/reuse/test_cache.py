@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 import loopkit
-from loopkit._kernel import cache
+from loopkit._calls import cache
 
 
 def step(params="value: 1", keys="", cache="true"):

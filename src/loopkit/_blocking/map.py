@@ -7,7 +7,6 @@ from typing import Any, Literal, Unpack, overload
 
 from loopkit._blocking.waiting import Waiter
 from loopkit._concurrency.channel import Channel
-from loopkit._kernel.options import DEFAULT_GRACE
 from loopkit._language.errors import InputError, InvalidError
 from loopkit._language.results import Results
 from loopkit._runtime.arguments import AnyPath, AnyPipeline, read_grace
@@ -18,6 +17,7 @@ from loopkit._runtime.runtime import Runtime
 from loopkit._runtime.step import current_calls
 from loopkit._store.cache import CACHE_FILE, Cache
 from loopkit._store.state import default_state
+from loopkit._work.options import DEFAULT_GRACE
 
 
 class _OwnKeys(WholeKeys, RunKeys, total=False):

@@ -13,8 +13,8 @@ from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from loopkit._concurrency.crossing import Outcome, outcome_of, result_of
-from loopkit._kernel.options import DEFAULT_GRACE
 from loopkit._runtime.runtime import Runtime
+from loopkit._work.options import DEFAULT_GRACE
 
 _Result = TypeVar("_Result")
 _SECONDS_BETWEEN_TICKS, _DRAWN_AHEAD = 0.1, 100

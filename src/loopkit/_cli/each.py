@@ -18,7 +18,6 @@ from loopkit._cli.execution import execute, run_options
 from loopkit._cli.loop_options import CHOICE, EXPORT, KEYS, refuse_given, take, with_options
 from loopkit._cli.placeholders import Placeholders, is_shell_text
 from loopkit._cli.table_input import READER, TABLE, TableInput, require_piped_stdin
-from loopkit._kernel.options import Options
 from loopkit._language.errors import ActionError, PipelineError, without_passwords
 from loopkit._language.naming import digest_of
 from loopkit._language.template import Template
@@ -29,6 +28,7 @@ from loopkit._runtime.printing import Printing
 from loopkit._runtime.request import Request
 from loopkit._runtime.runtime import Runtime
 from loopkit._store.state import default_state
+from loopkit._work.options import Options
 
 _ITEMS_FOLLOW = ":::"
 _SCRIPT = re.compile(

@@ -20,7 +20,6 @@ from loopkit._cli.console import Console
 from loopkit._cli.exits import drain_on_signals, exit_code
 from loopkit._cli.main import FAILED
 from loopkit._cli.options import state_option, state_words
-from loopkit._kernel.options import DEFAULT_GRACE
 from loopkit._language.errors import PipelineError
 from loopkit._language.policy import to_age, to_seconds
 from loopkit._language.project import STARTING_FOLDER
@@ -33,6 +32,7 @@ from loopkit._store.history import RunResult, StoredRun
 from loopkit._store.redacting_streams import redacting_streams
 from loopkit._store.rows import SecretRow
 from loopkit._store.secrets import envs_of
+from loopkit._work.options import DEFAULT_GRACE
 
 _MOST_OPEN_FILES = 65_536
 

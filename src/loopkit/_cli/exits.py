@@ -9,9 +9,9 @@ import threading
 import time
 
 from loopkit._cli.main import FAILED
-from loopkit._kernel.options import DEFAULT_GRACE
 from loopkit._runtime.live_run import LiveRun
 from loopkit._store.history import RunInfo
+from loopkit._work.options import DEFAULT_GRACE
 
 SUSPENDED = 3
 

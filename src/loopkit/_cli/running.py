@@ -15,7 +15,6 @@ from loopkit._cli.execution import execute, run_options, stored_secrets
 from loopkit._cli.loop_options import CHOICE, EXPORT, KEYS, refuse_given, take, with_options
 from loopkit._cli.options import run_argument
 from loopkit._cli.table_input import READER, TABLE, TableInput
-from loopkit._kernel.options import Options
 from loopkit._language.errors import PipelineError
 from loopkit._language.loader import WRAPPED
 from loopkit._language.secret_cells import SecretCells, cells_at
@@ -24,6 +23,7 @@ from loopkit._runtime.runtime import Runtime
 from loopkit._store.history import StoredRun, find_run
 from loopkit._store.redo import Redo
 from loopkit._store.state import default_state, run_folder
+from loopkit._work.options import Options
 
 
 @click.command()

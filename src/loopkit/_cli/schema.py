@@ -18,12 +18,13 @@ from loopkit._cli import text
 from loopkit._cli.actions import choices
 from loopkit._cli.options import installed
 from loopkit._language.actions import Action
+from loopkit._language.call_planner import DEFAULT_ACTION
 from loopkit._language.catalog import Catalog
 from loopkit._language.coerce import TYPES
 from loopkit._language.conditions import COMPARATORS
 from loopkit._language.converters import members
 from loopkit._language.params import CHILD_PARAMS
-from loopkit._language.planner import DEFAULT_ACTION, PIPELINE_KEYS, RUN_ON, STEP_KEYS
+from loopkit._language.planner import PIPELINE_KEYS, RUN_ON, STEP_KEYS
 from loopkit._language.reader import REF
 from loopkit._language.reuse import CACHE_KEYS
 from loopkit._language.signature import REQUIRED, Param, Signature

@@ -1,1 +1,1 @@
-"""Plans to work: the scheduler runs steps, and the executor runs iterations."""
+"""Runs a plan: binds its steps to handlers, and runs lists of steps, loops and children."""

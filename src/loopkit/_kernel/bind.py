@@ -11,18 +11,18 @@ from collections.abc import Awaitable, Callable
 from functools import lru_cache, partial
 from typing import Any
 
-from loopkit._kernel import dry_run, layers
-from loopkit._kernel.actions import call_action
-from loopkit._kernel.attempt import Attempt, Handler, Work
-from loopkit._kernel.cache import cache
+from loopkit._calls import dry_run, layers
+from loopkit._calls.actions import call_action
+from loopkit._calls.cache import cache
+from loopkit._calls.creates import creates
+from loopkit._calls.retry import retry
+from loopkit._items.opening import realign
 from loopkit._kernel.children import run_child
-from loopkit._kernel.creates import creates
 from loopkit._kernel.loop import run_loop
-from loopkit._kernel.opening import realign
-from loopkit._kernel.retry import retry
-from loopkit._kernel.run import Run
 from loopkit._kernel.steps import BoundBody, BoundStep
 from loopkit._language.plan import Body, Call, Pipeline, Step
+from loopkit._work.attempt import Attempt, Handler, Work
+from loopkit._work.run import Run
 
 # `adjust` may give a running loop a rate, which its retries must keep too.
 _LIMITED = ("rate", "limit", "backend", "retries")

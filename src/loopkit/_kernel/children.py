@@ -5,15 +5,15 @@ from collections.abc import Awaitable, Callable
 from typing import Any
 
 from loopkit._events import RunFinished, RunStarted
-from loopkit._kernel import variables
-from loopkit._kernel.attempt import Attempt, Work
-from loopkit._kernel.run import Run
-from loopkit._kernel.scope import Item, PipelineRun, Scope
 from loopkit._language.additions import SharedValues
 from loopkit._language.errors import ActionError, RunStopped, Suspended
 from loopkit._language.plan import Child, Pipeline
 from loopkit._language.values import SCALARS
 from loopkit._store.pipeline_entry import PipelineEntry
+from loopkit._work import variables
+from loopkit._work.attempt import Attempt, Work
+from loopkit._work.run import Run
+from loopkit._work.scope import Item, PipelineRun, Scope
 
 BindPipeline = Callable[[Pipeline, Run], Callable[[Work], Awaitable[Any]]]
 

@@ -7,21 +7,17 @@ from contextvars import copy_context
 from functools import cache, partial
 from typing import Any
 
+from loopkit._calls import update
 from loopkit._concurrency.tasks import in_context
 from loopkit._concurrency.workers import Workers
 from loopkit._events import IterationFinished, Progress
-from loopkit._kernel import sources, update
-from loopkit._kernel.attempt import Attempt, Handler
-from loopkit._kernel.batches import Batches, share_output
-from loopkit._kernel.dry_run import evaluate_condition
-from loopkit._kernel.errors import StepFailure
-from loopkit._kernel.items import ItemAttempt
-from loopkit._kernel.limits import Quota, Turn
-from loopkit._kernel.matching import ResumedItems
-from loopkit._kernel.opening import open_items
-from loopkit._kernel.pacing import Pacing
-from loopkit._kernel.reuse import read_deferred
-from loopkit._kernel.run import CANCELLED_BY_CODE, LoopSnapshot
+from loopkit._items import sources
+from loopkit._items.batches import Batches, share_output
+from loopkit._items.items import ItemAttempt
+from loopkit._items.matching import ResumedItems
+from loopkit._items.opening import open_items
+from loopkit._items.pacing import Pacing
+from loopkit._kernel.conditions import ends_after, ends_before
 from loopkit._kernel.steps import BoundBody
 from loopkit._kernel.tolerance import is_tolerable, loop_failure
 from loopkit._language import rules
@@ -37,10 +33,14 @@ from loopkit._language.errors import (
 from loopkit._language.plan import Loop
 from loopkit._language.policy import Rate
 from loopkit._language.sandbox import Unknowable
+from loopkit._limits.turns import Quota, Turn
 from loopkit._store.batch_items import follow, join
 from loopkit._store.item_entry import ItemEntry
 from loopkit._store.item_index import ItemIndex
 from loopkit._store.loop_entry import LoopEntry
+from loopkit._work.attempt import Attempt, Handler
+from loopkit._work.errors import StepFailure
+from loopkit._work.run import CANCELLED_BY_CODE, LoopSnapshot
 
 _SECONDS_FOR_A_DRAW = 1
 
@@ -245,6 +245,7 @@ class _Execution:
 
     async def _draw(self) -> ItemAttempt | None:
         """Return the next item that must run. The ones before it get their rows."""
+        loop = self._loop
         while not self._is_ended:
             if self._results and self._results.is_full:
                 await self._results.wait_for_room()
@@ -257,7 +258,7 @@ class _Execution:
             elif attempt.entry.is_done:
                 self._drawn += 1
                 await self._pass(attempt)
-            elif (self._loop.stop_when or self._loop.where) and await self._ends_before(attempt):
+            elif (loop.stop_when or loop.where) and await ends_before(loop, self._entry, attempt):
                 self._is_ended = True
             elif self._admit(attempt):
                 if attempt.entry.before and await update.is_item_current(attempt, attempt.entry):
@@ -285,20 +286,6 @@ class _Execution:
             self._drawn -= 1
             self._is_ended = self._has_items_left = True
         return not self._has_items_left
-
-    async def _ends_before(self, attempt: ItemAttempt) -> bool:
-        """Ask `stop_when` and then `where`, unless the item had started before a resume."""
-        loop, entry, scope = self._loop, attempt.entry, attempt.scope
-        is_new = not entry.row.number and not isinstance(attempt.verdict, InputError)
-        if loop.stop_when and is_new and await evaluate_condition(loop.stop_when, scope):
-            return True
-        is_answered = entry.is_chosen and not self._entry.has_new_where
-        if loop.where and not attempt.verdict and not is_answered:
-            try:
-                attempt.verdict = not await evaluate_condition(loop.where, scope)
-            except InputError as error:
-                attempt.verdict = error
-        return False
 
     def _admit(self, attempt: ItemAttempt) -> bool:
         """Number an item, and ask the guard. True means that the item must run."""
@@ -370,26 +357,11 @@ class _Execution:
             await attempt.checkpoint()
 
     async def _ask_until(self, attempt: ItemAttempt) -> None:
-        """A batch's last item has the answer for all of it, so that a resume ends there too."""
-        members, scope = attempt.members or (attempt,), attempt.scope
-        entry = members[-1].entry
-        attempt.item.number = attempt.entry.row.number
-        if self._loop.until and entry.until is None:
-            if entry.is_done and not entry.before:
-                scope.values.update(entry.restore(self._body.body if self._body else None))
-                if self._body:
-                    await self._body.restore(attempt)
-                    await read_deferred(self._body.body.uses, attempt)
-            try:
-                answers = []
-                for member in members:
-                    asked = scope.fork(scope.values | {"output": member.entry.result()["output"]})
-                    answers.append(await evaluate_condition(self._loop.until, asked))
-                for member in members:
-                    member.entry.answer_until(member.entry is entry and any(answers))
-            except ActionError as error:
-                self._stop(InputError(entry.redact(str(error))))
-        self._is_ended |= bool(entry.until)
+        try:
+            if await ends_after(self._loop, self._body, attempt):
+                self._is_ended = True
+        except ActionError as error:
+            self._stop(error)
 
     def _count_passed(self, index: ItemIndex, count: int, last: Any) -> None:
         self._drawn += count

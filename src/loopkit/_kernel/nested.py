@@ -7,13 +7,10 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from loopkit._calls.actions import call_action
+from loopkit._calls.caller import Caller
 from loopkit._concurrency.tasks import next_turn
-from loopkit._kernel.actions import call_action
-from loopkit._kernel.attempt import Attempt, Handler
 from loopkit._kernel.bind import bind_chain
-from loopkit._kernel.caller import Caller
-from loopkit._kernel.run import Run
-from loopkit._kernel.scope import Scope
 from loopkit._language.actions import Action
 from loopkit._language.errors import ActionError, Place, RunStopped, Suspended, raised_by
 from loopkit._language.plan import Caching, Call, Step
@@ -27,6 +24,9 @@ from loopkit._language.values import SCALARS
 from loopkit._store.call_entry import CallEntry, CallFrame
 from loopkit._store.entry import status_after
 from loopkit._store.exact import Incomparable
+from loopkit._work.attempt import Attempt, Handler
+from loopkit._work.run import Run
+from loopkit._work.scope import Scope
 
 
 class Marked(NamedTuple):

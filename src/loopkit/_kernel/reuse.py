@@ -4,7 +4,6 @@ import asyncio
 
 import attrs
 
-from loopkit._kernel.attempt import NO_POLICY, Attempt, Handler, Work
 from loopkit._language.errors import ActionError, ResumeRefused
 from loopkit._language.expressions import ANY_STEP
 from loopkit._language.reader import Uses
@@ -12,6 +11,7 @@ from loopkit._language.values import Unavailable
 from loopkit._language.variables import RESERVED
 from loopkit._store.resume import VARIABLES
 from loopkit._store.step_entry import Result, StepEntry
+from loopkit._work.attempt import NO_POLICY, Attempt, Handler, Work
 
 
 async def reuse(

@@ -9,22 +9,22 @@ from typing import Any
 
 import attrs
 
+from loopkit._calls import dry_run, gate, identity, update
 from loopkit._concurrency.tasks import wait_shielded
 from loopkit._concurrency.threads import to_thread
-from loopkit._kernel import calls, dry_run, gate, update
-from loopkit._kernel.attempt import NO_POLICY, NO_ROWS, Attempt, Handler, Work
-from loopkit._kernel.errors import StepFailure
-from loopkit._kernel.limits import Deadline
 from loopkit._kernel.reuse import read_deferred, reuse
-from loopkit._kernel.variables import learn_cells
 from loopkit._language.errors import ActionError, Suspended
 from loopkit._language.expressions import IDEMPOTENCY_KEY
 from loopkit._language.plan import Body, Step
 from loopkit._language.sandbox import UNKNOWN, Unknowable
 from loopkit._language.table import Table
+from loopkit._limits.deadline import Deadline
 from loopkit._store.loop_entry import LoopEntry
 from loopkit._store.pipeline_entry import PipelineEntry
 from loopkit._store.step_entry import StepEntry, new_result
+from loopkit._work.attempt import NO_POLICY, NO_ROWS, Attempt, Handler, Work
+from loopkit._work.errors import StepFailure
+from loopkit._work.variables import learn_cells
 
 # Each level of nesting takes several frames of the stack, and a new task starts with none.
 _LEVELS_IN_A_TASK = 16
@@ -202,7 +202,7 @@ class BoundStep:
                 elif data is not None and not step.reread:
                     entry.keep_data(await attempt.pack(data))
                 if step.reread and entry.view.is_kept and data is not UNKNOWN:
-                    await calls.note_data(attempt, data)
+                    await identity.note_data(attempt, data)
                 if entry.old and data is not UNKNOWN:
                     await entry.compare_result(data)
         except Suspended as error:

@@ -111,3 +111,7 @@ def _member(step: Node) -> Any:
 
 def _is_steps(key: Any, node: Node) -> bool:
     return key == "steps" and type(node.value) is list
+
+
+def digest_of_keys(keys: dict[Any, Node], *names: str) -> str:
+    return digest_of([keys[name].data() for name in names if name in keys])

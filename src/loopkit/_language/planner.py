@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -10,16 +10,17 @@ from typing import Any
 import attrs
 
 from loopkit._language import staging
-from loopkit._language.actions import Action, StepCheck
+from loopkit._language.actions import Action
+from loopkit._language.call_planner import CallPlanner
 from loopkit._language.catalog import Catalog
 from loopkit._language.coerce import to_bool
 from loopkit._language.conditions import Condition, compile_condition, pointing_to_where
 from loopkit._language.document import Node, Problems, read_mapping
-from loopkit._language.errors import ActionError, Place
+from loopkit._language.errors import Place
 from loopkit._language.expressions import ANY_STEP
-from loopkit._language.naming import Namer, digest_of, meaning_of
-from loopkit._language.params import CHILD_PARAMS, compile_call, compile_child, with_additions
-from loopkit._language.plan import Body, Call, Child, Loop, Pipeline, Step
+from loopkit._language.naming import Namer, digest_of, digest_of_keys, meaning_of
+from loopkit._language.params import CHILD_PARAMS
+from loopkit._language.plan import Body, Call, Loop, Pipeline, Step
 from loopkit._language.policy import (
     CONVERTERS,
     LOOP_KEYS,
@@ -35,7 +36,6 @@ from loopkit._language.rules import limit_problems, loop_problems, to_items
 from loopkit._language.splitting import has_expression
 from loopkit._language.staging import Draft
 from loopkit._language.table import Table
-from loopkit._language.updates import Update, update_kind
 from loopkit._language.variables import read_variables, to_name
 
 PIPELINE_KEYS = ("description", "vars", "loops", "max_operations", "lock", "steps", "output")
@@ -45,7 +45,6 @@ STEP_KEYS = (
     *LOOP_KEYS,
 )  # fmt: skip
 RUN_ON = ("success", "failure", "always", "finally")
-DEFAULT_ACTION = "echo"
 QUERY_ACTION = "sql.query"
 DEFAULT_MAX_OPERATIONS = 99
 
@@ -54,21 +53,21 @@ _NULL_COUNTS = ("steps", "loop", "max_iterations")
 
 
 class Planner:
-    """Plans one pipeline. `children` then lists the children that it names by a literal."""
+    """Plans one pipeline."""
 
     def __init__(self, catalog: Catalog, problems: Problems) -> None:
-        self.children: list[tuple[str, Place]] = []
         self._catalog = catalog
         self._problems = problems
         self._reader = Reader(catalog.compiler, problems)
         self._used_loops: set[str | None] = set()
         self._numbers = count(1)
-        self._types: dict[str, str | None] = {}
-        self._passes_variables_on = False
         #: How many loops around the step at hand have `record_values: false`.
         self._hidden_depth = 0
-        #: For each copied variable that is written, the names that its value is worked out from.
-        self._rests_on: dict[str, set[str]] = {}
+
+    @property
+    def children(self) -> list[tuple[str, Place]]:
+        """Those that the pipeline names by a literal."""
+        return self._calls.children
 
     def pipeline(self, root: Node, name: str, file: Path | None) -> Pipeline:
         reader, project = self._reader, self._catalog.project
@@ -82,7 +81,7 @@ class Planner:
         )
         self._variables = read_variables(reader, settings, from_project=True)
         self._variables |= read_variables(reader, keys.get("vars"), from_project=False)
-        self._types = {name: variable.type_name for name, variable in self._variables.items()}
+        self._calls = CallPlanner(self._catalog, reader, self._problems, self._variables)
         self._loops = staging.read_named_loops(reader, keys.get("loops"))
         self._namer = Namer(reader, root, self._loops)
         max_operations = DEFAULT_MAX_OPERATIONS
@@ -113,7 +112,7 @@ class Planner:
             passwords=frozenset(reader.passwords),
             used_steps=frozenset(reader.all_steps if reads_any_step else reader.used_steps),
             environment=environment,
-            passes_variables_on=self._passes_variables_on or "vars" in reader.names,
+            passes_variables_on=self._calls.passes_variables_on or "vars" in reader.names,
             reads_previous=reader.reads_of_previous > 0,
             steering_names=frozenset(reader.steering_names),
             work_names=frozenset(reader.work_names),
@@ -154,7 +153,7 @@ class Planner:
     def _step(self, draft: Draft, tokens: Counter[str]) -> Step:
         reader, keys = self._reader, draft.keys
         start, reads_of_previous = len(reader.texts), reader.reads_of_previous
-        outer_types, self._types = self._types, dict(self._types)
+        outer_types, self._calls.types = self._calls.types, dict(self._calls.types)
         name, token = self._namer.identify(draft, tokens)
         run_on = reader.constant(keys.get("run_on"), choice(*RUN_ON), "run_on")
         used_steps = reader.used_steps
@@ -167,7 +166,7 @@ class Planner:
         hides = "record_values" in policy and policy["record_values"].known is False
         self._hidden_depth += hides
         if "creates" in keys:
-            self._types[TARGET] = "str"
+            self._calls.types[TARGET] = "str"
         loop: Loop | None
         if draft.passes is not None:
             loop, work = self._named_loop(draft, draft.passes)
@@ -180,7 +179,7 @@ class Planner:
                     keys[key].key_place, f"{key} needs a loop, and this step has none."
                 )
         else:
-            digests = _digest_of_keys(keys, "until"), _digest_of_keys(keys, "where")
+            digests = digest_of_keys(keys, "until"), digest_of_keys(keys, "where")
             loop = attrs.evolve(loop, until=until, until_digest=digests[0], where_digest=digests[1])
             loop = attrs.evolve(loop, reads_previous=reader.reads_of_previous > reads_of_previous)
             if "iteration" not in loop.uses.names | own_uses.names:  # Else it may be the outer's.
@@ -229,26 +228,8 @@ class Planner:
         if run_on == "failure":  # It may never run, so the steps around it need not read for it.
             del reader.texts[start:]
         reader.used_steps = used_steps
-        self._types = outer_types
+        self._calls.types = outer_types
         return step
-
-    def _note_write(
-        self, params: dict[Any, Node], updates: dict[str, Update], place: Place, name: str
-    ) -> None:
-        is_shared = name in self._variables and self._variables[name].shared
-        if not is_shared:
-            self._reader.writes.note_write(name, place)
-        if name in params and isinstance(written := params[name].value, str):
-            text = self._reader.compiler.compile(written, True)
-            indirect = {it for read in text.names for it in self._rests_on.get(read, ())}
-            if not is_shared:
-                self._rests_on[name] = indirect | text.names
-            else:
-                updates[name] = Update.FORMULA if name in indirect else update_kind(text.tree, name)
-
-    def _note_any_read(self) -> None:
-        self._reader.writes.note_read(None)
-        self._passes_variables_on = True
 
     def _verdicts(self, keys: dict[str, Node], work: Any) -> tuple[Any, Any, Any]:
         """Compile `fail_when` and `until`, which follow the body and so may read its steps."""
@@ -282,7 +263,7 @@ class Planner:
     def _loop_and_work(self, draft: Draft, tokens: Counter[str]) -> tuple[Loop | None, Any]:
         keys, reader, add = draft.keys, self._reader, self._problems.add
         is_inline = "steps" in keys
-        action = self._action(draft) if "action" in keys or not is_inline else None
+        action = self._calls.action(draft) if "action" in keys or not is_inline else None
         params = reader.without_refs(self._problems.mapping(keys.get("params"), "params"))
         if "output" in keys and not is_inline:
             cause = "output is the value of steps, and this step has none."
@@ -303,14 +284,14 @@ class Planner:
             loop = self._loop(keys, source, {} if is_paced else {"pause": 1})
             # What Python gives, as to `map`, may be an iterator.
             is_repeatable = not (isinstance(keys["loop"].value, Expr) or uses.filters)
-            digest = _digest_of_keys(keys, "loop")
+            digest = digest_of_keys(keys, "loop")
             loop = attrs.evolve(loop, uses=uses, source_digest=digest, is_repeatable=is_repeatable)
         elif action is None and not is_inline:
             # The action is unknown, and may be a loop; so its keys draw no further complaint.
             loop = self._loop(keys, lambda _: (), {})
         if action is None:
             return loop, self._inline(keys, tokens if loop is None else None)
-        return loop, self._call(draft, action, params, loop)
+        return loop, self._calls.call(draft, action, params, loop)
 
     def _leaves_overwrite_to_the_step(self, action: Action) -> bool:
         """People also write it beside `filename`."""
@@ -332,7 +313,7 @@ class Planner:
             options = " or ".join(filter(None, ["pipeline", action.body_param]))
             add(draft.node.place, f"{action.name} needs one body: steps, or the param {options}.")
         if "steps" not in keys:
-            return loop, self._child(params)
+            return loop, self._calls.child(params)
         for key in (params.keys() & CHILD_PARAMS) - {
             "pipeline",
             *self._catalog.signature(action).params,
@@ -345,7 +326,7 @@ class Planner:
         self._used_loops.add(draft.loop_name)
         loop = self._loop(keys, lambda _: (), staging.NAMED_LOOP_DEFAULTS, enter=False)
         params = {key: keys[key] for key in ("query", "database") if key in keys}
-        action = self._action(attrs.evolve(draft, keys={}), QUERY_ACTION)
+        action = self._calls.action(attrs.evolve(draft, keys={}), QUERY_ACTION)
         if action and "query" in params:
             loop = self._with_source(loop, draft, action, params)
         self._enter(loop)
@@ -364,7 +345,7 @@ class Planner:
         self, loop: Loop, draft: Draft, action: Action, params: dict[Any, Node]
     ) -> Loop:
         start = len(self._reader.texts)
-        call = self._call(draft, action, params, loop if action.is_loop else None)
+        call = self._calls.call(draft, action, params, loop if action.is_loop else None)
         kinds = (Table, Iterable, Iterator)
         is_given_items = any(
             it.accepts(kind) for it in call.signature.params.values() for kind in kinds
@@ -378,7 +359,7 @@ class Planner:
             source=call,
             uses=uses,
             is_repeatable=is_given_items and is_plain and not uses.filters,
-            source_digest=_digest_of_keys(params, *call.signature.params),
+            source_digest=digest_of_keys(params, *call.signature.params),
             is_live=not is_given_items and not action.reread,
         )
 
@@ -400,7 +381,7 @@ class Planner:
 
     def _enter(self, loop: Loop) -> None:
         if loop.item_name.is_literal:
-            self._types.setdefault(loop.item_name.known, None)
+            self._calls.types.setdefault(loop.item_name.known, None)
 
     def _inline(self, keys: dict[str, Node], group_tokens: Counter[str] | None) -> Body:
         stages = self._stages(keys.get("steps"))
@@ -413,85 +394,6 @@ class Planner:
         body = self._body(stages, output, Counter())
         self._reader.finished = outside
         return body
-
-    def _action(self, draft: Draft, default: str = DEFAULT_ACTION) -> Action | None:
-        node = draft.keys.get("action", attrs.evolve(draft.node, value=default))
-        try:
-            is_given = isinstance(node.value, Action)
-            action = node.value if is_given else self._catalog.action(str(node.data()))
-            self._catalog.signature(action)
-        except ValueError as error:
-            self._problems.add(node.place, str(error))
-            return None
-        return action
-
-    def _call(
-        self, draft: Draft, action: Action, params: dict[Any, Node], loop: Loop | None
-    ) -> Call:
-        signature, place = self._catalog.signature(action), draft.node.place
-        before, start = len(self._problems), len(self._reader.texts)
-        call, known = compile_call(self._reader, action, signature, params, place)
-        texts = {name: it for name, it in params.items() if not isinstance(it.value, Expr)}
-        call = attrs.evolve(
-            call,
-            uses=self._reader.uses_since(start),
-            digest=_digest_of_keys(texts, *sorted(texts, key=str)),
-            is_given=len(texts) < len(params),
-        )
-        may_matter = self._reader.writes.are_pending or not self._passes_variables_on
-        if signature.context and may_matter and action.may_read_variables:
-            self._note_any_read()
-        updates, written = dict[str, Update](), list[str]()
-        if action.runs_child:
-            if "pipeline" not in params:
-                self._problems.add(place, f"{action.name} needs the param 'pipeline'.")
-            call = attrs.evolve(call, child=self._child(params))
-        if action.check and len(self._problems) == before:
-            name = loop.item_name.known if loop and loop.item_name.is_literal else None
-            refuse = self._refusal(params, place)
-            steps, databases = frozenset(self._reader.finished), self._catalog.project.databases
-            try:
-                action.check(
-                    StepCheck(
-                        known,
-                        self._types,
-                        name,
-                        steps,
-                        databases.keys(),
-                        self._catalog.formats,
-                        refuse,
-                        written.append,
-                    )
-                )
-            except Exception as error:
-                cause = (
-                    "" if isinstance(error, ActionError) else f"the check of {action.name} broke: "
-                )
-                refuse(f"{cause}{error}", None)
-        for variable in written:
-            self._note_write(params, updates, place, variable)
-        call = attrs.evolve(call, updates=updates, sets_variables=bool(written))
-        return with_additions(call, params, self._reader.compiler)
-
-    def _refusal(self, params: dict[Any, Node], at: Place) -> Callable[[str, str | None], None]:
-        return lambda text, name: self._problems.add(
-            params[name].place if name in params else at, text
-        )
-
-    def _child(self, params: dict[Any, Node]) -> Child:
-        node = params.get("pipeline")
-        start = len(self._reader.texts)
-        child = compile_child(self._reader, self._catalog.project, params)
-        if node and node.value is None:
-            self._problems.add(node.key_place, "pipeline is empty. Name a child pipeline.")
-        elif node and child.name is not None:
-            self.children.append((child.name, node.place))
-        self._note_any_read()  # A child inherits the variables.
-        return attrs.evolve(child, uses=self._reader.uses_since(start))
-
-
-def _digest_of_keys(keys: dict[Any, Node], *names: str) -> str:
-    return digest_of([keys[name].data() for name in names if name in keys])
 
 
 def _as_expression(node: Node) -> Node:

@@ -5,8 +5,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from loopkit._kernel.run import Run
 from loopkit._store.cache import Cache
+from loopkit._work.run import Run
 
 COPY = ".loopkit.cache"
 """The entry of a bundle that holds the copy."""

@@ -15,9 +15,6 @@ import attrs
 from loopkit._concurrency.tasks import wait_shielded
 from loopkit._concurrency.threads import to_thread
 from loopkit._events import Logged
-from loopkit._kernel.attempt import Work
-from loopkit._kernel.errors import StepFailure
-from loopkit._kernel.run import Run
 from loopkit._language.errors import ActionError, InputError, Place, RunStopped, Suspended
 from loopkit._language.project import SETTINGS_FILE
 from loopkit._language.table import Table
@@ -26,6 +23,9 @@ from loopkit._remote.messages import MANIFEST, Answer, Bundle, Job, decode, enco
 from loopkit._store.cache import Stored
 from loopkit._store.codec import from_timestamp
 from loopkit._store.rows import SecretRow
+from loopkit._work.attempt import Work
+from loopkit._work.errors import StepFailure
+from loopkit._work.run import Run
 
 Send = Callable[[bytes], Awaitable[bytes]]
 Backend = Callable[[Mapping[str, Any], bytes], AbstractAsyncContextManager[Send]]

@@ -18,18 +18,13 @@ import attrs
 from loopkit._concurrency.tasks import wait_shielded
 from loopkit._concurrency.threads import to_thread
 from loopkit._events import Event, EventBus, Logged, Progress
-from loopkit._kernel.attempt import Work
 from loopkit._kernel.bind import bind_pipeline
-from loopkit._kernel.errors import StepFailure
-from loopkit._kernel.limiter import Limiter
-from loopkit._kernel.options import Options
-from loopkit._kernel.run import Run
-from loopkit._kernel.scope import Item, LoopRun, PipelineRun, Scope
 from loopkit._language.actions import Source
 from loopkit._language.errors import ActionError, InputError, PipelineError, RunFailed
 from loopkit._language.limits import Limit
 from loopkit._language.loader import PipelineLoader
 from loopkit._language.project import load_project
+from loopkit._limits.limiter import Limiter
 from loopkit._plugins.importer import Importer
 from loopkit._plugins.registry import load_plugins
 from loopkit._remote import cache
@@ -44,6 +39,11 @@ from loopkit._store.redacting_streams import redacting_streams
 from loopkit._store.rows import IterationRow, RunRow, SecretRow
 from loopkit._store.run_entry import RunEntry
 from loopkit._store.secrets import Secrets
+from loopkit._work.attempt import Work
+from loopkit._work.errors import StepFailure
+from loopkit._work.options import Options
+from loopkit._work.run import Run
+from loopkit._work.scope import Item, LoopRun, PipelineRun, Scope
 
 MAX_RECORDS_BYTES = 1024**3
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, TypeAlias, cast, get_args
 
 import attrs
 
-from loopkit._kernel.options import Options
 from loopkit._language.errors import InvalidError, suggest, to_retry_on
 from loopkit._language.limits import Limit, read_limit
 from loopkit._language.naming import digest_of
@@ -22,6 +21,7 @@ from loopkit._runtime.map import MAP_STEP, Items, name_of, over_function, over_p
 from loopkit._runtime.projects import Projects
 from loopkit._runtime.request import Request
 from loopkit._store.prune import Pruning
+from loopkit._work.options import Options
 
 if TYPE_CHECKING:
     from uuid import UUID

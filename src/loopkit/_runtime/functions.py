@@ -4,7 +4,7 @@ from collections.abc import AsyncIterable, Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, TypeAlias, TypeVar
 
-from loopkit._kernel.context import Context
+from loopkit._calls.context import Context
 
 Item = TypeVar("Item")
 Output = TypeVar("Output")

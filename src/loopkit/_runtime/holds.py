@@ -3,10 +3,10 @@
 import math
 from collections import Counter
 
-from loopkit._kernel.allowance import Allowance
-from loopkit._kernel.gate import seconds
-from loopkit._kernel.run import Run
+from loopkit._calls.gate import seconds
 from loopkit._language.policy import Rate
+from loopkit._limits.allowance import Allowance
+from loopkit._work.run import Run
 
 
 def calls_in_flight(run: Run) -> int:

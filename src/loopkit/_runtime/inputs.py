@@ -4,8 +4,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from loopkit._kernel.run import Run
-from loopkit._kernel.variables import learn_cells
 from loopkit._language.errors import InputError, InvalidError, suggest
 from loopkit._language.plain import plain
 from loopkit._language.plan import Pipeline
@@ -16,6 +14,8 @@ from loopkit._store import queries
 from loopkit._store.codec import why_unavailable
 from loopkit._store.entry import Entry
 from loopkit._store.inputs import InputKind, name_of_input
+from loopkit._work.run import Run
+from loopkit._work.variables import learn_cells
 
 MOST_WARNINGS = 10
 

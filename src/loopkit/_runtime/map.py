@@ -6,8 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from loopkit._calls.context import Context
 from loopkit._concurrency.threads import to_thread
-from loopkit._kernel.context import Context
 from loopkit._language.actions import Action, Iteration, Source
 from loopkit._language.errors import ActionError, InputError, describe, standing_for, suggest
 from loopkit._language.loader import WRAPPED

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from loopkit._events import IterationFinished
-from loopkit._kernel.run import Run
-from loopkit._kernel.scope import Item
 from loopkit._language.values import as_text
+from loopkit._work.run import Run
+from loopkit._work.scope import Item
 
 _LENGTH_BYTES = 8
 

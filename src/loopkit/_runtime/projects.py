@@ -6,12 +6,12 @@ from typing import Any
 
 import attrs
 
-from loopkit._kernel.limiter import Limiter
 from loopkit._language.backends import caveats
 from loopkit._language.errors import InputError, InvalidError, NotFoundError, PipelineError
 from loopkit._language.limits import Limit
 from loopkit._language.loader import SUFFIXES, PipelineLoader
 from loopkit._language.project import SETTINGS_FILE, find_root, load_project
+from loopkit._limits.limiter import Limiter
 from loopkit._plugins.importer import Importer
 from loopkit._plugins.registry import Registry, load_plugins
 

@@ -15,8 +15,8 @@ from typing import Any
 
 import attrs
 
+from loopkit._calls.caller import CALLER, Caller
 from loopkit._concurrency.crossing import Outcome, outcome_of, result_of
-from loopkit._kernel.caller import CALLER, Caller
 from loopkit._kernel.nested import Marked, StepCall
 from loopkit._language.errors import ActionError, as_failure, describe, is_retried
 from loopkit._runtime.step import current_calls

@@ -8,7 +8,6 @@ from typing import Any
 
 import attrs
 
-from loopkit._kernel.options import Options
 from loopkit._language.errors import InputError, InvalidError, RetryOn
 from loopkit._runtime.each import without_command
 from loopkit._runtime.job import Job
@@ -22,6 +21,7 @@ from loopkit._store.journal import Journal
 from loopkit._store.output_file import is_stream
 from loopkit._store.records import stored_path
 from loopkit._store.rows import RunRow
+from loopkit._work.options import Options
 
 Definition = Path | Mapping[str, Any]
 

@@ -13,16 +13,12 @@ import attrs
 
 from loopkit._concurrency.threads import to_thread
 from loopkit._events import Event, EventBus, Listener
-from loopkit._kernel import variables
-from loopkit._kernel.attempt import Work
-from loopkit._kernel.limiter import Limiter
-from loopkit._kernel.run import Run
-from loopkit._kernel.scope import PipelineRun, Scope
 from loopkit._language.errors import InputError, InvalidError, RunStopped
 from loopkit._language.loader import PipelineLoader
 from loopkit._language.plan import Pipeline
 from loopkit._language.project import shown_path
 from loopkit._language.reader import literal
+from loopkit._limits.limiter import Limiter
 from loopkit._remote.client import connect
 from loopkit._runtime import inputs
 from loopkit._runtime.job import Job
@@ -41,6 +37,10 @@ from loopkit._store.run_entry import RunEntry
 from loopkit._store.run_folder import RunFolder
 from loopkit._store.secrets import envs_of
 from loopkit._store.shared import refuse_unowned_writes
+from loopkit._work import variables
+from loopkit._work.attempt import Work
+from loopkit._work.run import Run
+from loopkit._work.scope import PipelineRun, Scope
 
 
 @attrs.frozen(eq=False, repr=False)

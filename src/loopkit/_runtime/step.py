@@ -8,9 +8,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any, TypeVar, Unpack, overload
 
+from loopkit._calls.caller import CALLER
 from loopkit._concurrency.crossing import from_thread, on_loop, without_waiting
 from loopkit._concurrency.threads import Thread, to_thread
-from loopkit._kernel.caller import CALLER
 from loopkit._kernel.nested import NestedCalls
 from loopkit._language.errors import InputError
 from loopkit._runtime.keys import StepKeys

@@ -10,8 +10,8 @@ from functools import cached_property
 from typing import Any, Protocol
 from weakref import WeakKeyDictionary
 
-from loopkit._kernel.caller import CALLER
-from loopkit._kernel.context import Context
+from loopkit._calls.caller import CALLER
+from loopkit._calls.context import Context
 from loopkit._kernel.nested import Marked, StepCall
 from loopkit._language.errors import InputError, Place, suggest, to_retry_on
 from loopkit._language.policy import CONVERTERS, to_age

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from loopkit._cli.follower import Follower
 from loopkit._cli.loops import figures
 from loopkit._cli.page.view import statuses_of
-from loopkit._kernel.run import LoopSnapshot
 from loopkit._language.policy import Rate
 from loopkit._runtime import mailbox
+from loopkit._work.run import LoopSnapshot
 
 _SECONDS_FOR_AN_ANSWER = 0.15
 _SECONDS_REMEMBERED = 30

@@ -6,9 +6,9 @@ from collections import deque
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from loopkit._kernel.allowance import LONGEST_HOLD, Allowance
 from loopkit._language.limits import Limit
 from loopkit._language.policy import Rate
+from loopkit._limits.allowance import LONGEST_HOLD, Allowance
 
 _CLOCK_ERROR = 1e-9
 # Timers fire late. Making up for that alone keeps a high rate, and allows no burst.

@@ -6,12 +6,12 @@ import time
 from contextlib import nullcontext
 from typing import Any
 
+from loopkit._calls import gate
 from loopkit._concurrency.threads import Abandoned
-from loopkit._kernel import gate
-from loopkit._kernel.attempt import Attempt, Handler
 from loopkit._language.errors import ActionError, is_retried
 from loopkit._language.policy import Policy
 from loopkit._language.sandbox import MISSING
+from loopkit._work.attempt import Attempt, Handler
 
 _LONGEST_DELAY = 60
 _SHORTEST_WAIT_FOR_THREADS = 10

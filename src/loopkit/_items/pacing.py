@@ -3,16 +3,16 @@
 from contextlib import suppress
 from functools import partial
 
-from loopkit._kernel import gate
-from loopkit._kernel.attempt import Attempt, Work
-from loopkit._kernel.dry_run import evaluate_condition, evaluate_policy
-from loopkit._kernel.items import ItemAttempt
-from loopkit._kernel.limits import Turn, Waits
+from loopkit._calls import gate
+from loopkit._calls.dry_run import evaluate_condition, evaluate_policy
+from loopkit._items.items import ItemAttempt
 from loopkit._language.conditions import Condition
 from loopkit._language.errors import ActionError, InputError
 from loopkit._language.plan import Body, Loop
 from loopkit._language.policy import PER_ITEM_KEYS, Rate
 from loopkit._language.values import brief
+from loopkit._limits.turns import Turn, Waits
+from loopkit._work.attempt import Attempt, Work
 
 
 class Pacing:

@@ -1,8 +1,7 @@
 """Decides whether a finished call is still up to date."""
 
-from loopkit._kernel import calls
-from loopkit._kernel.attempt import Attempt
-from loopkit._kernel.layers import judge
+from loopkit._calls import identity
+from loopkit._calls.layers import judge
 from loopkit._language.errors import ActionError
 from loopkit._language.expressions import ANY_STEP
 from loopkit._language.plan import Call
@@ -11,6 +10,7 @@ from loopkit._store.inputs import InputKind, name_of_input
 from loopkit._store.item_entry import ItemEntry
 from loopkit._store.staleness import Finished, changed_steps, follows_rerun, keep_files
 from loopkit._store.stamps import UNKNOWN_CODE, Stamp
+from loopkit._work.attempt import Attempt
 
 _COMPARED = (InputKind.FILE, InputKind.FUNCTION, InputKind.SETTING, InputKind.VARIABLE)
 _REFUSED = "fail_when refuses its result"
@@ -74,9 +74,9 @@ async def _why_stale(attempt: Attempt, old: Finished, was: Stamp) -> str | None:
     if attempt.policy.batch:
         invocation, counted = None, None
     else:
-        invocation = await calls.describe(attempt) if step.cache or step.creates else None
+        invocation = await identity.describe(attempt) if step.cache or step.creates else None
         counted = invocation.counted if invocation else call.arguments(attempt.scope)
-    now = Stamp.read(calls.stamp(attempt, counted))
+    now = Stamp.read(identity.stamp(attempt, counted))
     if old.version < run.options.updated and _has_unknown_code(attempt, was):
         return "its code names too much data to be compared"
     if now.code != was.code:

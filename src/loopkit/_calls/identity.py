@@ -8,7 +8,6 @@ from typing import Any
 import attrs
 
 from loopkit._concurrency.threads import to_thread
-from loopkit._kernel.attempt import Attempt, Invocation
 from loopkit._language.errors import InputError
 from loopkit._language.expressions import IDEMPOTENCY_KEY
 from loopkit._language.plan import Call
@@ -19,6 +18,7 @@ from loopkit._store import records
 from loopkit._store.codec import StoredTable
 from loopkit._store.fingerprint import SIMPLE, fingerprint
 from loopkit._store.inputs import InputKind, Needs, content_of_file, content_of_tree, stamp_of
+from loopkit._work.attempt import Attempt, Invocation
 
 # No param can have these names.
 _FILES, _VERSION, _CREATES = "\0files", "\0version", "\0creates"

@@ -3,9 +3,6 @@
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
-from loopkit._kernel.attempt import Work
-from loopkit._kernel.run import Run
-from loopkit._kernel.scope import Item, PipelineRun, Scope
 from loopkit._language.additions import Addition
 from loopkit._language.errors import InputError, Mismatch, RunStopped
 from loopkit._language.origins import KeyPath
@@ -15,6 +12,9 @@ from loopkit._language.sandbox import MISSING
 from loopkit._language.secret_cells import cells_at
 from loopkit._language.variables import RESERVED, Feed, Variable
 from loopkit._store.codec import why_unavailable
+from loopkit._work.attempt import Work
+from loopkit._work.run import Run
+from loopkit._work.scope import Item, PipelineRun, Scope
 
 # A URL has its scheme within so many characters, and a large text may come to every child.
 _URL_START = 500

@@ -7,15 +7,15 @@ from contextvars import ContextVar
 from datetime import datetime, timedelta
 from typing import NoReturn
 
-from loopkit._kernel.allowance import LONGEST_HOLD, Allowance
-from loopkit._kernel.attempt import Attempt, Work
-from loopkit._kernel.limiter import Claim, HeldTooLong
-from loopkit._kernel.limits import Turn, Waits
 from loopkit._language.backends import ON_A_BACKEND
 from loopkit._language.errors import ActionError, Drained, InputError, Suspended
 from loopkit._language.plan import Call, Step
 from loopkit._language.policy import Policy, Rate
 from loopkit._language.reader import invalid_value
+from loopkit._limits.allowance import LONGEST_HOLD, Allowance
+from loopkit._limits.limiter import Claim, HeldTooLong
+from loopkit._limits.turns import Turn, Waits
+from loopkit._work.attempt import Attempt, Work
 
 Rates = dict[Allowance, Rate | None]
 

@@ -6,17 +6,17 @@ from functools import partial
 from inspect import isawaitable
 from typing import Any
 
+from loopkit._calls import gate, identity
+from loopkit._calls.caller import CALLER, Caller
+from loopkit._calls.context import Context
+from loopkit._calls.dry_run import evaluate_arguments
 from loopkit._concurrency.tasks import next_turn
 from loopkit._concurrency.threads import Thread, to_thread
-from loopkit._kernel import calls, gate
-from loopkit._kernel.attempt import Attempt, Handler
-from loopkit._kernel.caller import CALLER, Caller
-from loopkit._kernel.context import Context
-from loopkit._kernel.dry_run import evaluate_arguments
-from loopkit._kernel.limiter import Claim
 from loopkit._language import middleware
 from loopkit._language.plan import Call
 from loopkit._language.values import SCALARS
+from loopkit._limits.limiter import Claim
+from loopkit._work.attempt import Attempt, Handler
 
 
 async def call_action(
@@ -116,7 +116,7 @@ async def _call(
         arguments = invocation.arguments if invocation else call.arguments(attempt.scope)
     is_work = call is attempt.step.work
     if attempt.entry.view.is_kept and is_work and not (child or call.only_sets or call.is_nested):
-        stamp = calls.stamp(attempt, invocation.counted if invocation else arguments)
+        stamp = identity.stamp(attempt, invocation.counted if invocation else arguments)
     if signature.context:
         arguments[signature.context] = Context(attempt, child)
     if not (action.read_only or action.is_loop):
@@ -136,7 +136,7 @@ async def _call(
     finally:
         caller.has_returned, caller.has_failed = failure is None, failure is not None
         if stamp:
-            calls.note_call(attempt, stamp, attempt.needs)
+            identity.note_call(attempt, stamp, attempt.needs)
         # The garbage collector closes a coroutine in another context, where nothing can wait.
         if type(failure) is not GeneratorExit:
             CALLER.reset(token)

@@ -6,9 +6,6 @@ from typing import Any
 
 import attrs
 
-from loopkit._kernel.attempt import Attempt, Handler
-from loopkit._kernel.run import Run
-from loopkit._kernel.scope import Scope
 from loopkit._language.conditions import Condition
 from loopkit._language.errors import ActionError, without_passwords
 from loopkit._language.plan import Call
@@ -19,6 +16,9 @@ from loopkit._language.table import Table
 from loopkit._language.template import Template
 from loopkit._language.values import as_text
 from loopkit._store.entry import Entry
+from loopkit._work.attempt import Attempt, Handler
+from loopkit._work.run import Run
+from loopkit._work.scope import Scope
 
 
 async def evaluate_condition(condition: Condition, scope: Scope) -> bool:

@@ -11,11 +11,8 @@ from typing import Any
 import attrs
 
 from loopkit._concurrency.drawing import END, Drawn, InTask, OnThread, next_in
-from loopkit._kernel import variables
-from loopkit._kernel.attempt import Attempt
-from loopkit._kernel.cursors import Cursors
-from loopkit._kernel.scope import Item, LoopRun, Scope
-from loopkit._kernel.sources import OpenSource
+from loopkit._items.cursors import Cursors
+from loopkit._items.sources import OpenSource
 from loopkit._language.actions import Iteration, item_of
 from loopkit._language.errors import InputError, Mismatch
 from loopkit._language.plan import Body, Child, Loop
@@ -23,6 +20,9 @@ from loopkit._language.sandbox import MISSING
 from loopkit._store.entry import Visibility
 from loopkit._store.item_entry import ItemEntry
 from loopkit._store.item_index import Candidate, KeyOf
+from loopkit._work import variables
+from loopkit._work.attempt import Attempt
+from loopkit._work.scope import Item, LoopRun, Scope
 
 _PASSED_AT_ONCE = 32
 _COUNTERS = (range, type(iter(range(0))), count)

@@ -8,12 +8,12 @@ from typing import Any, Protocol
 import attrs
 
 from loopkit._events import Progress
-from loopkit._kernel.limits import Turn
 from loopkit._language.actions import Source
 from loopkit._language.expressions import IDEMPOTENCY_KEY, Evaluate, Text
 from loopkit._language.plan import Pipeline
 from loopkit._language.sandbox import MISSING
 from loopkit._language.variables import RESERVED
+from loopkit._limits.turns import Turn
 
 
 class Host(Protocol):

@@ -13,11 +13,9 @@ from typing import Any, Literal, TypeVar, overload
 
 import attrs
 
+from loopkit._calls import gate
 from loopkit._concurrency.crossing import from_thread
 from loopkit._concurrency.tasks import wait_shielded
-from loopkit._kernel import gate, variables
-from loopkit._kernel.attempt import Attempt, Handler
-from loopkit._kernel.limits import Deadline
 from loopkit._language.errors import InputError, suggest
 from loopkit._language.expressions import ANY_STEP
 from loopkit._language.formats import Formats
@@ -28,6 +26,7 @@ from loopkit._language.table import Table
 from loopkit._language.template import Template
 from loopkit._language.updates import Update
 from loopkit._language.values import LazyMapping, as_text
+from loopkit._limits.deadline import Deadline
 from loopkit._store import queries, records
 from loopkit._store.entry import PRINTED
 from loopkit._store.inputs import InputKind, stamp_of
@@ -35,6 +34,8 @@ from loopkit._store.loop_entry import LoopEntry
 from loopkit._store.output_file import ONE_TARGET, OutputFile
 from loopkit._store.records import stored_path
 from loopkit._store.step_entry import Result, StepEntry
+from loopkit._work import variables
+from loopkit._work.attempt import Attempt, Handler
 
 _Value = TypeVar("_Value")
 

@@ -6,14 +6,14 @@ from typing import Any
 
 import attrs
 
-from loopkit._kernel import calls
-from loopkit._kernel.attempt import Attempt
-from loopkit._kernel.items import ItemAttempt
+from loopkit._calls import identity
+from loopkit._items.items import ItemAttempt
 from loopkit._language.plan import Call
 from loopkit._language.table import Table
 from loopkit._store.batch import describe_batch
 from loopkit._store.batch_items import batch_to_keep, follow, join
 from loopkit._store.inputs import InputKind
+from loopkit._work.attempt import Attempt
 
 
 class Batches:
@@ -75,8 +75,8 @@ async def share_output(batch: ItemAttempt, output: Any) -> None:
     of_others = {key: it for key, it in needs.items() if key[0] != InputKind.WRITTEN}
     for member, own, text in zip(members, outputs, packed, strict=True):
         if is_kept and isinstance(work, Call) and not work.child:
-            calls.note_call(
-                member, calls.stamp(member, None), needs if member is members[0] else of_others
+            identity.note_call(
+                member, identity.stamp(member, None), needs if member is members[0] else of_others
             )
         follow(member.entry, batch.entry)
         member.entry.succeed(own, text)

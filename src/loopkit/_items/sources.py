@@ -7,21 +7,21 @@ from typing import Any, NamedTuple
 
 import attrs
 
+from loopkit._calls.actions import call_action
+from loopkit._calls.context import Context
+from loopkit._calls.dry_run import evaluate_arguments
 from loopkit._concurrency.drawing import InTask, OnThread
 from loopkit._concurrency.threads import Thread, to_thread
-from loopkit._kernel.actions import call_action
-from loopkit._kernel.attempt import Attempt, scalars_in
-from loopkit._kernel.context import Context
-from loopkit._kernel.cursors import Cursors, Drawer
-from loopkit._kernel.dry_run import evaluate_arguments
-from loopkit._kernel.scope import Scope
-from loopkit._kernel.variables import learn_cells
+from loopkit._items.cursors import Cursors, Drawer
 from loopkit._language.actions import Source
 from loopkit._language.plan import Call, Loop
 from loopkit._language.reader import invalid_value
 from loopkit._language.rules import to_items
 from loopkit._language.table import Table
 from loopkit._store.loop_entry import LoopEntry
+from loopkit._work.attempt import Attempt, scalars_in
+from loopkit._work.scope import Scope
+from loopkit._work.variables import learn_cells
 
 
 class OpenSource(NamedTuple):

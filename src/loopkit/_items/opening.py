@@ -2,17 +2,17 @@
 
 from contextlib import AsyncExitStack
 
+from loopkit._calls.dry_run import evaluate_policy
 from loopkit._events import Progress
-from loopkit._kernel import sources
-from loopkit._kernel.attempt import Attempt
-from loopkit._kernel.dry_run import evaluate_policy
-from loopkit._kernel.items import Items
-from loopkit._kernel.matching import ResumedItems
-from loopkit._kernel.scope import LoopRun
+from loopkit._items import sources
+from loopkit._items.items import Items
+from loopkit._items.matching import ResumedItems
 from loopkit._language import rules
 from loopkit._language.plan import Loop
 from loopkit._language.policy import PER_ITEM_KEYS, default_policy
 from loopkit._store.loop_entry import LoopEntry
+from loopkit._work.attempt import Attempt
+from loopkit._work.scope import LoopRun
 
 
 async def realign(loop: Loop, attempt: Attempt) -> bool:

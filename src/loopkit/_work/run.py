@@ -14,10 +14,6 @@ from typing import Any, NamedTuple, Protocol
 from loopkit._concurrency.resources import Resources
 from loopkit._concurrency.tasks import wait_shielded
 from loopkit._events import Progress
-from loopkit._kernel.allowance import Allowance
-from loopkit._kernel.limiter import Limiter
-from loopkit._kernel.limits import Deadline, Waits
-from loopkit._kernel.options import Options
 from loopkit._language.errors import (
     Drained,
     InputError,
@@ -34,6 +30,10 @@ from loopkit._language.policy import Rate
 from loopkit._language.secret_cells import SecretCells
 from loopkit._language.values import LazyMapping
 from loopkit._language.variables import Feed, plan_feed
+from loopkit._limits.allowance import Allowance
+from loopkit._limits.deadline import Deadline
+from loopkit._limits.limiter import Limiter
+from loopkit._limits.turns import Waits
 from loopkit._plugins.importer import Importer
 from loopkit._store.cache import Cache
 from loopkit._store.codec import from_timestamp
@@ -43,6 +43,7 @@ from loopkit._store.journal import Journal
 from loopkit._store.pipeline_entry import PipelineEntry
 from loopkit._store.portable import PortableCodec
 from loopkit._store.stamps import Stamps
+from loopkit._work.options import Options
 
 _TIME_SLICE = 0.002
 

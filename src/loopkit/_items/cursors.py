@@ -5,11 +5,10 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextvars import copy_context
 from typing import Any
 
+from loopkit._calls import gate
+from loopkit._calls.retry import delay_after
 from loopkit._concurrency.drawing import END, Drawn, InTask, OnThread, next_in
-from loopkit._kernel import gate
-from loopkit._kernel.attempt import Attempt
-from loopkit._kernel.marks import Marks
-from loopkit._kernel.retry import delay_after
+from loopkit._items.marks import Marks
 from loopkit._language.actions import Iteration, item_of
 from loopkit._language.errors import ActionError, InputError, as_failure
 from loopkit._language.plain import plain
@@ -18,6 +17,7 @@ from loopkit._store.fingerprint import fingerprint
 from loopkit._store.item_entry import ItemEntry
 from loopkit._store.item_index import KeyOf
 from loopkit._store.loop_entry import LoopEntry
+from loopkit._work.attempt import Attempt
 
 Drawer = Iterator[Any] | OnThread | InTask
 

@@ -4,13 +4,13 @@ from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable
 from functools import partial
 from itertools import chain
 
-from loopkit._kernel.attempt import Attempt
-from loopkit._kernel.items import ItemAttempt, Items
+from loopkit._items.items import ItemAttempt, Items
 from loopkit._language.plan import Loop
 from loopkit._store.item_entry import ItemEntry
 from loopkit._store.item_index import Candidate, ItemIndex, Match
 from loopkit._store.loop_entry import LoopEntry
 from loopkit._store.rows import GONE, IterationRow
+from loopkit._work.attempt import Attempt
 
 
 class ResumedItems:

@@ -10,10 +10,6 @@ import attrs
 
 from loopkit._concurrency.tasks import next_turn
 from loopkit._concurrency.threads import to_thread
-from loopkit._kernel.limiter import Claim
-from loopkit._kernel.limits import Deadline
-from loopkit._kernel.run import Run
-from loopkit._kernel.scope import Scope
 from loopkit._language.errors import (
     InputError,
     RunStopped,
@@ -28,11 +24,15 @@ from loopkit._language.policy import Policy
 from loopkit._language.sandbox import UNKNOWN, Unknowable
 from loopkit._language.table import Table
 from loopkit._language.values import SCALARS
+from loopkit._limits.deadline import Deadline
+from loopkit._limits.limiter import Claim
 from loopkit._store.code import code_fingerprint
 from loopkit._store.entry import Entry
 from loopkit._store.inputs import InputKind, Needs
 from loopkit._store.output_file import OutputFile
 from loopkit._store.rows import NULL
+from loopkit._work.run import Run
+from loopkit._work.scope import Scope
 
 NO_POLICY = Policy()
 NO_ROWS = SCALARS | {dict}  # These spare most results the slow test for a table.

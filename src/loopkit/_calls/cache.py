@@ -5,10 +5,9 @@ import math
 from time import time
 from typing import Any
 
+from loopkit._calls import gate, identity
+from loopkit._calls.layers import judge
 from loopkit._concurrency.threads import to_thread
-from loopkit._kernel import calls, gate
-from loopkit._kernel.attempt import Attempt, Handler, Invocation
-from loopkit._kernel.layers import judge
 from loopkit._language.errors import ActionError, InputError
 from loopkit._language.plain import plain
 from loopkit._language.plan import Call
@@ -20,6 +19,7 @@ from loopkit._store.cache import Stored
 from loopkit._store.exact import Incomparable
 from loopkit._store.fingerprint import SIMPLE, fingerprint, hash_of
 from loopkit._store.inputs import InputKind, Needs, stamp_of
+from loopkit._work.attempt import Attempt, Handler, Invocation
 
 _NOTED = (InputKind.FUNCTION, InputKind.SETTING)
 
@@ -31,7 +31,7 @@ async def cache(inner: Handler, attempt: Attempt) -> Any:
     store.open(attempt.warn_once, create=not run.options.is_dry)
     attempt.invocation = None
     try:
-        call = attempt.invocation = await calls.describe(attempt)
+        call = attempt.invocation = await identity.describe(attempt)
         key = await _key(attempt, call)
     except Unknowable:
         return await inner(attempt)
@@ -103,7 +103,7 @@ async def _find(attempt: Attempt, call: Invocation, key: str) -> Any:
             if kind in _NOTED:
                 run.inputs.note(step, InputKind(kind), name)
         if attempt.entry.view.is_kept:
-            calls.note_call(attempt, calls.stamp(attempt, call.counted), needs)
+            identity.note_call(attempt, identity.stamp(attempt, call.counted), needs)
         attempt.needs = needs
         for stdout, stderr in zip(written[::2], written[1::2], strict=True):
             attempt.write(stdout, stderr)

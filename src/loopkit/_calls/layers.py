@@ -5,16 +5,16 @@ from collections import deque
 from itertools import islice
 from typing import Any
 
+from loopkit._calls import gate
 from loopkit._concurrency.threads import to_thread
-from loopkit._kernel import gate
-from loopkit._kernel.attempt import Attempt, Handler
-from loopkit._kernel.limits import Deadline
-from loopkit._kernel.scope import Scope
 from loopkit._language.errors import ActionError, standing_for
 from loopkit._language.sandbox import UNKNOWN
 from loopkit._language.table import Table
 from loopkit._language.values import as_text, brief
+from loopkit._limits.deadline import Deadline
 from loopkit._store.step_entry import StepEntry
+from loopkit._work.attempt import Attempt, Handler
+from loopkit._work.scope import Scope
 
 _EVIDENCE_KEPT = 32 * 1024
 

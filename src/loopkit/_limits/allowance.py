@@ -4,9 +4,9 @@ import asyncio
 import math
 from collections import deque
 
-from loopkit._kernel.pushback import Pushback
 from loopkit._language.limits import Limit
 from loopkit._language.policy import Rate
+from loopkit._limits.pushback import Pushback
 
 LONGEST_HOLD = 3600
 """A run does not sit through a longer one."""

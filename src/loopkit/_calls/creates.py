@@ -3,20 +3,20 @@
 from pathlib import Path
 from typing import Any
 
+from loopkit._calls import identity
 from loopkit._concurrency.threads import Abandoned
-from loopkit._kernel import calls
-from loopkit._kernel.attempt import Attempt, Handler
 from loopkit._language.plan import Call
 from loopkit._language.reuse import TARGET
 from loopkit._language.sandbox import Unknowable
 from loopkit._store.inputs import InputKind
 from loopkit._store.new_file import NewFile
+from loopkit._work.attempt import Attempt, Handler
 
 
 async def creates(inner: Handler, attempt: Attempt) -> Any:
     step, run, scope = attempt.step, attempt.run, attempt.scope
     try:
-        call = attempt.invocation if step.cache else await calls.describe(attempt)
+        call = attempt.invocation if step.cache else await identity.describe(attempt)
     except Unknowable:
         call = None
     if call is None or call.output is None:
@@ -29,7 +29,7 @@ async def creates(inner: Handler, attempt: Attempt) -> Any:
         """Behind a cache that has missed, a file is from some other call."""
         if found := not step.cache and file.is_whole(since):
             run.files_found += 1
-            calls.note_call(attempt, calls.stamp(attempt, call.counted), {})
+            identity.note_call(attempt, identity.stamp(attempt, call.counted), {})
         return found
 
     if is_there():

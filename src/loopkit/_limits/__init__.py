@@ -1,0 +1,1 @@
+"""Slots, rates, costs, pushback and deadlines. Nothing here knows a step or a run."""
