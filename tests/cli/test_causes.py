@@ -2,7 +2,7 @@
 
 import pytest
 
-from loopkit._cli.causes import Causes
+from loopkit._display.causes import Causes
 
 PROSE = "it was a long day and there is much to say of it"
 PYTHON = """Traceback (most recent call last):

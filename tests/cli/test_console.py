@@ -7,11 +7,11 @@ import weakref
 import pytest
 
 from loopkit import Logged, LoopStarted, Progress
-from loopkit._cli.causes import Causes
 from loopkit._cli.console import Console
-from loopkit._cli.loops import Loops
-from loopkit._cli.progress import plain_line
-from loopkit._cli.text import duration
+from loopkit._display.causes import Causes
+from loopkit._display.loops import Loops
+from loopkit._display.progress import plain_line
+from loopkit._display.text import duration
 
 FAILING = """
     steps:

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from time import monotonic
 from typing import Any
 
-from loopkit._cli import text
-from loopkit._cli.causes import Causes
-from loopkit._cli.loops import Loops, Reading, figures
-from loopkit._cli.progress import Bars
+from loopkit._display import text
+from loopkit._display.causes import Causes
+from loopkit._display.loops import Loops, Reading, figures
+from loopkit._display.progress import Bars
 from loopkit._events import Event, Logged, LoopStarted
 
 _SECONDS_BETWEEN_FRAMES = 0.25

@@ -12,8 +12,8 @@ from typing import Any, Literal, get_args, get_origin
 
 import click
 
-from loopkit._cli import text
 from loopkit._cli.options import installed
+from loopkit._display import text
 from loopkit._language.actions import Action
 from loopkit._language.catalog import Catalog
 from loopkit._language.converters import members

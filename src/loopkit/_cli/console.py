@@ -6,10 +6,10 @@ from dataclasses import asdict
 from time import monotonic
 from typing import Any
 
-from loopkit._cli import text
-from loopkit._cli.causes import Causes
-from loopkit._cli.loops import Loops, Reading
-from loopkit._cli.progress import Bars, Lines, display
+from loopkit._display import text
+from loopkit._display.causes import Causes
+from loopkit._display.loops import Loops, Reading
+from loopkit._display.progress import Bars, Lines, display
 from loopkit._events import Event, Logged, LoopStarted
 from loopkit._runtime.live_run import Savings
 from loopkit._store.history import RunResult

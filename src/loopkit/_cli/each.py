@@ -13,11 +13,11 @@ from typing import Any
 import click
 
 from loopkit._builtin.actions.files import matching_files
-from loopkit._cli import text
 from loopkit._cli.execution import execute, run_options
 from loopkit._cli.loop_options import CHOICE, EXPORT, KEYS, refuse_given, take, with_options
 from loopkit._cli.placeholders import Placeholders, is_shell_text
 from loopkit._cli.table_input import READER, TABLE, TableInput, require_piped_stdin
+from loopkit._display import text
 from loopkit._language.errors import ActionError, PipelineError, without_passwords
 from loopkit._language.naming import digest_of
 from loopkit._language.template import Template

@@ -15,11 +15,11 @@ from typing import NoReturn
 import attrs
 import click
 
-from loopkit._cli import text
 from loopkit._cli.console import Console
 from loopkit._cli.exits import drain_on_signals, exit_code
 from loopkit._cli.main import FAILED
 from loopkit._cli.options import state_option, state_words
+from loopkit._display import text
 from loopkit._language.errors import PipelineError
 from loopkit._language.policy import to_age, to_seconds
 from loopkit._language.project import STARTING_FOLDER

@@ -3,7 +3,7 @@
 import time
 from dataclasses import fields
 
-from loopkit._cli.loops import Loops
+from loopkit._display.loops import Loops
 from loopkit._events import LoopStarted, Progress
 from loopkit._runtime.mailbox import Message
 

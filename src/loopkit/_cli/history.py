@@ -13,8 +13,8 @@ from pathlib import Path
 import attrs
 import click
 
-from loopkit._cli import text
 from loopkit._cli.options import run_argument, state_option
+from loopkit._display import text
 from loopkit._language.errors import PipelineError, suggest
 from loopkit._language.loader import SUFFIXES
 from loopkit._language.project import shown_path

@@ -10,7 +10,7 @@ from typing import Any
 
 import click
 
-from loopkit._cli.text import discard, printable, say
+from loopkit._display.text import discard, printable, say
 from loopkit._language.errors import PipelineError, suggest
 from loopkit._language.loader import SUFFIXES
 

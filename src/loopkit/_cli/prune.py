@@ -4,8 +4,8 @@ from pathlib import Path
 
 import click
 
-from loopkit._cli import text
 from loopkit._cli.options import state_option
+from loopkit._display import text
 from loopkit._language.policy import to_age
 from loopkit._store.prune import Pruning
 from loopkit._store.state import default_state

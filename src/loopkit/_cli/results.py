@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 from loopkit._builtin.tables.csv_writer import write_csv
-from loopkit._cli import text
 from loopkit._cli.options import installed
+from loopkit._display import text
 from loopkit._language.errors import ActionError, PipelineError, suggest
 from loopkit._language.values import as_text
 from loopkit._runtime.export import check_target, export, files_read

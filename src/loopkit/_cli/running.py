@@ -8,13 +8,13 @@ from typing import Any
 import attrs
 import click
 
-from loopkit._cli import text
 from loopkit._cli.asking import Values, set_option, with_values
 from loopkit._cli.console import Console
 from loopkit._cli.execution import execute, run_options, stored_secrets
 from loopkit._cli.loop_options import CHOICE, EXPORT, KEYS, refuse_given, take, with_options
 from loopkit._cli.options import run_argument
 from loopkit._cli.table_input import READER, TABLE, TableInput
+from loopkit._display import text
 from loopkit._language.errors import PipelineError
 from loopkit._language.loader import WRAPPED
 from loopkit._language.secret_cells import SecretCells, cells_at

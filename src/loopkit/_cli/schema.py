@@ -14,9 +14,9 @@ from typing import Any, get_args, get_origin
 
 import click
 
-from loopkit._cli import text
 from loopkit._cli.actions import choices
 from loopkit._cli.options import installed
+from loopkit._display import text
 from loopkit._language.actions import Action
 from loopkit._language.call_planner import DEFAULT_ACTION
 from loopkit._language.catalog import Catalog

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, get_args
 
 import click
 
-from loopkit._cli import text
 from loopkit._cli.loop_options import EXPORT, with_options
 from loopkit._cli.options import run_argument, state_option
 from loopkit._cli.results import print_items, print_rows, write_table
+from loopkit._display import text
 from loopkit._language.statuses import Status
 from loopkit._language.table import Table
 from loopkit._language.values import as_text

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import click
 
-from loopkit._cli import text
+from loopkit._display import text
 from loopkit._language.errors import PipelineError
 from loopkit._language.project import SETTINGS_FILE
 

@@ -10,14 +10,14 @@ from typing import Any, NoReturn
 
 import click
 
-from loopkit._cli import text
-from loopkit._cli.causes import Causes
 from loopkit._cli.console import ENDINGS
 from loopkit._cli.exits import exit_code
 from loopkit._cli.follower import Follower
 from loopkit._cli.loop_options import KEYS, take, with_options
 from loopkit._cli.options import run_argument, state_option
-from loopkit._cli.progress import display, plain_line
+from loopkit._display import text
+from loopkit._display.causes import Causes
+from loopkit._display.progress import display, plain_line
 from loopkit._language.errors import PipelineError
 from loopkit._runtime import mailbox
 from loopkit._runtime.mailbox import PATIENCE, PROGRESS, Message, NoAnswer

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from loopkit._cli.text import both_ends, counted, printable
+from loopkit._display.text import both_ends, counted, printable
 from loopkit._language.table import Table
 from loopkit._language.values import as_text
 from loopkit._store.codec import Codec

@@ -4,10 +4,10 @@ import json
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from loopkit._cli.causes import without_frames
 from loopkit._cli.page import cells
 from loopkit._cli.page.cells import NAME_WIDTH, cell, cut, cut_message
 from loopkit._cli.page.records import list_records
+from loopkit._display.causes import without_frames
 from loopkit._store import previews, queries
 from loopkit._store.batch import leader_of
 from loopkit._store.history import StoredRun

@@ -11,10 +11,10 @@ from operator import sub
 from typing import Any
 from zlib import crc32
 
-from loopkit._cli.causes import Cause, Causes
 from loopkit._cli.page.cells import cut_message, without_cookies
 from loopkit._cli.page.charts import Histogram, Timeline
 from loopkit._cli.page.entries import Entries, Entry
+from loopkit._display.causes import Cause, Causes
 from loopkit._store import previews, queries
 from loopkit._store.history import StoredRun
 from loopkit._store.scan import Span, Spans

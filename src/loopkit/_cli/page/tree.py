@@ -7,9 +7,9 @@ from typing import Any
 
 import attrs
 
-from loopkit._cli.causes import without_frames
 from loopkit._cli.page.cells import NAME_WIDTH, cut, cut_message
 from loopkit._cli.page.entries import shown_status
+from loopkit._display.causes import without_frames
 from loopkit._store.history import StoredRun
 from loopkit._store.rows import StepRow
 from loopkit._store.scan import Route, Steps

@@ -7,7 +7,7 @@ import click
 
 from loopkit._cli.options import run_argument, state_option
 from loopkit._cli.report.content import render
-from loopkit._cli.text import say, warn
+from loopkit._display.text import say, warn
 from loopkit._language.errors import PipelineError
 from loopkit._store.history import open_run
 from loopkit._store.state import default_state

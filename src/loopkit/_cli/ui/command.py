@@ -12,7 +12,7 @@ from pathlib import Path
 import click
 
 from loopkit._cli.options import state_option
-from loopkit._cli.text import say
+from loopkit._display.text import say
 from loopkit._language.errors import PipelineError
 from loopkit._language.project import shown_path
 from loopkit._store.state import default_state

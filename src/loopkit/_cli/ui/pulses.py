@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from loopkit._cli.follower import Follower
-from loopkit._cli.loops import figures
 from loopkit._cli.page.view import statuses_of
+from loopkit._display.loops import figures
 from loopkit._language.policy import Rate
 from loopkit._runtime import mailbox
 from loopkit._work.run import LoopSnapshot

@@ -10,12 +10,12 @@ from pathlib import Path
 from time import monotonic, time
 from typing import Any
 
-from loopkit._cli.causes import without_frames
 from loopkit._cli.history import command_of
 from loopkit._cli.page.cells import NAME_WIDTH, cut, cut_message
 from loopkit._cli.page.view import statuses_of
 from loopkit._cli.ui.jobs import SLICE, reading, stamp_of
 from loopkit._cli.ui.pulses import Pulses
+from loopkit._display.causes import without_frames
 from loopkit._language.errors import PipelineError
 from loopkit._language.project import shown_path
 from loopkit._store.database import Unstarted

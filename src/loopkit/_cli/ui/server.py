@@ -15,7 +15,6 @@ from starlette.routing import Route
 
 from loopkit._cli import steering
 from loopkit._cli.page import html
-from loopkit._cli.text import printable
 from loopkit._cli.ui import actions
 from loopkit._cli.ui.downloads import Downloads, find_record
 from loopkit._cli.ui.guard import Guard
@@ -24,6 +23,7 @@ from loopkit._cli.ui.launches import Launches, command_line, last_words
 from loopkit._cli.ui.pulses import Pulses
 from loopkit._cli.ui.run_list import RunList
 from loopkit._cli.ui.run_page import Query, RunPage
+from loopkit._display.text import printable
 from loopkit._language.errors import InvalidError, NotFoundError, PipelineError
 from loopkit._store.history import StoredRun
 from loopkit._store.state import run_folder

@@ -12,9 +12,9 @@ from itertools import groupby
 from time import monotonic
 from typing import Any, TextIO
 
-from loopkit._cli import text
-from loopkit._cli.causes import Causes
-from loopkit._cli.loops import Loops, Reading, figures
+from loopkit._display import text
+from loopkit._display.causes import Causes
+from loopkit._display.loops import Loops, Reading, figures
 
 _FIRST_BARS, _BETWEEN_BARS = 0.4, 0.125
 _FIRST_LINE, _MOST_BETWEEN_LINES = 5.0, 60.0
@@ -102,7 +102,7 @@ class Bars:
     def _tick(self) -> float:
         frame = ""
         if (readings := self._loops.active(monotonic())) and self._is_in_foreground():
-            from loopkit._cli.frame import draw
+            from loopkit._display.frame import draw
 
             frame = draw(readings, self._failures, self._terminal, self._holds())
         with self._lock:

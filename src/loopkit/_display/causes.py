@@ -9,7 +9,7 @@ from http import HTTPStatus
 from itertools import islice
 from typing import NamedTuple
 
-from loopkit._cli.text import both_ends
+from loopkit._display.text import both_ends
 
 _MOST_TRACKED = 1000
 _MOST_COMPARED = 100

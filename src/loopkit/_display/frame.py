@@ -7,9 +7,9 @@ from typing import TextIO
 from rich.console import Console
 from rich.text import Text
 
-from loopkit._cli import text
-from loopkit._cli.causes import Causes
-from loopkit._cli.loops import Reading, figures
+from loopkit._display import text
+from loopkit._display.causes import Causes
+from loopkit._display.loops import Reading, figures
 
 _STYLES = {
     "name": "bold", "bar": "", "done": "", "failed": "red", "retrying": "yellow", "rate": "dim",

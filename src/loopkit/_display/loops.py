@@ -6,7 +6,7 @@ from collections import deque
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from loopkit._cli import text
+from loopkit._display import text
 from loopkit._events import LoopStarted, Progress
 
 _FINISHED_KEPT = 10

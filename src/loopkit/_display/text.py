@@ -1,4 +1,4 @@
-"""How the command line spells things, and writes them to stderr."""
+"""Spells counts, times and text for people, and writes them to stderr."""
 
 import os
 import re
