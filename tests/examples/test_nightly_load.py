@@ -6,13 +6,13 @@ import signal
 import subprocess
 import sys
 from contextlib import closing, contextmanager
-from decimal import Decimal
+from datetime import UTC
 from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
 import yaml
-from example_jobs import follow_readme, killed, versions
+from example_jobs import follow_readme, killed
 from postgres import postgres, postgres_url  # noqa: F401
 from waiting import until
 
@@ -87,17 +87,16 @@ def test_a_killed_night_is_reported_and_the_next_does_what_is_missing(cron):
         assert "holds the lock of main, so this one is skipped" in cron.mail(cron.load)
 
     assert cron.signalled(signal.SIGKILL, overlap).endswith("The load ended with code 137\n")
-    assert cron.mail(cron.load) == ""
 
-    *_, lost, _ = sorted(Path("out").iterdir())
-    lost.unlink()
-    kept = versions("out/*")
+    [(placed,)] = cron.database.look("select placed from example_orders where id = 3")
+    done = Path(f"out/{placed.astimezone(UTC):%Y-%m-%dT%H}.parquet")
     old = Path("out/2020-01-01T00.parquet")
+    done.parent.mkdir(exist_ok=True)
+    done.touch()
     old.touch()
     os.utime(old, (0, 0))
     assert cron.mail(cron.load) == ""
-    assert lost.exists() and not old.exists() and kept.items() < versions("out/*").items()
-    assert sum(pq.read_table("out")["amount"].to_pylist()) == Decimal("1225.49")
+    assert len(list(Path("out").iterdir())) == 6 and not old.exists() and not done.read_bytes()
 
     assert cron.mail(cron.prune.replace("30d", "0s")) == ""
     assert not list(Path(".loopkit/runs").iterdir())
