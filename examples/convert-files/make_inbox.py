@@ -1,9 +1,10 @@
-"""Fill out/inbox with made-up notes in Windows-1252. Usage: python make_inbox.py COUNT"""
+"""Fill out/inbox with made-up notes in Windows-1252, and one that is damaged."""
 
-import sys
 from pathlib import Path
 
 inbox = Path(__file__).parent / "out/inbox"
-inbox.mkdir(parents=True, exist_ok=True)
-for n in range(1, int(sys.argv[1]) + 1):
-    (inbox / f"note {n:05}.txt").write_text(f"Café order {n}: {n % 90} €\n", encoding="cp1252")
+for folder in inbox, inbox / "old orders":
+    folder.mkdir(parents=True, exist_ok=True)
+    for n in range(1, 6):
+        (folder / f"note {n}.txt").write_text(f"Café, {folder.name}: {n} €\n", encoding="cp1252")
+(inbox / "damaged.txt").write_bytes(b"Caf\x81\n")
