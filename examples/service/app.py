@@ -1,31 +1,75 @@
-"""A web service that starts, watches, cancels and resumes the pipelines in `pipelines/`."""
+"""A web service that translates its tenants' batches of texts through one paid API."""
 
+import logging
+import os
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Annotated, Any
 
-from fastapi import Depends, FastAPI, Request
+import httpx
+from fastapi import Body, Depends, FastAPI, Request
 from fastapi.responses import JSONResponse
 from fastapi.sse import EventSourceResponse, ServerSentEvent
+from opentelemetry import trace
+from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExporter
 
 import loopkit
 
-HERE = Path(__file__).parent
-PIPELINES = HERE / "pipelines"
+API_URL = os.environ.get("API_URL", "http://127.0.0.1:8751")
+CALLS_AT_ONCE = 4
 CODES = {loopkit.NotFoundError: 404, loopkit.BusyError: 409, loopkit.InvalidError: 422}
 
-runtime = loopkit.Runtime(PIPELINES, state_dir=HERE / ".loopkit", grace=25)
+
+def connect() -> httpx.AsyncClient:
+    return httpx.AsyncClient(base_url=API_URL, timeout=20)
+
+
+async def translate(text: str, ctx: loopkit.Context) -> str:
+    client = await ctx.resource(connect, scope="runtime")
+    # A call that is in flight at a crash is made again, and the key lets the API see that.
+    headers = {"Idempotency-Key": ctx.idempotency_key}
+    response = await client.post("/translate", content=text, headers=headers)
+    if response.status_code == 429:
+        wait = response.headers.get("Retry-After")
+        raise loopkit.ActionError(response.text, throttled=True, retry_after=wait)
+    if response.is_error:
+        raise loopkit.ActionError(response.text, retry=response.is_server_error)
+    return response.text
+
+
+def log(event: loopkit.Logged) -> None:
+    level = getattr(logging, event.level.upper())
+    logging.getLogger("batches").log(level, "%s: %s", event.run_id, event.message)
+
+
+logging.basicConfig()
+logging.getLogger("batches").setLevel(logging.INFO)
+
+tracing = TracerProvider()
+exporter = ConsoleSpanExporter(formatter=lambda span: span.to_json(indent=None) + "\n")
+tracing.add_span_processor(BatchSpanProcessor(exporter))
+trace.set_tracer_provider(tracing)
+
+runtime = loopkit.Runtime(
+    state_dir=Path(__file__).parent / ".loopkit",
+    limits={"api": {"parallel": CALLS_AT_ONCE}},
+    grace=25,
+    on_event={loopkit.Logged: log},
+)
 
 
 @asynccontextmanager
 async def lifespan(_: FastAPI) -> AsyncIterator[None]:
     async with runtime:
-        await runtime.recover()
+        await runtime.recover(functions=[translate])
         yield
+    # After SIGTERM, uvicorn runs no exit handlers, so the last spans would be lost.
+    tracing.shutdown()
 
 
-app = FastAPI(title="Pipelines", lifespan=lifespan)
+app = FastAPI(title="Batches", lifespan=lifespan)
 
 
 @app.exception_handler(loopkit.PipelineError)
@@ -40,39 +84,50 @@ async def find(run_id: str) -> loopkit.RunHandle:
 Run = Annotated[loopkit.RunHandle, Depends(find)]
 
 
-@app.post("/pipelines/{name}", status_code=202)
-async def start(name: str, tenant: str, variables: dict[str, Any] | None = None) -> dict[str, str]:
-    # `runtime.start` also takes a path, which a client must not choose.
-    if name not in [file.stem for file in PIPELINES.glob("*.yaml")]:
-        raise loopkit.NotFoundError(f"there is no pipeline '{name}'.")
-    run = await runtime.start(name, vars=variables, labels={"tenant": tenant})
+@app.post("/batches", status_code=202)
+async def start(tenant: str, texts: Annotated[list[str], Body(max_length=10_000)]) -> dict:
+    run = await runtime.start(
+        translate,
+        items=texts,
+        labels={"tenant": tenant},
+        # A limit only holds calls back. Without `parallel`, a batch makes one at a time.
+        parallel=CALLS_AT_ONCE,
+        limit="api",
+        retries=3,
+        on_error="finish",
+    )
     return {"id": run.id}
 
 
-@app.get("/runs")
-async def runs(tenant: str) -> list[dict[str, str]]:
+@app.get("/batches")
+async def batches(tenant: str) -> list[dict[str, str]]:
     found = await runtime.runs(labels={"tenant": tenant}, limit=100)
-    return [{"id": it.id, "pipeline": it.pipeline, "status": it.status} for it in found]
+    return [{"id": run.id, "status": run.status} for run in found]
 
 
-@app.get("/runs/{run_id}")
-async def watch(run: Run) -> dict[str, Any]:
+@app.get("/batches/{run_id}")
+async def look_up(run: Run) -> dict[str, Any]:
     now = await runtime.result(run.id)
-    return {"status": now.status, "output": now.output, "error": now.error, "loop": run.progress}
+    rows = now.steps["map"].data if "map" in now.steps else None
+    results = [{key: row[key] for key in ("item", "output", "error")} for row in rows or ()]
+    return {"status": now.status, "progress": run.progress, "results": results}
 
 
-@app.get("/runs/{run_id}/events", response_class=EventSourceResponse)
-async def events(run: Run) -> AsyncIterator[ServerSentEvent]:
+@app.get("/batches/{run_id}/progress", response_class=EventSourceResponse)
+async def follow(run: Run) -> AsyncIterator[ServerSentEvent]:
     async for event in run.events():
-        yield ServerSentEvent(event=type(event).__name__, data=event)
+        if isinstance(event, loopkit.LoopStarted | loopkit.IterationFinished):
+            yield ServerSentEvent(event="progress", data=run.progress)
+        elif isinstance(event, loopkit.RunFinished):
+            yield ServerSentEvent(event="end", data={"status": event.status})
 
 
-@app.post("/runs/{run_id}/cancel")
+@app.post("/batches/{run_id}/cancel")
 async def cancel(run: Run) -> dict[str, str]:
     return {"status": (await run.cancel()).status}
 
 
-@app.post("/runs/{run_id}/resume", status_code=202)
+@app.post("/batches/{run_id}/resume", status_code=202)
 async def resume(run: Run) -> dict[str, str]:
-    await runtime.start(run_id=run.id)
+    await runtime.start(translate, run_id=run.id)
     return {"id": run.id}

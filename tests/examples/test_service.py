@@ -1,10 +1,14 @@
 """The example service, as a real process on loopback."""
 
 import json
+import os
 import re
+import runpy
 import shutil
 import subprocess
 import sys
+import threading
+from collections import Counter
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -15,158 +19,184 @@ from waiting import until
 EXAMPLE = Path(__file__).parents[2] / "examples/service"
 README = (EXAMPLE / "README.md").read_text()
 
-# Its second item waits for a file, so a test decides when the run can end.
-GATED = """
-    vars: {name: nobody}
-    steps:
-      - name: items
-        action: shell.run
-        params:
-          command: echo {{ item }} >> seen; until test {{ item }} = 1 -o -e open; do sleep 0.1; done
-        loop: [1, 2, 3]
-        pause: 0
-    output: "{{ steps.items.counts.succeeded }} for {{ name }}"
-"""
+
+class Upstream(runpy.run_path(EXAMPLE / "upstream.py")["Upstream"]):
+    """It answers only as many calls as a test allows, oldest first, and at once."""
+
+    def __init__(self):
+        super().__init__(0)
+        self.texts, self.refusals = [], {}
+        self._allowed, self._gate = 0, threading.Condition()
+
+    def translate(self, text):
+        with self._gate:
+            self.texts.append(text)
+            number = len(self.texts)
+            self._gate.wait_for(lambda: number <= self._allowed)
+        return self.refusals.pop(text, (200, text.upper()))
+
+    def allow(self, calls=1000):
+        with self._gate:
+            self._allowed += calls
+            self._gate.notify_all()
+
+    def wait_for(self, calls):
+        until(lambda: len(self.texts) >= calls)
+
+
+class Service:
+    """Started as the README says, but it cuts open streams at once."""
+
+    def __init__(self, exits, upstream):
+        shown = re.search(r"^(uvicorn .*--timeout-graceful-shutdown) 1 (.*) >>", README, re.M)
+        command = [sys.executable, "-m", *shown[1].split(), "0", *shown[2].split(), "--port=0"]
+        env = os.environ | {"API_URL": f"http://127.0.0.1:{upstream.server_port}"}
+        with Path("spans.jsonl").open("w") as spans, Path("log").open("w") as log:
+            self.process = subprocess.Popen(command, stdout=spans, stderr=log, env=env)
+        exits.enter_context(self.process)
+        exits.callback(self.process.kill)
+        url = self.wait_for(r"(http://\S+) ")[1]
+        self.client = exits.enter_context(httpx.Client(base_url=url, trust_env=False, timeout=60))
+
+    def wait_for(self, pattern):
+        log = Path("log").read_text
+        until(lambda: self.process.poll() is not None or re.search(pattern, log()))
+        found = re.search(pattern, log())
+        assert found, log()
+        return found
+
+    def start(self, tenant, texts):
+        answer = self.client.post("/batches", params={"tenant": tenant}, json=texts)
+        return answer.raise_for_status().json()["id"]
+
+    def look_up(self, batch):
+        return self.client.get(f"/batches/{batch}").raise_for_status().json()
+
+    def follow(self, batch):
+        with self.client.stream("GET", f"/batches/{batch}/progress") as response:
+            for line in response.iter_lines():
+                if line.startswith("data: "):
+                    yield json.loads(line.removeprefix("data: "))
+
+    def outputs(self, batch, status="success"):
+        assert list(self.follow(batch))[-1] == {"status": status}
+        return [row["error"] or row["output"] for row in self.look_up(batch)["results"]]
+
+    def spans(self):
+        self.process.wait(60)
+        return [json.loads(line) for line in Path("spans.jsonl").read_text().splitlines()]
 
 
 @pytest.fixture
-def serve(project):
-    """Starts the service as its README does, and gives its process and a client."""
-    ignored = shutil.ignore_patterns(".loopkit")
-    shutil.copytree(EXAMPLE, project.path, ignore=ignored, dirs_exist_ok=True)
-    project.write("pipelines/gated.yaml", GATED)
-    shown = re.search(r"^uvicorn .*", README, re.M)[0].split()
-    command = [sys.executable, "-m", *shown, "--port=0", "--no-access-log"]
-    with ExitStack() as exits:
-        # A command outlives a service that is killed.
-        exits.callback(project.write, "pipelines/open", "")
-
-        def start():
-            process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
-            exits.enter_context(process)
-            exits.callback(process.kill)
-            url = next(it[0] for line in process.stderr if (it := re.search(r"http://\S+", line)))
-            client = httpx.Client(base_url=url, trust_env=False, timeout=60)
-            return process, exits.enter_context(client)
-
-        yield start
+def upstream():
+    with Upstream() as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield server
+        server.allow()
+        server.shutdown()
 
 
-def start(client, pipeline, tenant="acme", **variables):
-    answer = client.post(f"/pipelines/{pipeline}", params={"tenant": tenant}, json=variables)
-    assert answer.status_code == 202, answer.text
-    return answer.json()["id"]
-
-
-def watch(client, run_id):
-    return client.get(f"/runs/{run_id}").json()
-
-
-def ended(client, run_id):
-    return until(lambda: (run := watch(client, run_id))["status"] != "running" and run)
-
-
-def seen(project):
-    file = project.path / "pipelines/seen"
-    return file.read_text().split() if file.exists() else []
-
-
-def start_gated(client, project):
-    before = len(seen(project))
-    run_id = start(client, "gated", name="Ada")
-    until(lambda: len(seen(project)) == before + 2)
-    loop = watch(client, run_id)["loop"]
-    assert (loop["started"], loop["succeeded"], loop["total"]) == (2, 1, 3)
-    return run_id
-
-
-def events(response):
-    for line in response.iter_lines():
-        if line.startswith("event: "):
-            kind = line.removeprefix("event: ")
-        elif line.startswith("data: "):
-            yield kind, json.loads(line.removeprefix("data: "))
-
-
-def test_each_command_prints_what_the_readme_shows(serve, monkeypatch):
-    _, client = serve()
+@pytest.fixture
+def serve(project, upstream, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
+    shutil.copy(EXAMPLE / "app.py", project.path)
+    with ExitStack() as exits:
+        yield lambda: Service(exits, upstream)
+
+
+def texts(word, count):
+    return [f"{word} {number}" for number in range(count)]
+
+
+def calls_of(batch, spans):
+    """The span of the batch's run, and how many attempts stand under it."""
+    own = [span for span in spans if span["attributes"].get("loopkit.run_id") == batch]
+    [run] = [span for span in own if span["name"] == "run map"]
+    return run, sum(span["parent_id"] == run["context"]["span_id"] for span in own)
+
+
+def test_each_command_prints_what_the_readme_shows(serve, upstream):
+    upstream.allow()
+    address = serve().client.base_url.netloc.decode()
     [block] = re.findall(r"```console\n(.*?)```", README, re.S)
-    block = block.replace("127.0.0.1:8000", client.base_url.netloc.decode())
+    block = block.replace("127.0.0.1:8000", address)
     commands = re.findall(r"^\$ (.*)", block, re.M)
     script = "".join(f"cat <<'END'\n$ {command}\nEND\n{command}\n" for command in commands)
     strict = ["bash", "-eo", "pipefail", "-c", script]
     assert subprocess.check_output(strict, text=True, timeout=120) == block
 
 
-def test_runs_end_with_their_output_or_error_and_are_listed_by_tenant(serve):
-    _, client = serve()
-    good = start(client, "squares", count=3, seconds=0)
-    other = start(client, "squares", "globex", count=0)
-    bad = start(client, "squares", count=1, seconds=-1)
-    run = ended(client, good)
-    assert (run["status"], run["output"], run["loop"]["succeeded"]) == ("success", 14, 3)
-    assert "seconds must be 0 or more" in ended(client, bad)["error"]
-    assert client.get("/runs?tenant=acme").json() == [
-        {"id": bad, "pipeline": "squares", "status": "failure"},
-        {"id": good, "pipeline": "squares", "status": "success"},
-    ]
-    assert [run["id"] for run in client.get("/runs?tenant=globex").json()] == [other]
+def test_tenants_take_turns_at_one_limit_and_one_client_and_see_their_progress(serve, upstream):
+    service = serve()
+    large = service.start("acme", texts("large", 40))
+    upstream.wait_for(4)
+    small = service.start("globex", texts("small", 2))
+    until(lambda: service.look_up(small)["progress"]["total"] == 2)
+    stream = service.follow(large)
+    assert next(stream).items() >= {"total": 40, "succeeded": 0}.items()
+    for done in range(1, 5):
+        upstream.allow(1)
+        upstream.wait_for(4 + done)
+        assert next(stream)["succeeded"] == done
+    assert set(texts("small", 2)) <= set(upstream.texts)
+    upstream.allow()
+    *_, last, end = stream
+    assert (last["succeeded"], end) == (40, {"status": "success"})
+    assert service.outputs(small) == texts("SMALL", 2)
+    assert service.outputs(large) == texts("LARGE", 40)
+    assert upstream.counts == {"calls": 42, "paid": 42, "connections": 4, "most_at_once": 4}
+    listed = service.client.get("/batches?tenant=globex").json()
+    assert listed == [{"id": small, "status": "success"}]
 
 
-def test_a_bad_request_starts_nothing(serve, project):
-    _, client = serve()
-    refused = client.post("/pipelines/squares?tenant=acme", json={"cuont": 3})
-    assert refused.status_code == 422
-    assert "Did you mean 'count'?" in refused.json()["detail"][0]
-    # As a path, this would be found in the service's working directory.
-    project.write("outside.yaml", "steps: []")
-    for name in "outside.yaml", "outside", "squares.yaml", "..%2Foutside":
-        assert client.post(f"/pipelines/{name}?tenant=acme").status_code == 404
-    for path in "/runs/none/cancel", "/runs/none/resume":
-        assert client.post(path).status_code == 404
-    for path in "/runs/none", "/runs/none/events":
-        assert client.get(path).status_code == 404
-    run_id = start(client, "squares", count=0)
-    assert [run.name for run in project.state.glob("runs/*")] == [run_id]
+def test_a_resume_does_the_rest_of_a_batch_that_failed_or_was_cancelled(serve, upstream):
+    service = serve()
+    post = service.client.post
+    assert post("/batches?tenant=acme", json={"text": "a"}).status_code == 422
+    assert post("/batches/none/resume").status_code == 404
+    assert service.client.get("/batches/none/progress").status_code == 404
+    cancelled = service.start("acme", ["held"])
+    upstream.wait_for(1)
+    assert post(f"/batches/{cancelled}/resume").status_code == 409
+    assert post(f"/batches/{cancelled}/cancel").json() == {"status": "cancelled"}
+    upstream.allow()
+    upstream.refusals["bad"] = 422, "not a word"
+    failed = service.start("acme", ["bad", "good"])
+    assert service.outputs(failed, "failure") == ["not a word", "GOOD"]
+    for batch, outputs in (cancelled, ["HELD"]), (failed, ["BAD", "GOOD"]):
+        assert post(f"/batches/{batch}/resume").status_code == 202
+        assert service.outputs(batch) == outputs
+    assert Counter(upstream.texts) == {"held": 2, "bad": 2, "good": 1}
 
 
-def test_events_come_while_the_run_goes_on_and_end_with_it(serve, project):
-    _, client = serve()
-    run_id = start_gated(client, project)
-    with client.stream("GET", f"/runs/{run_id}/events") as response:
-        stream = events(response)
-        assert next(it["index"] for kind, it in stream if kind == "IterationFinished") == 1
-        project.write("pipelines/open", "")
-        *rest, (kind, last) = stream
-    assert [it["index"] for kind, it in rest if kind == "IterationFinished"] == [2, 3]
-    assert (kind, last["status"]) == ("RunFinished", "success")
+def test_a_batch_outlives_a_deploy_and_a_kill_and_is_traced(serve, upstream):
+    first = serve()
+    batch = first.start("acme", texts("text", 20))
+    upstream.wait_for(4)
+    stream = first.follow(batch)
+    next(stream)
+    first.process.terminate()
+    first.wait_for("asked to suspend")
+    upstream.allow(4)
+    spans = first.spans()
+    stream.close()
+    run, calls = calls_of(batch, spans)
+    assert (run["attributes"]["loopkit.status"], calls) == ("suspended", 4)
+    [request] = [span for span in spans if span["name"] == "POST /batches"]
+    assert run["context"]["trace_id"] == request["context"]["trace_id"]
 
+    second = serve()
+    upstream.wait_for(8)
+    assert sorted(upstream.texts) == texts("text", 8)
+    assert second.look_up(batch)["progress"]["kept"] == 4
+    second.process.kill()
+    second.process.wait(60)
 
-def test_cancelling_ends_one_run_and_a_resume_goes_on_with_it(serve, project):
-    _, client = serve()
-    cancelled, neighbour = start_gated(client, project), start_gated(client, project)
-    assert client.post(f"/runs/{cancelled}/cancel").json() == {"status": "cancelled"}
-    assert client.post(f"/runs/{neighbour}/resume").status_code == 409
-    project.write("pipelines/open", "")
-    assert ended(client, neighbour)["output"] == "3 for Ada"
-    assert seen(project) == ["1", "2", "1", "2", "3"]
-    assert client.post(f"/runs/{cancelled}/resume").status_code == 202
-    assert ended(client, cancelled)["output"] == "3 for Ada"
-    assert seen(project)[5:] == ["2", "3"]
-    assert [run["status"] for run in client.get("/runs?tenant=acme").json()] == ["success"] * 2
-
-
-async def test_a_restart_goes_on_with_a_run_though_a_client_was_following_it(serve, project):
-    process, client = serve()
-    run_id = start_gated(client, project)
-    with client.stream("GET", f"/runs/{run_id}/events"):
-        process.terminate()
-        assert any("Waiting for application shutdown" in line for line in process.stderr)
-        project.write("pipelines/open", "")
-        process.wait(60)
-    async with project.runtime() as runtime:
-        assert (await runtime.result(run_id)).status == "suspended"
-    _, client = serve()
-    assert ended(client, run_id)["output"] == "3 for Ada"
-    assert seen(project) == ["1", "2", "3"]
+    upstream.allow()
+    third = serve()
+    assert third.outputs(batch) == texts("TEXT", 20)
+    assert Counter(upstream.texts) == Counter(texts("text", 20) + texts("text", 8)[4:])
+    assert upstream.counts["paid"] == 20
+    third.process.terminate()
+    run, calls = calls_of(batch, third.spans())
+    assert (run["attributes"]["loopkit.status"], calls) == ("success", 16)
