@@ -5,10 +5,16 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 from jsonschema import Draft7Validator
+from test_docs import BLOCK, PAGES, follow
 
 from loopkit._cli.main import loopkit
 from loopkit._language.document import Problems, read_yaml
+from loopkit._language.params import CHILD_PARAMS
+from loopkit._language.planner import PIPELINE_KEYS, RUN_ON, STEP_KEYS
 from loopkit._language.project import find_root
+from loopkit._language.reuse import CACHE_KEYS
+from loopkit._language.staging import NAMED_LOOP_KEYS
+from loopkit._language.variables import VARIABLE_KEYS
 
 REPOSITORY = Path(__file__).parents[2]
 
@@ -49,10 +55,47 @@ def test_the_starter_and_every_example_fit_the_schema(project, complaints):
     assert len(found) >= 2 and found == {file: [] for file in files}
 
 
+def test_every_pipeline_in_the_manual_fits_the_schema(project, complaints):
+    found = {}
+    for page, content in PAGES.items():
+        folder = project.path
+        if "plugins = " in content:  # The page has actions of its own.
+            folder = project.write(f"{page}/loopkit.toml", "").parent
+            list(follow(page, folder))
+        for *_, language, text in BLOCK.findall(content):
+            # One is Dask's own file, and the other shows how a slip is reported.
+            if language == "yaml" and not text.startswith(("# tls.yaml", "# slip.yaml")):
+                found[page, text] = complaints(text, folder)
+    assert len(found) > 20 and {key: it for key, it in found.items() if it} == {}
+
+
+def test_the_schema_has_each_key_of_the_language_with_a_description(project):
+    schema = json.loads(CliRunner().invoke(loopkit, ["schema"]).stdout)
+    parts = schema["definitions"]
+    by_action = {it["if"]["properties"]["action"]["const"]: it for it in parts["step"]["allOf"]}
+    for part, keys in [
+        (schema, PIPELINE_KEYS),
+        (parts["step"], STEP_KEYS),
+        (parts["cache"], CACHE_KEYS),
+        (parts["variable"]["then"], VARIABLE_KEYS),
+        # The language knows this key of a named loop only to say why it is refused.
+        (parts["loop"], set(NAMED_LOOP_KEYS) - {"parallel"}),
+        (by_action["pipeline.run"]["then"]["properties"]["params"], CHILD_PARAMS),
+    ]:
+        assert [key for key in keys if not part["properties"].get(key, {}).get("description")] == []
+    assert parts["step"]["properties"]["run_on"]["anyOf"][0] == {"enum": [*RUN_ON]}
+
+
 @pytest.mark.parametrize(
     "text",
     [
         "output: 1",
+        "lock: wait\nsteps: [{run_on: finally}, {rate: 1000/d, creates: a.txt}]",
+        "steps: [{loop: [1], batch: 2, suspend_when: iteration.index > 5}, {cache: yes}]",
+        "steps: [{cache: {for: 12h, files: [a, b], version__ref: run.id, ignore: output}}]",
+        "steps: [{action: file.write, params: {filename: a, text: b, overwrite: true}}]",
+        "steps: [{action: file.write, params: {filename: a, text: b}, overwrite: true}]",
+        "steps: [{action: sleep, params: {seconds__ref: 1}}]",
         "vars: {a: 1, b: {x: 1}, c: {type: date, secret: yes, default: null}}\nsteps: []",
         "steps: [{params: {output__ref: run.id}, retries: '3', timeout: 1.50, rate: 5/s}]",
         "steps: [{loop: '${[1]}', parallel: auto, tolerate: 2%, max_iterations: null}]",
@@ -77,6 +120,8 @@ def test_the_schema_accepts_what_the_check_accepts(project, complaints, text):
         "vars: {a: {type: number}}\nsteps: []",
         "steps: [{loop: [1], paralel: 4}]",
         "steps: [{retries: many}]",
+        "steps: [{cache: {ttl: 12h}}]",
+        "steps: [{run_on: last}]",
         "steps: [{on_error: carry_on}]",
         "steps: [{loop: text}]",
         "steps: [{action: csv.raed}]",

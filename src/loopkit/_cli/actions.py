@@ -8,18 +8,20 @@ import textwrap
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from types import NoneType
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, TypeVar, get_args, get_origin
 
+import attrs
 import click
 
 from loopkit._cli.options import installed
+from loopkit._cli.records import Field, Record, of_param, records_in
 from loopkit._display import text
 from loopkit._language.actions import Action
 from loopkit._language.catalog import Catalog
 from loopkit._language.converters import members
 from loopkit._language.errors import PipelineError
 from loopkit._language.params import CHILD_PARAMS
-from loopkit._language.signature import REQUIRED, Param, Signature
+from loopkit._language.signature import REQUIRED, Signature
 from loopkit._language.table import Table
 from loopkit._language.template import Template
 from loopkit._language.values import as_text
@@ -82,12 +84,16 @@ def _description(action: Action, signature: Signature) -> Iterator[str]:
     yield action.name
     if manual := inspect.getdoc(action.function):
         yield f"\n{manual}"
-    rows = [(it.name, _default(it), _type_name(it.annotation)) for it in signature.params.values()]
+    params = [*map(of_param, signature.params.values())]
     if signature.others:
-        rows.append(("any name", "optional", _type_name(signature.others.annotation)))
-    if rows:
+        params.append(attrs.evolve(of_param(signature.others), names=("any name",), default=None))
+    records = records_in(params)
+    if params:
         yield "\nParams:"
-        yield from (f"  {line}" for line in text.aligned(rows))
+        yield from _table(params, records)
+    for kind, record in records.items():
+        yield f"\n{kind.__name__} is a mapping" + (" of:" if record.fields else ".")
+        yield from _table(record.fields, records)
     defaults = ", ".join(f"{key}: {as_text(it) or 'null'}" for key, it in action.defaults.items())
     child = ", ".join(CHILD_PARAMS)
     traits = {
@@ -101,17 +107,41 @@ def _description(action: Action, signature: Signature) -> Iterator[str]:
         yield "\n" + "\n".join(notes)
 
 
-def _type_name(annotation: Any) -> str:
+def _table(fields: list[Field], records: dict[Any, Record]) -> Iterator[str]:
+    rows = [
+        (
+            " or ".join(it.names),
+            _default(it.default),
+            _type_name(it.annotation, records),
+            " ".join(it.description.split()),
+        )
+        for it in fields
+    ]
+    return (f"  {line}" for line in text.aligned(rows))
+
+
+def _type_name(annotation: Any, records: dict[Any, Record]) -> str:
     names = []
-    for member in members(annotation):
+    for member in members(Any if isinstance(annotation, TypeVar) else annotation):
         kind, arguments = get_origin(member) or member, get_args(member)
         if words := choices(member):
             names.append(" | ".join(map(as_text, words)))
-        elif kind is list and arguments and arguments[0] is not Any:
-            names.append(f"list of {_type_name(arguments[0])}")
+        elif kind in records:
+            names.append(kind.__name__)
         elif kind is not NoneType:
-            names.append(_TYPE_NAMES.get(kind) or getattr(kind, "__name__", str(kind)).lower())
+            name = _TYPE_NAMES.get(kind) or getattr(kind, "__name__", str(kind)).lower()
+            held = arguments[1:] if kind in (dict, Mapping) else arguments
+            held = tuple(it for it in held if it not in (Any, ...))
+            if held and (kind is list or _holds_record(member, records)):
+                name += f" of {', '.join(_type_name(it, records) for it in held)}"
+            names.append(name)
     return " or ".join(dict.fromkeys(names))
+
+
+def _holds_record(annotation: Any, records: dict[Any, Record]) -> bool:
+    kind = get_origin(annotation) or annotation
+    is_record = isinstance(kind, type) and kind in records
+    return is_record or any(_holds_record(it, records) for it in get_args(annotation))
 
 
 def choices(kind: Any) -> list[Any]:
@@ -121,11 +151,10 @@ def choices(kind: Any) -> list[Any]:
     return [option.value if isinstance(option, Enum) else option for option in options]
 
 
-def _default(param: Param) -> str:
-    if param.default is REQUIRED:
+def _default(default: Any) -> str:
+    if default is REQUIRED:
         return "required"
-    value = param.default.value if isinstance(param.default, Enum) else param.default
-    return "optional" if value is None else f"default: {text.json_line(value)}"
+    return "optional" if default is None else f"default: {text.json_line(default)}"
 
 
 def _source(action: Action) -> str:

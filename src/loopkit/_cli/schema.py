@@ -7,27 +7,28 @@ import inspect
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from datetime import date, datetime
 from decimal import Decimal
-from enum import Enum
 from pathlib import Path
 from types import NoneType
-from typing import Any, get_args, get_origin
+from typing import Annotated, Any, get_args, get_origin
 
 import click
 
 from loopkit._cli.actions import choices
 from loopkit._cli.options import installed
+from loopkit._cli.records import Field, Record, of_param, records_in
 from loopkit._display import text
 from loopkit._language.actions import Action
 from loopkit._language.call_planner import DEFAULT_ACTION
 from loopkit._language.catalog import Catalog
 from loopkit._language.coerce import TYPES
 from loopkit._language.conditions import COMPARATORS
+from loopkit._language.constraints import takes_raw_input
 from loopkit._language.converters import members
 from loopkit._language.params import CHILD_PARAMS
 from loopkit._language.planner import PIPELINE_KEYS, RUN_ON, STEP_KEYS
 from loopkit._language.reader import REF
 from loopkit._language.reuse import CACHE_KEYS
-from loopkit._language.signature import REQUIRED, Param, Signature
+from loopkit._language.signature import REQUIRED, Signature
 from loopkit._language.staging import NAMED_LOOP_KEYS
 from loopkit._language.table import Table
 from loopkit._language.template import Template
@@ -62,11 +63,8 @@ _EXPRESSION, _TEXT, _CONDITION = _ref("expression"), _ref("text"), _ref("conditi
 _INTEGER, _NUMBER, _BOOLEAN = _ref("integer"), _ref("number"), _ref("boolean")
 _SPELT_NUMBER = _matching(r"^\s*[-+−]?[.]?[0-9][-+0-9.,'’\seE]*$")
 _MAPPING = _any_of({"type": "object"}, _EXPRESSION)
-_CACHE = {
-    "type": "object",
-    "properties": {f"{key}{ending}": {} for key in CACHE_KEYS for ending in ("", REF)},
-    "additionalProperties": False,
-}
+_TEXTS = _any_of(_TEXT, {"type": "array", "items": _TEXT})
+_HAS_EXPRESSION = r"\{\{|\{%|\$\{"
 
 _KEYS: dict[str, tuple[Schema, str]] = {
     "description": ({}, "What this is for."),
@@ -86,11 +84,15 @@ _KEYS: dict[str, tuple[Schema, str]] = {
     "reread": (_BOOLEAN, "Keep the data out of the journal, and read it again on a resume."),
     "rerun": (_BOOLEAN, "Run again on a resume, as a login must."),
     "overwrite": (_BOOLEAN, "Let several items write one file, and keep the last."),
-    "cache": (_any_of(_BOOLEAN, _CACHE), "Give the result of an equal call again, in any run."),
+    "cache": (_any_of(_BOOLEAN, _ref("cache")), "Reuse the result of an equal call, in any run."),
+    "for": (_TEXT, "How long a result is reused, such as 12h or 30d."),
+    "files": (_TEXTS, "Files that the call reads. After an edit of one, it is made anew."),
+    "version": ({}, "Change it to make the calls anew."),
+    "ignore": (_TEXTS, "The params that have no say in the result."),
     "creates": (_TEXT, "The file that the action makes, at target. If it exists, nothing runs."),
     "level": (_INTEGER, "Lower levels run first, and the steps of one level together."),
     "loop": (_any_of({"type": "array"}, _MAPPING), "Run once for each of these items."),
-    "loop__ref": ({"type": "string"}, "The loop's items, as a bare expression."),
+    "loop__ref": (_TEXT, "The loop's items, as a bare expression."),
     "in_loop": (_TEXT, "The named loop that the step belongs to."),
     "retries": (_INTEGER, "Further attempts after the first."),
     "retry_delay": (_NUMBER, "Seconds before the first retry. The wait then doubles."),
@@ -136,7 +138,7 @@ _SCALARS: dict[Any, Schema] = {
     bool: _BOOLEAN,
     NoneType: {"type": "null"},
 }
-_LISTS = (list, Sequence, Collection, Iterable, Iterator, set, Set, frozenset, Table)
+_LISTS = (list, tuple, Sequence, Collection, Iterable, Iterator, set, Set, frozenset, Table)
 
 
 @click.command()
@@ -153,10 +155,10 @@ def schema() -> None:
 
 
 def _pipeline(catalog: Catalog) -> Schema:
-    actions = {}
+    actions, types = {}, _Types()
     for name, action in sorted(catalog.actions.items()):
         try:
-            actions[name] = _params(action, catalog.signature(action))
+            actions[name] = _params(action, catalog.signature(action), types)
         except ValueError as error:
             text.warn(f"{name} cannot be used: {error}")
     named_loop = _object(_properties(key for key in NAMED_LOOP_KEYS if key != "parallel"))
@@ -170,17 +172,19 @@ def _pipeline(catalog: Catalog) -> Schema:
         "definitions": {
             "step": _object(_properties(STEP_KEYS)) | {"allOf": list(_by_action(actions))},
             "action": {"enum": list(actions)},
+            "cache": _object(_with_refs(_properties(CACHE_KEYS))),
             "loop": named_loop | {"required": ["description", "query"]},
             "variable": {
                 "if": {"type": "object", **declares},
                 "then": _object(_properties(VARIABLE_KEYS)),
             },
             "condition": _any_of(_TEXT, _rule()),
-            "expression": _matching(r"\{\{|\{%|\$\{"),
+            "expression": _matching(_HAS_EXPRESSION),
             "text": {"type": ["string", "number", "boolean"]},
             "integer": _any_of({"type": "integer"}, _SPELT_NUMBER, _EXPRESSION),
             "number": _any_of({"type": "number"}, _SPELT_NUMBER, _EXPRESSION),
             "boolean": _any_of({"type": "boolean"}, _in_any_case(booleans), _NUMBER),
+            **types.definitions,
         },
     }
 
@@ -220,45 +224,92 @@ def _by_action(actions: dict[str, Schema]) -> Iterator[Schema]:
         yield {"if": is_named | {"required": ["action"] * is_required}, "then": then}
 
 
-def _params(action: Action, signature: Signature) -> Schema:
+def _with_refs(properties: Schema) -> Schema:
+    return properties | {
+        name + REF: _TEXT | {"description": f"{name}, as a bare expression."} for name in properties
+    }
+
+
+def _required(fields: Iterable[Field]) -> list[Schema]:
+    return [
+        _any_of(*({"required": [name + ending]} for name in it.names for ending in ("", REF)))
+        for it in fields
+        if it.default is REQUIRED
+    ]
+
+
+def _params(action: Action, signature: Signature, types: "_Types") -> Schema:
+    fields = [*map(of_param, signature.params.values())]
+    types.define(records_in(fields))
     takes_child = action.is_loop or action.runs_child
     properties = _properties(CHILD_PARAMS if takes_child else ())
-    properties |= {name: _param(param) for name, param in signature.params.items()}
-    for name in list(properties):
-        properties[name + REF] = {"type": "string", "description": f"{name}, as a bare expression."}
-    required = [name for name, param in signature.params.items() if param.default is REQUIRED]
-    required += ["pipeline"] * action.runs_child
-    found = _object(properties) | {
+    if "filename" in signature.params:  # The step's own key may stand among the params too.
+        properties |= _properties(["overwrite"])
+    found = _object(_with_refs(properties | types.properties(fields))) | {
         "description": inspect.getdoc(action.function) or action.name,
         "additionalProperties": signature.others is not None,
     }
-    if not required:
-        return found | {"type": ["object", "null"]}
-    either = [_any_of({"required": [name]}, {"required": [name + REF]}) for name in required]
-    return found | {"allOf": either}
+    fields += [Field(("pipeline",), str, REQUIRED, "")] * action.runs_child
+    required = _required(fields)
+    return found | ({"allOf": required} if required else {"type": ["object", "null"]})
 
 
-def _param(param: Param) -> Schema:
-    found = _value(param.annotation)
-    if param.default is None:
-        return _or_null(found)
-    if param.default is REQUIRED:
-        return found
-    default = param.default.value if isinstance(param.default, Enum) else param.default
-    return found | {"default": jsonable(default)}
+class _Types:
+    """Turns annotations into schemas. Each record is a definition, since it may hold itself."""
 
+    def __init__(self) -> None:
+        self.definitions: dict[str, Schema] = {}
+        self._names: dict[Any, str] = {}
 
-def _value(annotation: Any) -> Schema:
-    return _any_of(*map(_member, members(annotation)), _EXPRESSION)
+    def define(self, records: dict[Any, Record]) -> None:
+        new = [kind for kind in records if kind not in self._names]
+        for kind in new:  # By number, as two classes may have one name.
+            self._names[kind] = f"record{len(self._names) + 1}"
+        for kind in new:
+            found = self._record(records[kind])
+            self.definitions[self._names[kind]] = {"title": kind.__name__, **found}
 
+    def properties(self, fields: list[Field]) -> Schema:
+        return {name: self._field(it) for it in fields for name in it.names}
 
-def _member(member: Any) -> Schema:
-    kind, arguments = get_origin(member) or member, get_args(member)
-    if values := choices(member):
-        names = getattr(member, "__members__", ())
-        return {"enum": [*dict.fromkeys([*jsonable(values), *map(as_text, values), *names])]}
-    if kind in _LISTS:
-        return {"type": "array", "items": _value(arguments[0]) if arguments else {}}
-    if kind in (dict, Mapping):
-        return {"type": "object", "additionalProperties": _value(arguments[1]) if arguments else {}}
-    return _SCALARS.get(kind, {})
+    def _record(self, record: Record) -> Schema:
+        found = _object(_with_refs(self.properties(record.fields))) | {
+            "additionalProperties": record.takes_other_keys,
+            "patternProperties": {_HAS_EXPRESSION: {}},
+        }
+        if required := _required(record.fields):
+            # A key that is an expression may turn out to be any of them.
+            found |= {"if": {"propertyNames": {"not": _EXPRESSION}}, "then": {"allOf": required}}
+        return _any_of(found, {}) if record.takes_raw_input else found
+
+    def _field(self, field: Field) -> Schema:
+        found = self._value(field.annotation)
+        if field.default is None:
+            found = _or_null(found)
+        elif field.default is not REQUIRED:
+            found |= {"default": jsonable(field.default)}
+        return found | ({"description": field.description} if field.description else {})
+
+    def _value(self, annotation: Any) -> Schema:
+        parts = annotation, *get_args(annotation)
+        is_raw = any(get_origin(it) is Annotated and takes_raw_input(it) for it in parts)
+        return _any_of(*map(self._member, members(annotation)), {} if is_raw else _EXPRESSION)
+
+    def _member(self, member: Any) -> Schema:
+        kind, arguments = get_origin(member) or member, get_args(member)
+        if values := choices(member):
+            names = getattr(member, "__members__", ())
+            return {"enum": [*dict.fromkeys([*jsonable(values), *map(as_text, values), *names])]}
+        if kind in self._names:
+            return _ref(self._names[kind])
+        if kind is tuple and arguments and ... not in arguments:
+            return {"type": "array", "items": [*map(self._value, arguments)]}
+        if kind in _LISTS:
+            return {"type": "array", "items": self._value(arguments[0]) if arguments else {}}
+        if kind in (dict, Mapping):
+            return {
+                "type": "object",
+                "patternProperties": {f"{REF}$": _TEXT},
+                "additionalProperties": self._value(arguments[1]) if arguments else {},
+            }
+        return _SCALARS.get(kind, {})

@@ -163,6 +163,19 @@ def _within(convert: Callable[[Any], Any], value: Any, key: Any = None) -> Any:
         raise _BadPart(f"holds {brief(value)}{role}, which {error}") from None
 
 
+def typed_keys(kind: Any) -> dict[str, Any]:
+    """Return the annotations of a TypedDict, each within `Required` or `NotRequired`.
+
+    The class itself overlooks these marks where its annotations are text.
+    """
+    hints = typing.get_type_hints(kind, include_extras=True)
+    for name, it in hints.items():
+        if get_origin(it) not in (Required, NotRequired):
+            mark: Any = Required if name in kind.__required_keys__ else NotRequired
+            hints[name] = mark[it]
+    return hints
+
+
 def _record_hook(kind: Any, converter: cattrs.Converter) -> _Hook:
     is_dict = typing.is_typeddict(kind)
 
@@ -179,7 +192,9 @@ def _record_hook(kind: Any, converter: cattrs.Converter) -> _Hook:
         for name, it in typing.get_type_hints(kind, include_extras=True).items()
     }
     if is_dict:
-        structure = typeddicts.make_dict_structure_fn(kind, converter, **fields)
+        make: Any = typing.TypedDict
+        marked = make(kind.__name__, typed_keys(kind))
+        structure = typeddicts.make_dict_structure_fn(marked, converter, **fields)
     else:
         structure = make_dict_structure_fn(kind, converter, _cattrs_use_alias=True, **fields)
 
