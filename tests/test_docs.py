@@ -21,7 +21,9 @@ import loopkit
 from loopkit._cli.actions import actions
 
 ROOT = Path(__file__).parents[1]
-PAGES = {page.stem: page.read_text() for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]}
+PAGES = {page.stem: page.read_text() for page in ROOT.glob("docs/*.md")}
+
+GUIDES = "plugins", "writing-loops", "hooks", "embedding", "functions", "services"
 
 BLOCK = re.compile(r"^(?:(In|Add to) `(\S+)`:\n\n)?```(\w+)\n(.*?)^```$", re.M | re.S)
 OWN_NAME = re.compile(r"# (\S+\.\w+)\n")
@@ -63,6 +65,20 @@ def test_each_command_prints_what_the_page_shows(page, tmp_path):
         assert (done.returncode, lines(done.stdout)) == (0, on_stdout), f"{command}\n{done.stderr}"
         assert "||" not in command.removesuffix(SHOWS_CODE), f"a code is hidden: {command}"
     assert count == PAGES[page].count("\n$ ")
+
+
+def test_the_readmes_two_lines_work(tmp_path):
+    command, call, *rest = BLOCK.findall((ROOT / "README.md").read_text())
+    assert {language for _, _, language, _ in rest} == {"sh"}
+    given = "import loopkit\nclassify, reviews = str.upper, ['good', 'bad']\n"
+    (tmp_path / "label.py").write_text(f"{given}{call[-1]}print(labels)")
+    done = shell(f"touch a.log\n{command[-1]}ls *.gz; python label.py", tmp_path)
+    assert done.stdout == "a.log.gz\n['GOOD', 'BAD']\n", done.stderr
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r"\(docs/([\w-]+)\.md\)", (ROOT / "README.md").read_text())
+    assert set(listed) == PAGES.keys()
 
 
 def test_no_page_has_an_example_that_is_never_run():
@@ -126,9 +142,9 @@ def members(public):
         yield from vars(public)
 
 
-@pytest.mark.parametrize("name", sorted(set(loopkit.__all__) - {"Worker"}))
+@pytest.mark.parametrize("name", loopkit.__all__)
 def test_each_public_name_is_in_a_guide_with_its_members(name):
-    guides = "".join(PAGES[it] for it in ("plugins", "embedding", "functions", "services"))
+    guides = "".join(PAGES[it] for it in GUIDES)
     code = " ".join(re.findall(r"```.*?```|`[^`]+`", guides, re.S))
     names = {name, *members(getattr(loopkit, name))}
     missing = names - set(re.findall(r"\w+", code))

@@ -15,6 +15,7 @@ PROGRAM = """
     def size(text: str) -> int: return len(text)
     async def later(text: str) -> int: return 1
     def with_ctx(text: str, ctx: loopkit.Context) -> int: return 1
+    def ctx_first(ctx: loopkit.Context, text: str) -> int: return 1
     async def with_target(text: str, target: Path) -> None: ...
     def two(text: str, more: int) -> int: return 1
     def sizes(texts: list[str]) -> list[int]: return [1]
@@ -40,6 +41,7 @@ PROGRAM = """
     assert_type(loopkit.map(later, iter(["a"])), list[int])
     assert_type(loopkit.map(keyed, ["a"]), list[int])
     assert_type(loopkit.map(with_ctx, ["a"]), list[int])
+    assert_type(loopkit.map(ctx_first, ["a"]), list[int])
     assert_type(loopkit.map(of_row, Frame()), list[Any])
     loopkit.map(lambda text: text.upper(), ["a"])
     assert_type(loopkit.map(size, ["a"], on_error="ignore"), list[int | None])

@@ -1,4 +1,4 @@
-"""Run a pipeline once per row, day, tenant or number, and resume after any crash."""
+"""Run something once per row, file, day or tenant, and resume after any crash."""
 
 from loopkit._loading import without_collections as _without_collections
 

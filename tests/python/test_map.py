@@ -462,3 +462,18 @@ def test_a_step_in_a_process_that_the_function_forks_is_an_ordinary_call(project
     """
     command = [sys.executable, "-W", "ignore", project.write("script.py", script)]
     assert subprocess.check_output(command, text=True, timeout=120) == "[8]\n"
+
+
+async def test_ctx_may_stand_before_the_item_or_after_it(project):
+    def first(ctx, day: date):
+        return [day.day, ctx.attempt]
+
+    async def last(day: date, ctx):
+        return [day.day, ctx.attempt]
+
+    async with project.runtime() as runtime:
+        for function in first, last:
+            handle = await runtime.start(function, items=[date(2025, 3, 4)])
+            assert (await handle.result()).steps["map"].data[0]["output"] == [4, 1]
+    assert loopkit.map(first, [date(2025, 3, 5)]) == [[5, 1]]
+    assert loopkit.map(lambda ctx, end="!": ctx + end, ["an item"]) == ["an item!"]

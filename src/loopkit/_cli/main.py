@@ -81,7 +81,7 @@ class _Loopkit(click.Group):
 @click.group(cls=_Loopkit, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="loopkit-runtime", prog_name="loopkit")
 def loopkit() -> None:
-    """Run a pipeline once per row, day, tenant or number, and resume after any crash.
+    """Run something once per row, file, day or tenant, and resume after any crash.
 
     \b
     Examples:

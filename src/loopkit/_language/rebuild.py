@@ -25,7 +25,7 @@ from loopkit._language import models
 from loopkit._language.converters import members
 from loopkit._language.errors import InputError
 from loopkit._language.plain import plain
-from loopkit._language.signature import resolved, signature_of
+from loopkit._language.signature import item_parameter, resolved, signature_of
 from loopkit._language.table import Table
 from loopkit._language.values import SCALARS
 
@@ -52,14 +52,14 @@ class Shape:
 
     @classmethod
     def of(cls, function: Any, of_item: bool = False) -> "Shape":
-        """Return that of a function's result, or of its first argument."""
+        """Return that of a function's result, or of the item that it takes."""
         try:
             signature = signature_of(function)
         except (TypeError, ValueError):  # Some built-in functions have no signature.
             return cls(Any, {})
         if of_item:
-            first = next(iter(signature.parameters.values()), None)
-            return cls(first.annotation if first else Any, _names_in(function))
+            item = item_parameter(function)
+            return cls(item.annotation if item else Any, _names_in(function))
         is_class = isinstance(function, type) and _has_fields(function)
         return cls(function if is_class else signature.return_annotation, _names_in(function))
 

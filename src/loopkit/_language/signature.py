@@ -96,6 +96,18 @@ def signature_of(function: Callable[..., Any]) -> inspect.Signature:
     return inspect.signature(function)
 
 
+def item_parameter(function: Callable[..., Any]) -> inspect.Parameter | None:
+    """Return the one that takes a `map`'s item: the first, or the one after a leading `ctx`."""
+    try:
+        first, *rest = signature_of(function).parameters.values()
+    except (TypeError, ValueError):  # Some built-in functions have no signature.
+        return None
+    # If the call needs nothing more, `ctx` is just the item's name.
+    if first.name == "ctx" and rest and rest[0].default is first.empty:
+        return rest[0] if rest[0].kind <= first.POSITIONAL_OR_KEYWORD else first
+    return first
+
+
 def _param(
     parameter: inspect.Parameter, namespace: dict[str, Any], converter: cattrs.Converter
 ) -> Param:

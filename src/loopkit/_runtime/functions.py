@@ -18,6 +18,8 @@ if TYPE_CHECKING:
         Callable[[Item], Output]
         | Callable[[Item, NamedArg(Context, "ctx")], Output]
         | Callable[[Item, NamedArg(Path, "target")], Output]
+        | Callable[[Context, Item], Output]
+        | Callable[[Context, Item, NamedArg(Path, "target")], Output]
         | Callable[[Item, NamedArg(Context, "ctx"), NamedArg(Path, "target")], Output]
     )
 else:

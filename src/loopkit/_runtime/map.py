@@ -17,7 +17,7 @@ from loopkit._language.reader import Expr
 from loopkit._language.results import Results
 from loopkit._language.reuse import TARGET
 from loopkit._language.rules import to_items
-from loopkit._language.signature import signature_of
+from loopkit._language.signature import item_parameter, signature_of
 from loopkit._language.table import Table
 
 Items = Iterable[Any] | AsyncIterable[Any]
@@ -43,8 +43,9 @@ def over_function(
     keys: Mapping[str, Any],
     typed: Results | None = None,
 ) -> Any:
-    is_async, wants_context = inspect.iscoroutinefunction(function), _takes(function, "ctx")
-    wants_target = bool(keys.get("creates")) and _takes(function, TARGET)
+    is_async, (before, after) = inspect.iscoroutinefunction(function), _beside_item(function)
+    wants_context = "ctx" in before + after
+    wants_target = bool(keys.get("creates")) and TARGET in after
     results, is_batched = typed or _AsTheyAre(), bool(keys.get("batch"))
     is_in_process = _is_in_process(function, keys.get("in_", keys.get("in")), wants_context)
 
@@ -52,8 +53,8 @@ def over_function(
         return await function(item)
 
     async def call_any(ctx: Any, item: Any, target: Any = None) -> Any:
-        more = {"ctx": ctx} if wants_context else {}
-        bound = partial(function, item, **more, **{TARGET: Path(target)} if target else {})
+        given, more = (ctx, item) if before else (item,), {"ctx": ctx} if "ctx" in after else {}
+        bound = partial(function, *given, **more, **{TARGET: Path(target)} if target else {})
         if is_in_process:
             result = await _call_in_process(ctx, bound)
         else:
@@ -109,11 +110,13 @@ def name_of(function: Any) -> str:
     return f"{getattr(named, '__module__', '')}:{named.__qualname__}"
 
 
-def _takes(function: Callable[..., Any], name: str) -> bool:
-    try:
-        return name in list(signature_of(function).parameters)[1:]
-    except (TypeError, ValueError):  # Some built-in functions have no signature.
-        return False
+def _beside_item(function: Callable[..., Any]) -> tuple[list[str], list[str]]:
+    """Return the names of the arguments before the item, and of those after it."""
+    if (item := item_parameter(function)) is None:
+        return [], []
+    names = [*signature_of(function).parameters]
+    place = names.index(item.name)
+    return names[:place], names[place + 1 :]
 
 
 def over_pipeline(items: Items, keys: Mapping[str, Any]) -> Any:
