@@ -5,7 +5,7 @@ INSTALLED := .venv/installed
 .PHONY: demo test lint bench pins
 
 demo: $(INSTALLED)
-	$(BIN)/loopkit run examples/demo/main.yaml
+	$(BIN)/python examples/label-reviews/demo.py
 
 test: $(INSTALLED)
 	$(BIN)/pytest -q -n auto

@@ -71,6 +71,9 @@ class Handler(BaseHTTPRequestHandler):
             prompt, review = (message["content"] for message in json.loads(body)["messages"])
             self.send(*self.server.answer(prompt, review, self.headers["Idempotency-Key"]))
 
+    def log_message(self, *_: object) -> None:
+        """The page /bill tells what has happened."""
+
     def send(self, status: int, data: object) -> None:
         body = f"{json.dumps(data)}\n".encode()
         with suppress(ConnectionError):  # The caller may have been killed.

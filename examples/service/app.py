@@ -17,7 +17,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, ConsoleSpanExport
 
 import loopkit
 
-API_URL = os.environ.get("API_URL", "http://127.0.0.1:8751")
+API_URL = os.environ.get("API_URL", "http://127.0.0.1:8752")
 CALLS_AT_ONCE = 4
 CODES = {loopkit.NotFoundError: 404, loopkit.BusyError: 409, loopkit.InvalidError: 422}
 

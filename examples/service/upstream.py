@@ -59,6 +59,6 @@ class Handler(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
-    with Upstream(int(sys.argv[1]) if sys.argv[1:] else 8751) as api, suppress(KeyboardInterrupt):
+    with Upstream(int(sys.argv[1]) if sys.argv[1:] else 8752) as api, suppress(KeyboardInterrupt):
         print(f"Serving on http://127.0.0.1:{api.server_port}", flush=True)
         api.serve_forever()

@@ -24,10 +24,11 @@ class Event:
 
 @dataclass(frozen=True)
 class RunStarted(Event):
-    """A run or a child starts, or resumes."""
+    """A run or a child starts, or resumes. A child has no `labels`."""
 
     pipeline: str
     parent_id: str | None
+    labels: Mapping[str, Any] = field(default_factory=dict, kw_only=True, compare=False)
 
 
 @dataclass(frozen=True)

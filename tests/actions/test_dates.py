@@ -123,3 +123,15 @@ async def test_a_resume_knows_the_two_hours_of_one_name_apart(project, probe):
     probe.failing = set()
     assert (await project.resume()).status == "success"
     assert [*map(str, probe.take())] == ["2025-10-26 02:00:00+01:00"]
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "warns"), [(-2, -1, False), (-2, 0, True), (2, 3, False)]
+)
+async def test_an_end_that_takes_in_the_period_under_way_draws_a_warning(
+    project, first, last, warns
+):
+    start, end = (f"{{{{ run.started | add_days({it}) }}}}" for it in (first, last))
+    params = f"{{start: '{start}', end: '{end}'}}"
+    await project.run(f"steps: [{{action: loop.dates, params: {params}, steps: []}}]")
+    assert ["has not ended" in it for it in project.warnings] == [True] * warns

@@ -121,3 +121,25 @@ def test_prune_takes_an_age(project, options, left):
 
 def test_an_age_that_may_mean_months_is_refused(project):
     assert project.cli("prune", "--older-than", "1M").returncode == 2
+
+
+def test_prune_can_be_quiet_but_not_about_a_folder_that_is_missing(project):
+    said = project.cli("prune", "--keep", 1, "-q").stderr
+    assert "there is no state folder" in said and "Deleted" not in said
+
+
+async def test_a_time_may_have_a_unit(project, probe, clock):
+    result = await project.run("steps: [{action: probe, params: {seconds: 9999}, timeout: 1.5m}]")
+    assert "timed out after 90 s" in result.error and clock() == 90
+
+
+async def test_a_clean_up_learns_how_the_run_stands(project, probe):
+    last = "{run_on: finally, params: {output: '{{ run.status }}'}}"
+    for first in "{action: probe}", "{action: fail}", "{loop: [1], suspend_when: true}":
+        await project.run(f"steps: [{first}, {last}]")
+    assert project.printed == ["running", "failure", "suspended"]
+
+
+def test_from_the_root_a_path_keeps_its_slash(project):
+    file = project.write("slip.yaml", "steps: [{paralel: 2}]")
+    assert project.cli("check", file, cwd="/").stderr.startswith(f"{file}:1:")

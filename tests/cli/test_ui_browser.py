@@ -229,6 +229,7 @@ def test_it_changes_the_pace_by_keyboard_and_says_what_is_wrong_with_one(job, vi
     page.keyboard.type("50/s\n")
     expect(page.locator(".worker")).to_have_count(4)
     expect(page.locator(".pace")).to_contain_text("4 of 4 at onceat most 50/s")
+    expect(dialog).to_be_hidden()
     expect(page.get_by_role("button", name="Change pace")).to_be_focused()
 
 

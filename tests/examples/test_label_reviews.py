@@ -8,6 +8,8 @@ import pytest
 from example_jobs import EXAMPLES, follow_readme, killed, rows, shell
 from python_calamine import CalamineWorkbook
 
+RUN = "run label.yaml --each reviews.csv -j 4 -o out/labels.xlsx"
+
 
 class Api(runpy.run_path(EXAMPLES / "label-reviews/chat_api.py")["Api"]):
     """It can bill a call and hold back the answer."""
@@ -56,8 +58,12 @@ def check_each_review_is_labelled_and_paid_once(api):
         [number, text, "negative" if text in negative else "positive", "success", ""]
         for number, text in reviews
     ]
-    paid = {text: times for (_, text), times in api.paid.items()}
+    paid = {text: times for (prompt, text), times in api.paid.items() if "JSON" in prompt}
     assert paid == {text: 2 if "!" in text else 1 for _, text in reviews}
+
+
+def spent():
+    return int(shell("loopkit show | grep spent").stdout.split()[1])
 
 
 def test_each_command_prints_what_the_readme_shows(api):
@@ -69,27 +75,21 @@ def test_each_command_prints_what_the_readme_shows(api):
 def test_a_killed_run_pays_for_no_answer_twice(api, project):
     # All four calls are held before the first 429, which would leave fewer in flight.
     api.answers_left = 10
-    with killed(project.start("run", "main.yaml", "--set", "budget=2000")):
+    with killed(project.start(*RUN.split())):
         assert all(api.held.acquire(timeout=60) for _ in range(4))
     assert api.bill["answers"] == 14 and not Path("out/labels.xlsx").exists()
     api.released.set()
 
-    said = shell("loopkit resume").stdout
-    assert said == f"Labelled 40 reviews for {api.bill['tokens']} tokens\n"
+    shell("loopkit resume")
     check_each_review_is_labelled_and_paid_once(api)
+    assert spent() == api.bill["tokens"]
 
 
-def test_bad_answers_count_towards_the_budget(api):
-    shell("loopkit run main.yaml --set prompt=Label --set budget=50", code=3)
+def test_bad_answers_count_towards_the_budget_and_a_mended_prompt_gets_new_ones(api):
+    stopped = shell(f"loopkit {RUN} --on-error finish --set prompt=Label --budget 150", code=3)
     dearest = 9
-    assert 50 <= api.bill["tokens"] < 50 + 4 * dearest
-    assert api.bill["bad"] == api.bill["answers"]
+    assert 150 <= api.bill["tokens"] < 150 + 4 * dearest
+    assert api.bill["bad"] == api.bill["answers"] and "--budget MORE" in stopped.stderr
 
-
-def test_a_review_with_three_bad_answers_fails_and_can_be_asked_again(api, project):
-    project.write("reviews.csv", "id,text\n001,Fine\n")
-    shell("loopkit run main.yaml --set prompt=Label", code=1)
-    assert cells()[1:] == [["001", "Fine", "", "failure", "none of three answers had a label"]]
-    assert api.bill["answers"] == 3
-    shell("loopkit resume --redo label --failed", code=1)
-    assert api.bill["answers"] == 6
+    shell("loopkit resume --update --set 'prompt=Label in JSON' --budget 1000")
+    assert {status for *_, status, _ in cells()[1:]} == {"success"}

@@ -104,10 +104,10 @@ def test_a_killed_night_is_reported_and_the_next_does_what_is_missing(cron):
 
 def test_a_night_that_hangs_gives_an_alert(cron):
     with cron.table_locked():
-        mail = cron.mail(cron.load.replace(" -q", " -q --set seconds_allowed=0.2"))
+        mail = cron.mail(cron.load.replace(" -q", " -q --set time_allowed=0.2"))
     assert f"{ALERT}timed out" in mail and mail.endswith("code 1\n")
 
 
 def test_a_night_that_is_stopped_gives_an_alert(cron):
     mail = cron.signalled(signal.SIGTERM)
-    assert f"{ALERT}it was stopped." in mail and mail.endswith("code 143\n")
+    assert f"{ALERT}cancelled" in mail and mail.endswith("code 143\n")

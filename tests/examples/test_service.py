@@ -182,6 +182,7 @@ def test_a_batch_outlives_a_deploy_and_a_kill_and_is_traced(serve, upstream):
     stream.close()
     run, calls = calls_of(batch, spans)
     assert (run["attributes"]["loopkit.status"], calls) == ("suspended", 4)
+    assert run["attributes"]["loopkit.label.tenant"] == "acme"
     [request] = [span for span in spans if span["name"] == "POST /batches"]
     assert run["context"]["trace_id"] == request["context"]["trace_id"]
 

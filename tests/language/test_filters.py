@@ -64,3 +64,8 @@ async def test_hours_are_added_across_a_change_of_the_clocks(evaluate):
 )
 async def test_a_filter_fails_with_its_cause(evaluate, written, cause):
     assert cause in await evaluate(f"{{{{ {written} }}}}")
+
+
+async def test_a_wrong_argument_names_the_filter(project):
+    result = await project.run("output: \"{{ '1' | from_json(default=0) }}\"")
+    assert "from_json() got an unexpected keyword argument 'default'" in result.error

@@ -334,3 +334,16 @@ async def test_a_pruned_run_is_not_found(project, work):
             outputs(result)
         with pytest.raises(loopkit.NotFoundError):
             await handle.cancel()
+
+
+async def test_a_known_id_with_another_label_is_refused(project):
+    async with project.runtime() as runtime:
+        await (
+            await runtime.start(str, items=[1], run_id="june", labels={"tenant": "acme"})
+        ).result()
+        with pytest.raises(loopkit.InvalidError, match="another value of the label 'tenant'"):
+            await runtime.start(str, items=[2], run_id="june", labels={"tenant": "globex"})
+        assert outputs(await runtime.result("june")) == ["1"]
+    assert next(it for it in project.events if isinstance(it, loopkit.RunStarted)).labels == {
+        "tenant": "acme"
+    }

@@ -19,5 +19,5 @@ from loopkit._builtin.loops.rows import loop_rows
 from loopkit._builtin.loops.trigger import trigger
 from loopkit._builtin.python.action import python_call
 from loopkit._builtin.shell.action import shell_run
-from loopkit._builtin.sql.actions import execute, insert, query
+from loopkit._builtin.sql.actions import execute, export, insert, query
 from loopkit._builtin.tables.formats import loopkit_formats

@@ -53,6 +53,8 @@ async def call_action(
     try:
         if run.halt:
             attempt.stop_if_halted()
+        if attempt.step.spend and is_work:  # Only now, as it may have waited for a limit.
+            gate.suspend_if_over_budget(attempt)
         if run.options.is_dry and arguments is None:
             arguments = evaluate_arguments(call, attempt.scope, attempt)
         if run.middleware:

@@ -56,6 +56,11 @@ async def cache(inner: Handler, attempt: Attempt) -> Any:
         if ended_now := store.in_flight.pop(key):
             ended_now.set()
     run.count_hits(1)
+    if attempt.scope.attempt > 1 and not (attempt.step.fail_when or attempt.policy.retries):
+        attempt.warn_once(
+            f"a retry gets the cached result of '{attempt.step.name}' again. If that result is "
+            "what fails, refuse it with fail_when on that step."
+        )
     await attempt.give_way()
     return value
 

@@ -276,7 +276,14 @@ class Context:
         """Reads and writes tables, in the formats that the project's plugins have given."""
         return self._run.loader.catalog.formats
 
-    def table(self, rows: Iterable[Any], columns: Sequence[str] | None = None) -> Table:
+    def table(
+        self,
+        rows: Iterable[Any],
+        columns: Sequence[str] | None = None,
+        types: Mapping[str, str] | None = None,
+        *,
+        temporary: bool = False,
+    ) -> Table:
         """Copy rows to disk as they come, and give them as a table. This blocks: use a thread."""
         step, codec = self._step, self._run.journal.codec
         # These must not reach the journal, or not before their secrets are known.
@@ -285,7 +292,7 @@ class Context:
             or step.loop
             or self._run.secret_cells.in_rows(step, self._attempt.scope.owner.pipeline)
         )
-        return (codec.scratch if is_private else codec).store(rows, columns)
+        return (codec.scratch if is_private or temporary else codec).store(rows, columns, types)
 
     @property
     def records(self) -> Path:

@@ -196,6 +196,13 @@ def _suspend(attempt: Attempt, title: str, wait: float, told: str = "") -> NoRet
     raise Suspended  # Not even a clean-up waits that long.
 
 
+def suspend_if_over_budget(attempt: Attempt) -> None:
+    if (run := attempt.run).is_over_budget:
+        spent, budget = run.journal.head.spent, run.options.budget
+        run.suspend(f"it has spent {spent:,.12g}, and its budget is {budget:,.12g}.", True)
+        attempt.stop_if_halted(is_item=True)
+
+
 def seconds(wait: float) -> str:
     if wait >= 600:
         size, unit = (3600, "h") if wait > 3600 else (60, "min")

@@ -29,6 +29,8 @@ async def limit(inner: Handler, attempt: Attempt) -> Any:
         return await inner(attempt)
     claim = await gate.admit(attempt)
     try:
+        if policy.backend:  # A worker does not know the budget.
+            gate.suspend_if_over_budget(attempt)
         return await inner(attempt)
     except BaseException as error:
         failure = error
@@ -72,6 +74,11 @@ async def verdict(inner: Handler, attempt: Attempt) -> Any:
             text = f"{text[:_EVIDENCE_KEPT]}\n[the middle is left out]\n{text[-_EVIDENCE_KEPT:]}"
         refusal = "does not fit its batch" if isinstance(error, _Misfit) else "fail_when refused"
         attempt.log_evidence(f"the output of '{step.name}' that {refusal}: {text}")
+        # The same idempotency key would bring this answer again. A call that may be cached has no
+        # effect that must happen only once.
+        if step.cache:
+            entry = attempt.entry
+            entry.renew(entry.why, past_cache=bool(entry.renewed(past_cache=True)))
         raise
     return value
 

@@ -13,8 +13,8 @@ from typing import Any, Literal, TypeVar, get_args, get_origin
 import attrs
 import click
 
+from loopkit._cli.fields import Field, Struct, of_param, structs_in
 from loopkit._cli.options import installed
-from loopkit._cli.records import Field, Record, of_param, records_in
 from loopkit._display import text
 from loopkit._language.actions import Action
 from loopkit._language.catalog import Catalog
@@ -87,13 +87,13 @@ def _description(action: Action, signature: Signature) -> Iterator[str]:
     params = [*map(of_param, signature.params.values())]
     if signature.others:
         params.append(attrs.evolve(of_param(signature.others), names=("any name",), default=None))
-    records = records_in(params)
+    structs = structs_in(params)
     if params:
         yield "\nParams:"
-        yield from _table(params, records)
-    for kind, record in records.items():
-        yield f"\n{kind.__name__} is a mapping" + (" of:" if record.fields else ".")
-        yield from _table(record.fields, records)
+        yield from _table(params, structs)
+    for kind, struct in structs.items():
+        yield f"\n{kind.__name__} is a mapping" + (" of:" if struct.fields else ".")
+        yield from _table(struct.fields, structs)
     defaults = ", ".join(f"{key}: {as_text(it) or 'null'}" for key, it in action.defaults.items())
     child = ", ".join(CHILD_PARAMS)
     traits = {
@@ -107,12 +107,12 @@ def _description(action: Action, signature: Signature) -> Iterator[str]:
         yield "\n" + "\n".join(notes)
 
 
-def _table(fields: list[Field], records: dict[Any, Record]) -> Iterator[str]:
+def _table(fields: list[Field], structs: dict[Any, Struct]) -> Iterator[str]:
     rows = [
         (
             " or ".join(it.names),
             _default(it.default),
-            _type_name(it.annotation, records),
+            _type_name(it.annotation, structs),
             " ".join(it.description.split()),
         )
         for it in fields
@@ -120,28 +120,28 @@ def _table(fields: list[Field], records: dict[Any, Record]) -> Iterator[str]:
     return (f"  {line}" for line in text.aligned(rows))
 
 
-def _type_name(annotation: Any, records: dict[Any, Record]) -> str:
+def _type_name(annotation: Any, structs: dict[Any, Struct]) -> str:
     names = []
     for member in members(Any if isinstance(annotation, TypeVar) else annotation):
         kind, arguments = get_origin(member) or member, get_args(member)
         if words := choices(member):
             names.append(" | ".join(map(as_text, words)))
-        elif kind in records:
+        elif kind in structs:
             names.append(kind.__name__)
         elif kind is not NoneType:
             name = _TYPE_NAMES.get(kind) or getattr(kind, "__name__", str(kind)).lower()
             held = arguments[1:] if kind in (dict, Mapping) else arguments
             held = tuple(it for it in held if it not in (Any, ...))
-            if held and (kind is list or _holds_record(member, records)):
-                name += f" of {', '.join(_type_name(it, records) for it in held)}"
+            if held and (kind is list or _holds_struct(member, structs)):
+                name += f" of {', '.join(_type_name(it, structs) for it in held)}"
             names.append(name)
     return " or ".join(dict.fromkeys(names))
 
 
-def _holds_record(annotation: Any, records: dict[Any, Record]) -> bool:
+def _holds_struct(annotation: Any, structs: dict[Any, Struct]) -> bool:
     kind = get_origin(annotation) or annotation
-    is_record = isinstance(kind, type) and kind in records
-    return is_record or any(_holds_record(it, records) for it in get_args(annotation))
+    is_struct = isinstance(kind, type) and kind in structs
+    return is_struct or any(_holds_struct(it, structs) for it in get_args(annotation))
 
 
 def choices(kind: Any) -> list[Any]:

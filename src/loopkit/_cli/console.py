@@ -117,6 +117,8 @@ class Console:
 def _saved(savings: Savings, is_dry: bool) -> Iterator[str]:
     if savings.hits:
         yield f"  {text.counted(savings.hits, 'cache hit')}"
+    if savings.spent:
+        yield f"  {savings.spent:,.12g} spent"
     if savings.files_found:
         yield f"  {text.counted(savings.files_found, 'file')} there already"
     if is_dry:

@@ -21,7 +21,7 @@ from loopkit._cli.main import FAILED
 from loopkit._cli.options import state_option, state_words
 from loopkit._display import text
 from loopkit._language.errors import PipelineError
-from loopkit._language.policy import to_age, to_seconds
+from loopkit._language.policy import to_seconds
 from loopkit._language.project import STARTING_FOLDER
 from loopkit._runtime.export import STDOUT
 from loopkit._runtime.live_run import LiveRun
@@ -38,12 +38,10 @@ _MOST_OPEN_FILES = 65_536
 
 
 def _seconds(_: click.Context, __: click.Parameter, value: str | None) -> float | None:
-    if value is None:
-        return None
-    for convert in (to_age, to_seconds):
-        with suppress(ValueError):
-            return convert(value)
-    raise click.BadParameter(f"{value!r} is not a time, such as 30 or 5m.")
+    try:
+        return None if value is None else to_seconds(value)
+    except ValueError:
+        raise click.BadParameter(f"{value!r} is not a time, such as 30 or 5m.") from None
 
 
 def run_options(command: Callable[..., None]) -> Callable[..., None]:
@@ -142,6 +140,7 @@ def execute(
     if result.status != "success" and can_go_on and handle.needs_repeat:
         text.say(f"To go on from here, repeat the whole command with: --run-id {result.id}")
     elif (result.status != "success" or ignored) and can_go_on and not handle.needs_repeat:
+        where += ["--budget", "MORE"] * handle.savings.is_over_budget
         _say_how_to_resume(result, request, ignored, stored_secrets(handle.folder), where)
     if as_json:
         try:

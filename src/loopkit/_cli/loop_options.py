@@ -1,13 +1,12 @@
 """The options that are keys of a run's loop, and the file for its table."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import click
 
-from loopkit._language.policy import CONVERTERS, to_age
+from loopkit._language.policy import CONVERTERS, to_amount
 from loopkit._runtime.export import STDOUT
 
 Command = Callable[..., None]
@@ -18,14 +17,18 @@ Declared = Mapping[str, Mapping[str, Any]]
 def _key(_: click.Context, option: click.Parameter, value: str | None) -> Any:
     if value is None:
         return None
-    if option.name == "timeout":
-        with suppress(ValueError):
-            value = str(to_age(value))
     try:
         CONVERTERS[option.name or ""](value)
     except ValueError as error:
         raise click.BadParameter(f"{value!r} {str(error).partition('. ')[0]}.") from None
     return value
+
+
+def _budget(_: click.Context, __: click.Parameter, value: str | None) -> float | None:
+    try:
+        return None if value is None else to_amount(value)
+    except ValueError as error:
+        raise click.BadParameter(f"{value!r} {error}.") from None
 
 
 def _target(_: click.Context, __: click.Parameter, value: str | None) -> Path | None:
@@ -64,6 +67,13 @@ CHOICE: Declared = {
         "help": "As in 'iteration.failures_in_a_row >= 20'.",
     },
     "--key key": {"metavar": "COLUMN", "help": "What a resume knows a row by."},
+}
+BUDGET: Declared = {
+    "--budget budget": {
+        "metavar": "AMOUNT",
+        "callback": _budget,
+        "help": "Suspend once the steps' spend adds up to this.",
+    }
 }
 EXPORT: Declared = {
     "-o --output export": {

@@ -32,9 +32,15 @@ def _age(_: click.Context, __: click.Parameter, value: str | None) -> float | No
 @click.option(
     "--older-than", "age", callback=_age, metavar="AGE", help="Only what is older, as in 30d."
 )
+@click.option("-q", "--quiet", is_flag=True, help="Show only warnings and errors.")
 @state_option
 def prune(
-    keep: int | None, any_status: bool, cache: bool, age: float | None, state_dir: Path | None
+    keep: int | None,
+    any_status: bool,
+    cache: bool,
+    age: float | None,
+    quiet: bool,
+    state_dir: Path | None,
 ) -> None:
     """Delete old runs, or cached results.
 
@@ -51,9 +57,11 @@ def prune(
         raise click.UsageError(
             "Give --keep N or --older-than AGE to delete runs, or --cache for cached results."
         )
-    pruned = pruning.apply(state_dir or default_state(), text.warn)
-    if pruned.runs is not None:
+    if not (state := state_dir or default_state()).exists():
+        text.warn(f"there is no state folder {state}. Prune in the project, or give --state-dir.")
+    pruned = pruning.apply(state, text.warn)
+    if pruned.runs is not None and not quiet:
         text.say(f"Deleted {text.counted(len(pruned.runs), 'run')}, and kept {pruned.runs_left:,}.")
-    if pruned.results:
+    if pruned.results and not quiet:
         gone, left = pruned.results
         text.say(f"Deleted {text.counted(gone, 'cached result')}, and kept {left:,}.")

@@ -11,7 +11,7 @@ import click
 from loopkit._cli.asking import Values, set_option, with_values
 from loopkit._cli.console import Console
 from loopkit._cli.execution import execute, run_options, stored_secrets
-from loopkit._cli.loop_options import CHOICE, EXPORT, KEYS, refuse_given, take, with_options
+from loopkit._cli.loop_options import BUDGET, CHOICE, EXPORT, KEYS, refuse_given, take, with_options
 from loopkit._cli.options import run_argument
 from loopkit._cli.table_input import READER, TABLE, TableInput
 from loopkit._display import text
@@ -37,7 +37,7 @@ from loopkit._work.options import Options
     metavar="TABLE",
     help="Run for each row of a table, or of - for stdin. The options down to --sheet need it.",
 )
-@with_options(EXPORT, KEYS, CHOICE, READER)
+@with_options(EXPORT, KEYS, CHOICE, READER, BUDGET)
 @run_options
 def run(
     file: str,
@@ -45,6 +45,7 @@ def run(
     var_set: str | None,
     run_id: str | None,
     each: Path | None,
+    budget: float | None,
     state_dir: Path | None,
     **options: Any,
 ) -> None:
@@ -68,7 +69,7 @@ def run(
             pipeline = runtime._host.projects.loader(root).load(source)
             return {name: variable.env for name, variable in pipeline.variables.items()}
 
-        settings = Options(reopens=each is not None)
+        settings = Options(reopens=each is not None, budget=budget)
         request = Request(root, source, var_set=var_set, run_id=run_id, options=settings)
         if each:
             formats = runtime._host.projects.registry(root).catalog.formats
@@ -117,8 +118,8 @@ def _state_of(file: Path, run_id: str | None) -> Path:
 @click.option(
     "--item", "keys", multiple=True, metavar="KEY", help="With --redo: only for this key or id."
 )
-@set_option("Give a secret again (NAME alone asks for it), or a variable such as a budget.")
-@with_options(EXPORT, KEYS)
+@set_option("Give a secret again (NAME alone asks for it), or a variable that only steers.")
+@with_options(EXPORT, KEYS, BUDGET)
 @run_options
 def resume(
     run_id: str | None,
@@ -129,6 +130,7 @@ def resume(
     keys: tuple[str, ...],
     values: Values,
     export: Path | None,
+    budget: float | None,
     state_dir: Path | None,
     **common: Any,
 ) -> None:
@@ -155,7 +157,7 @@ def resume(
 
     def request(runtime: Runtime) -> Request:
         folder, _ = find_run(state.absolute(), run_id, runtime._host.warn)
-        options = Options(retries_failed=retry_failed, updates=update, redo=again)
+        options = Options(retries_failed=retry_failed, updates=update, redo=again, budget=budget)
         request = Request(
             None, None, run_id=folder.name, keys=loop_keys, export=export, options=options
         )

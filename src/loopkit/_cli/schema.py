@@ -14,8 +14,8 @@ from typing import Annotated, Any, get_args, get_origin
 import click
 
 from loopkit._cli.actions import choices
+from loopkit._cli.fields import Field, Struct, of_param, structs_in
 from loopkit._cli.options import installed
-from loopkit._cli.records import Field, Record, of_param, records_in
 from loopkit._display import text
 from loopkit._language.actions import Action
 from loopkit._language.call_planner import DEFAULT_ACTION
@@ -62,6 +62,7 @@ def _in_any_case(words: Iterable[str]) -> Schema:
 _EXPRESSION, _TEXT, _CONDITION = _ref("expression"), _ref("text"), _ref("condition")
 _INTEGER, _NUMBER, _BOOLEAN = _ref("integer"), _ref("number"), _ref("boolean")
 _SPELT_NUMBER = _matching(r"^\s*[-+−]?[.]?[0-9][-+0-9.,'’\seE]*$")
+_SECONDS = _any_of(_NUMBER, _matching(r"[0-9]\s*[smhdSHD]\s*$"))
 _MAPPING = _any_of({"type": "object"}, _EXPRESSION)
 _TEXTS = _any_of(_TEXT, {"type": "array", "items": _TEXT})
 _HAS_EXPRESSION = r"\{\{|\{%|\$\{"
@@ -80,6 +81,7 @@ _KEYS: dict[str, tuple[Schema, str]] = {
     "params": ({"type": "object"}, "The params of the action."),
     "condition": (_CONDITION, "False skips the step. It is checked once, before any item."),
     "run_on": ({"enum": [*RUN_ON]}, "After which outcome the step runs."),
+    "spend": (_TEXT, "What a call has cost, for --budget. Its value is named output."),
     "fail_when": (_CONDITION, "True fails the attempt. Its value is named output."),
     "reread": (_BOOLEAN, "Keep the data out of the journal, and read it again on a resume."),
     "rerun": (_BOOLEAN, "Run again on a resume, as a login must."),
@@ -95,8 +97,8 @@ _KEYS: dict[str, tuple[Schema, str]] = {
     "loop__ref": (_TEXT, "The loop's items, as a bare expression."),
     "in_loop": (_TEXT, "The named loop that the step belongs to."),
     "retries": (_INTEGER, "Further attempts after the first."),
-    "retry_delay": (_NUMBER, "Seconds before the first retry. The wait then doubles."),
-    "timeout": (_NUMBER, "Seconds for one attempt."),
+    "retry_delay": (_SECONDS, "Seconds before the first retry. The wait then doubles."),
+    "timeout": (_SECONDS, "Seconds for one attempt."),
     "rate": (_any_of(_matching("/"), _EXPRESSION), "Attempts in a time: 5/s, 100/m or 1000/d."),
     "limit": (_TEXT, "The limit in loopkit.toml that each call draws on."),
     "cost": (_TEXT, "What a call takes of its limit's cost, such as tokens."),
@@ -104,7 +106,7 @@ _KEYS: dict[str, tuple[Schema, str]] = {
     "tolerate": (_any_of(_INTEGER, _matching("%")), "Failures that do not count: 3, or 2%."),
     "parallel": (_any_of(_INTEGER, {"const": "auto"}), "Items at once."),
     "batch": (_INTEGER, "Run the body once for up to this many items, as a list."),
-    "pause": (_NUMBER, "Seconds between two items."),
+    "pause": (_SECONDS, "Seconds between two items."),
     "max_iterations": (_INTEGER, "A longer source fails the step. null lifts the guard."),
     "record_values": (_BOOLEAN, "false keeps the items out of the history."),
     "verbosity": (_words("silent", "normal", "children"), "How much the console shows."),
@@ -240,7 +242,7 @@ def _required(fields: Iterable[Field]) -> list[Schema]:
 
 def _params(action: Action, signature: Signature, types: "_Types") -> Schema:
     fields = [*map(of_param, signature.params.values())]
-    types.define(records_in(fields))
+    types.define(structs_in(fields))
     takes_child = action.is_loop or action.runs_child
     properties = _properties(CHILD_PARAMS if takes_child else ())
     if "filename" in signature.params:  # The step's own key may stand among the params too.
@@ -255,32 +257,32 @@ def _params(action: Action, signature: Signature, types: "_Types") -> Schema:
 
 
 class _Types:
-    """Turns annotations into schemas. Each record is a definition, since it may hold itself."""
+    """Turns annotations into schemas. Each struct is a definition, since it may hold itself."""
 
     def __init__(self) -> None:
         self.definitions: dict[str, Schema] = {}
         self._names: dict[Any, str] = {}
 
-    def define(self, records: dict[Any, Record]) -> None:
-        new = [kind for kind in records if kind not in self._names]
+    def define(self, structs: dict[Any, Struct]) -> None:
+        new = [kind for kind in structs if kind not in self._names]
         for kind in new:  # By number, as two classes may have one name.
-            self._names[kind] = f"record{len(self._names) + 1}"
+            self._names[kind] = f"struct{len(self._names) + 1}"
         for kind in new:
-            found = self._record(records[kind])
+            found = self._struct(structs[kind])
             self.definitions[self._names[kind]] = {"title": kind.__name__, **found}
 
     def properties(self, fields: list[Field]) -> Schema:
         return {name: self._field(it) for it in fields for name in it.names}
 
-    def _record(self, record: Record) -> Schema:
-        found = _object(_with_refs(self.properties(record.fields))) | {
-            "additionalProperties": record.takes_other_keys,
+    def _struct(self, struct: Struct) -> Schema:
+        found = _object(_with_refs(self.properties(struct.fields))) | {
+            "additionalProperties": struct.takes_other_keys,
             "patternProperties": {_HAS_EXPRESSION: {}},
         }
-        if required := _required(record.fields):
+        if required := _required(struct.fields):
             # A key that is an expression may turn out to be any of them.
             found |= {"if": {"propertyNames": {"not": _EXPRESSION}}, "then": {"allOf": required}}
-        return _any_of(found, {}) if record.takes_raw_input else found
+        return _any_of(found, {}) if struct.takes_raw_input else found
 
     def _field(self, field: Field) -> Schema:
         found = self._value(field.annotation)

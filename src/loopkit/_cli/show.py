@@ -89,6 +89,7 @@ def _heading(run: StoredRun, path: str) -> Iterator[str]:
         "took": text.time_taken(result),
         "ignored": not path and run.head.ignored and text.counted(run.head.ignored, "failure"),
         "cache": not path and run.head.hits and text.counted(run.head.hits, "hit"),
+        "spent": not path and run.head.spent and f"{run.head.spent:,.12g}",
         "output": result.output is not None and _value(result.output, 200),
         "error": text.one_line(result.error or "", 1000),
     }

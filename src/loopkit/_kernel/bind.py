@@ -1,6 +1,6 @@
 """Binds each step, once, to its chain of handlers. No other file knows every part.
 
-    step = record( retry( cache( creates( limit( timeout( verdict( work )))))))
+    step = record( retry( cache( creates( limit( timeout( verdict( spend( work ))))))))
     work = action | body | child
     loop = record( for each item: that same chain )
 
@@ -16,6 +16,7 @@ from loopkit._calls.actions import call_action
 from loopkit._calls.cache import cache
 from loopkit._calls.creates import creates
 from loopkit._calls.retry import retry
+from loopkit._calls.spending import spend
 from loopkit._items.opening import realign
 from loopkit._kernel.children import run_child
 from loopkit._kernel.loop import run_loop
@@ -66,6 +67,7 @@ def bind_chain(handler: Handler, step: Step, run: Run, defaults: frozenset[str])
     may_be_refused = isinstance(step.work, Call) and not step.work.action.is_free
     wanted: dict[Callable[[Handler, Attempt], Awaitable[Any]], bool] = {
         layers.track_files: isinstance(step.work, Call) and step.work.action.reread,
+        spend: step.spend is not None,
         layers.verdict: step.fail_when is not None or "batch" in keys,
         dry_run.allow_unknown: run.options.is_dry,
         layers.timeout: "timeout" in keys,

@@ -148,7 +148,7 @@ class _Execution:
             for ignored in await resumed.end(is_cut_short):
                 if not entry.is_checking:  # Else it may yet be stale.
                     self._count_kept(ignored)
-            entry.warn_of_lost_items(self._number > resumed.index.last_number)
+            entry.warn_of_changed_items(self._number > resumed.index.last_number)
 
     async def _work(self) -> None:
         """Be one worker: draw an item, wait until it may start, run it, and go on to the next."""

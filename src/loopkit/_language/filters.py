@@ -163,7 +163,7 @@ def _combine(*mappings: Any, recursive: bool = False) -> dict[Any, Any]:
 
 
 def standard_filters(project: Path) -> dict[str, Callable[..., Any]]:
-    return {
+    filters: dict[str, Callable[..., Any]] = {
         "product": _product,
         "zip": _zip,
         "int": _number_filter(_int),
@@ -186,3 +186,6 @@ def standard_filters(project: Path) -> dict[str, Callable[..., Any]]:
         "identifier": lambda value: Marked(value, is_identifier=True),
         "trusted": lambda value: Marked(value, is_identifier=False),
     }
+    for name, function in filters.items():
+        function.__qualname__ = name  # Python's error for a wrong argument names it so.
+    return filters

@@ -14,10 +14,14 @@ from loopkit._language.errors import InputError, PipelineError, Place, nearest
 from loopkit._language.plan import Pipeline, Step
 from loopkit._language.planner import Planner
 from loopkit._language.project import shown_path
+from loopkit._language.rules import suspend_problems
 
 SUFFIXES = (".yaml", ".yml")
 WRAPPED = "/pinned"  # Stored runs hold this text.
 _REMEMBERED_NAMES = 10_000
+
+Known = Mapping[Any, Pipeline | None]
+"""The pipelines to look through, by their files."""
 
 
 class PipelineLoader:
@@ -63,9 +67,7 @@ class PipelineLoader:
                         waiting.append(self.locate(child, pipeline.folder))
                 except InputError as error:
                     problems.add(place, str(error))
-        for _, step in self.remote_steps({**self.pipelines, **planned}):
-            if "limit" in step.policy:
-                problems.add(step.place, ON_A_BACKEND)
+        self._check_across_files({**self.pipelines, **planned}, problems)
         problems.raise_any()
         for file, found in planned.items():
             self.has_reuse |= bool(found and any(it.reuses for it in found.body.walk()))
@@ -74,15 +76,24 @@ class PipelineLoader:
                 self.on_load(found)
         return self.pipelines[source] if isinstance(source, Path) else planned[None]  # type: ignore[return-value]
 
-    def remote_steps(self, known: Mapping[Any, Pipeline | None]) -> Iterator[tuple[Step, Step]]:
-        """`known` has the pipelines to look through, by their files."""
+    def _check_across_files(self, known: Known, problems: Problems) -> None:
+        for _, step in self.remote_steps(known):
+            if "limit" in step.policy:
+                problems.add(step.place, ON_A_BACKEND)
+        for caller in filter(None, known.values()):
+            for step in caller.body.walk():
+                if step.loop and step.loop.suspend_names and step.child and step.child.name:
+                    child = self._find(known, step.child.name, caller)
+                    for problem in suspend_problems(step.loop, child.variables if child else {}):
+                        problems.add(step.place, problem)
 
-        def find(name: str, caller: Pipeline) -> Pipeline | None:
-            with suppress(InputError):
-                return self._wrapped.get(name) or known.get(self.locate(name, caller.folder))
-            return None
+    def _find(self, known: Known, name: str, caller: Pipeline) -> Pipeline | None:
+        with suppress(InputError):
+            return self._wrapped.get(name) or known.get(self.locate(name, caller.folder))
+        return None
 
-        return remote_steps(filter(None, known.values()), find)
+    def remote_steps(self, known: Known) -> Iterator[tuple[Step, Step]]:
+        return remote_steps(filter(None, known.values()), partial(self._find, known))
 
     def steps(self) -> Iterator[Step]:
         """Yield the steps of all the files that have been loaded, at any depth."""

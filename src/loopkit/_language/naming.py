@@ -14,7 +14,7 @@ from loopkit._language.reader import Reader
 from loopkit._language.staging import Draft
 
 # Changing these must not make an unnamed step a new one, and so lose its finished items.
-_TUNING_KEYS = {"notes", "level", "overwrite", "cache", "suspend_when", *CONVERTERS} - {
+_TUNING_KEYS = {"notes", "level", "overwrite", "cache", "spend", "suspend_when", *CONVERTERS} - {
     "record_values"
 }
 _NOT_MEANING = {

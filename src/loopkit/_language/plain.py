@@ -136,15 +136,24 @@ def frame_rows(frame: Any) -> Table | None:
         raise InputError("the DataFrame has two columns of one name. Rename one of them.")
     are_floats = [kind.kind == "f" for kind in frame.dtypes]
 
-    def cell(value: Any, is_float: bool) -> Any:
-        if type(value) not in SCALARS:
-            is_scalar = _is_missing(value) or is_instance(value, "numpy", "generic")
-            return plain(value) if is_scalar else value
-        # pandas also marks missing text with NaN.
-        return None if value != value and not is_float else value
-
     def rows() -> Iterator[dict[str, Any]]:
         for values in frame.itertuples(index=False, name=None):
-            yield dict(zip(columns, map(cell, values, are_floats), strict=True))
+            yield dict(zip(columns, map(_cell, values, are_floats), strict=True))
 
     return Table(rows, length=len(frame), columns=columns)
+
+
+def series_cells(series: Any) -> list[Any] | None:
+    """Return the values of a pandas Series, as the rows of its frame have them. Else None."""
+    if not is_instance(series, "pandas", "Series"):
+        return None
+    is_float = series.dtype.kind == "f"
+    return [_cell(value, is_float) for value in series]
+
+
+def _cell(value: Any, is_float: bool) -> Any:
+    if type(value) not in SCALARS:
+        is_scalar = _is_missing(value) or is_instance(value, "numpy", "generic")
+        return plain(value) if is_scalar else value
+    # pandas also marks missing text with NaN.
+    return None if value != value and not is_float else value

@@ -183,6 +183,8 @@ class Step:
     cache: Caching | None = None
     #: Gives the `Template` of the file that its action makes.
     creates: Evaluate | None = None
+    #: Gives what a call has cost, from its `output`.
+    spend: Evaluate | None = None
     group: Body | None = attrs.field(init=False)
     has_parts: bool = attrs.field(init=False)
 

@@ -41,13 +41,14 @@ from loopkit._language.variables import read_variables, to_name
 PIPELINE_KEYS = ("description", "vars", "loops", "max_operations", "lock", "steps", "output")
 STEP_KEYS = (
     "name", "notes", "action", "params", "steps", "output", "condition", "run_on", "fail_when",
-    "reread", "rerun", "overwrite", "cache", "creates", "level", "loop", "loop__ref", "in_loop",
-    *LOOP_KEYS,
+    "reread", "rerun", "overwrite", "cache", "creates", "spend", "level", "loop", "loop__ref",
+    "in_loop", *LOOP_KEYS,
 )  # fmt: skip
 RUN_ON = ("success", "failure", "always", "finally")
 QUERY_ACTION = "sql.query"
 DEFAULT_MAX_OPERATIONS = 99
 
+_KEYS_OF_AN_ACTION = {"overwrite": "writes the file", "spend": "makes the call"}
 # For any other key of a step, null is the same as leaving it out.
 _NULL_COUNTS = ("steps", "loop", "max_iterations")
 
@@ -173,6 +174,8 @@ class Planner:
         else:
             loop, work = self._loop_and_work(draft, tokens)
         work, fail_when, until = self._verdicts(keys, work)
+        with reader.steering(True):
+            spend = reader.value(_as_expression(keys["spend"])) if "spend" in keys else None
         if loop is None:
             for key in (keys.keys() & LOOP_KEYS) - {*PLAIN_STEP_KEYS}:
                 self._problems.add(
@@ -193,9 +196,10 @@ class Planner:
         for key, message in limit_problems(work, policy, self._catalog.project):
             self._problems.add(keys[key].key_place, message)
         reader.writes.end_step(is_loop=loop is not None)
-        if "overwrite" in keys and not (isinstance(work, Call) and work.child is None):
-            cause = "overwrite is for the step that writes the file. Move it there."
-            self._problems.add(keys["overwrite"].key_place, cause)
+        for key, does in _KEYS_OF_AN_ACTION.items():
+            if key in keys and not (isinstance(work, Call) and work.child is None):
+                cause = f"{key} is for the step that {does}. Move it there."
+                self._problems.add(keys[key].key_place, cause)
         # A group's members answer for their own reads, as each may be finished by itself.
         is_bare_group = loop is None and isinstance(work, Body) and not fail_when
         reread = reader.constant(keys.get("reread"), to_bool, "reread")
@@ -224,6 +228,7 @@ class Planner:
             uses=own_uses if is_bare_group else reader.uses_since(start),
             cache=cache,
             creates=creates,
+            spend=spend.evaluate if spend else None,
         )
         if run_on == "failure":  # It may never run, so the steps around it need not read for it.
             del reader.texts[start:]

@@ -6,6 +6,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from fractions import Fraction
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -29,9 +30,11 @@ def to_count(value: Any) -> int:
 
 
 def to_seconds(value: Any) -> float:
-    if not 0 <= (seconds := to_float(value)) < math.inf:
-        raise ValueError("is not a number of seconds, 0 or more")
-    return seconds
+    has_unit = isinstance(value, str) and _AGE.fullmatch(value.strip())
+    with suppress(ValueError):
+        if 0 <= (seconds := to_age(value) if has_unit else to_float(value)) < math.inf:
+            return seconds
+    raise ValueError("is not a number of seconds, 0 or more, or a time such as 5m")
 
 
 def _timeout(value: Any) -> float:
@@ -65,7 +68,7 @@ def to_rate(value: Any) -> Rate:
     return Rate(amount, rate[2][0])
 
 
-def _cost(value: Any) -> float:
+def to_amount(value: Any) -> float:
     if not 0 <= (cost := to_float(value)) < math.inf:
         raise ValueError("is not a number, 0 or more")
     return int(cost) if cost.is_integer() else cost
@@ -113,7 +116,7 @@ CONVERTERS: dict[str, Callable[[Any], Any]] = {
     "timeout": _timeout,
     "rate": to_rate,
     "limit": to_text,
-    "cost": _cost,
+    "cost": to_amount,
     "on_error": choice("stop", "finish", "ignore"),
     "tolerate": _tolerance,
     "parallel": _parallel,

@@ -46,6 +46,11 @@ class Project:
         """Raises `ValueError`, as a converter does."""
         if isinstance(name, str) and name in self.limits:
             return self.limits[name]
+        if str(name).isdecimal():
+            raise ValueError(
+                "is not the name of a limit. For calls at once, use parallel. To try a few items, "
+                "use --limit, or in Python give only those."
+            )
         hint = suggest(name, self.limits) or (
             " Declare one there as [limits.NAME], or give it to the Runtime, and write its name."
         )
@@ -69,7 +74,9 @@ def find_root(folder: Path) -> Path:
 
 def shown_path(path: Path) -> str:
     """Spell a path for a message, from where the user stands if that is shorter."""
-    return min(str(path), os.path.relpath(path, STARTING_FOLDER.get()), key=len)
+    relative = os.path.relpath(path, STARTING_FOLDER.get())
+    # From the root, as under cron, that would only lose the slash.
+    return min(str(path), relative, key=len) if f"/{relative}" != str(path) else str(path)
 
 
 def _each(kind: Any, fits: Callable[[Any], bool]) -> Callable[[Any], bool]:

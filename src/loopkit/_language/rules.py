@@ -5,7 +5,7 @@ from typing import Any
 
 from loopkit._language.actions import Source
 from loopkit._language.errors import InputError
-from loopkit._language.plain import frame_rows
+from loopkit._language.plain import frame_rows, series_cells
 from loopkit._language.plan import Body, Call, Child, Loop, Pipeline, Step
 from loopkit._language.policy import Policy
 from loopkit._language.project import Project
@@ -25,7 +25,7 @@ def to_items(value: Any) -> Any:
         raise ValueError("is not a list, table or mapping")
     if isinstance(value, set | frozenset):
         return in_order(value)
-    return value if (rows := frame_rows(value)) is None else rows
+    return next((it for it in (frame_rows(value), series_cells(value)) if it is not None), value)
 
 
 def parallel_problems(
@@ -121,3 +121,12 @@ def check_operations(loop: Loop, operations: int, pipeline: Pipeline) -> None:
 def past_guard(what: str, guard: int) -> InputError:
     cause = f"this loop {what} its max_iterations of {guard:,}."
     return InputError(f"{cause} If it is meant to be that long, raise the guard or set it to null.")
+
+
+def suspend_problems(loop: Loop, of_child: Mapping[str, Variable]) -> Iterator[str]:
+    for name in sorted(loop.suspend_names & of_child.keys()):
+        if of_child[name].shared:
+            yield (
+                f"suspend_when reads '{name}', but each child has its own, so it would never "
+                "change. For a budget, give spend to the step that pays, and run with --budget."
+            )

@@ -1,7 +1,7 @@
 """Rows that are read on demand, so that memory does not follow their number."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import islice
 from typing import Any
@@ -16,7 +16,7 @@ class Table(Sequence[Any]):
 
     `rows` is called for each pass over the table, from any thread, and must give the same rows
     each time. Without `length`, the first `len()` costs a pass. Without `columns`, they are the
-    first row's.
+    first row's. `types` names the type of each column for which the source knows one.
     """
 
     def __init__(
@@ -25,7 +25,9 @@ class Table(Sequence[Any]):
         *,
         length: int | None = None,
         columns: Sequence[str] | None = None,
+        types: Mapping[str, str] | None = None,
     ) -> None:
+        self.types = types or {}
         self._rows = rows
         self._length = length
         self._columns = None if columns is None else tuple(columns)
@@ -54,7 +56,8 @@ class Table(Sequence[Any]):
             wanted = range(len(self))[index]
             if wanted.step < 0:
                 return [*map(self._row_at, wanted)]
-            return Table(partial(self._rows_at, wanted), length=len(wanted), columns=self._columns)
+            rows = partial(self._rows_at, wanted)
+            return Table(rows, length=len(wanted), columns=self._columns, types=self.types)
         return self._row_at(range(len(self))[index])
 
     def _rows_at(self, wanted: range) -> Iterator[Any]:

@@ -19,7 +19,8 @@ class Deadline:
         self.outer, self.task, self.has_expired = outer, task, False
         self._timer: asyncio.TimerHandle | None = None
         self._waiting = self._running = 0
-        self._left = self._most_grace = 0.0
+        # uvloop's timers for a short wait cannot say when they are due.
+        self._left = self._most_grace = self._due = 0.0
 
     def start(self, seconds: float) -> None:
         self._most_grace = seconds
@@ -40,12 +41,13 @@ class Deadline:
         self.task.cancel()
 
     def _set_timer(self, seconds: float) -> None:
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._on_timer)
+        loop = asyncio.get_running_loop()
+        self._due = loop.time() + seconds
+        self._timer = loop.call_at(self._due, self._on_timer)
 
     def _on_timer(self) -> None:
         """A late timer means that the process stood still, and a result may be waiting unread."""
-        assert self._timer is not None
-        grace = min(asyncio.get_running_loop().time() - self._timer.when(), self._most_grace)
+        grace = min(asyncio.get_running_loop().time() - self._due, self._most_grace)
         self._timer, self._most_grace = None, 0
         if grace > _LATE:
             self._set_timer(grace)
@@ -58,7 +60,7 @@ class Deadline:
         self._running += running
         is_paused = self._waiting > 0 and self._running == 0
         if is_paused and self._timer:
-            self._left = max(self._timer.when() - asyncio.get_running_loop().time(), 1e-9)
+            self._left = max(self._due - asyncio.get_running_loop().time(), 1e-9)
             self._stop()
         elif self._left and not is_paused:
             self._set_timer(self._left)

@@ -63,6 +63,8 @@ class Limiter:
         self._lanes: dict[tuple[Allowance, ...], deque[Claim]] = {}
         self._named: dict[Limit, Allowance] = {}
         self._timer: asyncio.TimerHandle | None = None
+        #: When that is due, which uvloop's timers for a short wait cannot say.
+        self._wake = math.inf
 
     def named(self, limit: Limit) -> Allowance:
         if limit not in self._named:
@@ -94,8 +96,8 @@ class Limiter:
         reserved: list[Allowance] = []
         blockers: set[Allowance | None] = set()
         now = due = loop.time()
-        if self._timer and self._timer.when() <= now + _CLOCK_ERROR:
-            due = max(self._timer.when(), now - _TIMER_LAG)
+        if self._wake <= now + _CLOCK_ERROR:
+            due = max(self._wake, now - _TIMER_LAG)
         while turns:
             lane = self._lanes[key := turns.popleft()]
             while lane and lane[0].granted.done():
@@ -113,6 +115,7 @@ class Limiter:
                 blockers.add(claim.blocker)
         if self._timer:
             self._timer.cancel()
+        self._wake = wake
         self._timer = loop.call_at(wake, self.serve) if wake < math.inf else None
 
     def queues(self) -> list[Queue]:

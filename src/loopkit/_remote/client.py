@@ -131,6 +131,7 @@ async def _run_child(name: str, work: Work) -> Any:
         await entry.forget()
     answer = await _unzip(reply, entry.records)
     run.count_hits(answer.hits)
+    run.add_spent(answer.spent)
     run.files_found += answer.files_found
     for fields in answer.cached:
         run.cache.open(work.warn_once, create=True)

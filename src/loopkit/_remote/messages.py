@@ -77,6 +77,7 @@ class Answer:
     has_tables: bool = False
     hits: int = 0
     files_found: int = 0
+    spent: float = 0
     #: What it has stored in a copy of the cache.
     cached: list[Any] = attrs.Factory(list)
     #: These two fields of its item's row.

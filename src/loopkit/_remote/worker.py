@@ -157,6 +157,7 @@ class Worker:
             folder = await wait_shielded(attempt, lambda: run.stop("cancelled"))
             _add_history(answer, journal, order)
             answer.hits, answer.files_found = run.hits, run.files_found
+            answer.spent = journal.head.spent
             if run.cache.new:
                 answer.cached, run.cache.new = run.cache.new, []
             if not folder.exists():

@@ -14,7 +14,7 @@ from loopkit._language.errors import InvalidError, suggest, to_retry_on
 from loopkit._language.limits import Limit, read_limit
 from loopkit._language.naming import digest_of
 from loopkit._language.plain import is_instance
-from loopkit._language.policy import to_age
+from loopkit._language.policy import to_age, to_amount
 from loopkit._language.results import Results
 from loopkit._language.statuses import Status
 from loopkit._runtime.map import MAP_STEP, Items, name_of, over_function, over_pipeline
@@ -103,11 +103,16 @@ def new_request(
     refresh: bool = False,
     update: bool = False,
     labels: Labels | None = None,
+    budget: float | None = None,
     **options: Any,
 ) -> Request:
     """Return one that says how to run, and not yet what."""
     if max_parallel is not None and (type(max_parallel) is not int or max_parallel < 1):
         raise InvalidError(f"max_parallel must be a whole number, 1 or more, not {max_parallel!r}.")
+    try:
+        options["budget"] = None if budget is None else to_amount(budget)
+    except ValueError as error:
+        raise InvalidError(f"budget: {budget!r} {error}.") from None
     return Request(
         None,
         None,

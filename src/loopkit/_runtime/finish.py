@@ -25,7 +25,7 @@ from loopkit._store.history import RunResult, StepResult, labels_of
 async def run_to_end(top: TopLevel) -> RunResult:
     """Raises `PipelineError` if a resume turns out to be unsafe before it has done anything."""
     run, entry, options = top.run, top.entry, top.run.options
-    entry.announce(RunStarted, top.target.name, None)
+    entry.emit(RunStarted(run.id, top.target.name, None, labels=labels_of(entry.row)))
     for notice in top.notices:
         entry.log("warning", notice)
     for name, keys in top.request.keys_by_loop.items():

@@ -13,10 +13,14 @@ from loopkit._runtime.request import Request, stored_definitions
 from loopkit._store import queries
 from loopkit._store.code import code_fingerprint, outline_fingerprint
 from loopkit._store.fingerprint import file_fingerprint, fingerprint
-from loopkit._store.history import StoredRun
+from loopkit._store.history import StoredRun, labels_of
+from loopkit._store.secrets import MASK
 
 
 def refuse_another_job(request: Request, state: Path, run: StoredRun) -> None:
+    for label, value in labels_of(run.head).items():  # As when two tenants choose one id.
+        if request.labels.get(label, value) != value and MASK not in str(value):
+            _refuse(run, f"{run.head.pipeline} with another value of the label '{label}'")
     if request.source is None or request.root is None:
         return
     stored, head, target = json.loads(run.head.request), run.head, request.inner or request.source

@@ -13,7 +13,7 @@ from loopkit._runtime.request import Request
 from loopkit._store import queries
 from loopkit._store.codec import why_unavailable
 from loopkit._store.entry import Entry
-from loopkit._store.inputs import InputKind, name_of_input
+from loopkit._store.inputs import Change, InputKind, name_of_input
 from loopkit._work.run import Run
 from loopkit._work.variables import learn_cells
 
@@ -150,13 +150,11 @@ def changed_environment(pinned: Mapping[str, Any], pipeline: Pipeline, run: Run)
             yield f"{variable.env} has changed, but '{name}' keeps the value that it started with."
 
 
-def describe_changes(run: Run) -> list[str]:
-    """Return a warning for each edited input that finished work has used. This blocks."""
+def describe_changes(changes: list[Change], run: Run) -> list[str]:
+    """Return a warning for each edited input that finished work has used."""
     was_killed, warnings = run.journal.head.status == "running", []
     changes = [
-        it
-        for it in run.inputs.changes()
-        if it.items or it.steps or (was_killed and it.kind == InputKind.FILE)
+        it for it in changes if it.items or it.steps or (was_killed and it.kind == InputKind.FILE)
     ]
     for change in changes[:MOST_WARNINGS]:
         counts, name = {"item": change.items, "step": change.steps}, name_of_input(*change[:2])

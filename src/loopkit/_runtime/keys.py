@@ -52,6 +52,7 @@ class WholeKeys(_CallKeys, total=False):
     suspend_when: _Test
     until: _Test
     fail_when: _Test
+    spend: float | str | Callable[[Any], float] | None
     key: str | Callable[[Any], object] | None
     as_: str | None
     in_: Literal["thread", "process"] | None
@@ -71,6 +72,7 @@ class RunKeys(TypedDict, total=False):
     vars: Mapping[str, Any] | None
     run_id: "RunId | None"
     max_parallel: int | None
+    budget: float | None
     refresh: bool
     update: bool
     labels: Labels | None

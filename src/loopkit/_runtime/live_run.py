@@ -36,12 +36,14 @@ _PACE = ("parallel", "rate")
 
 
 class Savings(NamedTuple):
-    """The calls that one process of a run has not made."""
+    """The calls that one process of a run has not made, and what the whole run has spent."""
 
     hits: int
     files_found: int
     #: In a dry run: the number of items, by the name of a step and the reason that it would run.
     would_run: Mapping[tuple[str, str], int]
+    spent: float = 0
+    is_over_budget: bool = False
 
 
 def _announce_drain(top: start.TopLevel, grace: float, stop: str | None) -> None:
@@ -279,10 +281,12 @@ class LiveRun:
             results.commit = top.run.journal.flush
         self.started.set()
         async with ends.connected(top):
-            result, journal = await finish.run_to_end(top), top.run.journal
+            result, run, journal = await finish.run_to_end(top), top.run, top.run.journal
         self.had_work = result.status != "success" or not finish.is_idle_repeat(top)
         self.ignored, self.needs_repeat = journal.head.ignored, ends.needs_repeat(top)
-        self.savings = Savings(top.run.hits, top.run.files_found, top.run.would_run)
+        self.savings = Savings(
+            run.hits, run.files_found, run.would_run, journal.head.spent, run.is_over_budget
+        )
         self.database = journal.database if journal.codec.has_tables else None
         self.unexported = await ends.export(top)
         return result

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Mapping, Sized
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +19,14 @@ from loopkit._language.reuse import TARGET
 from loopkit._language.rules import to_items
 from loopkit._language.signature import item_parameter, signature_of
 from loopkit._language.table import Table
+from loopkit._store.bytecode import keys_read
 
 Items = Iterable[Any] | AsyncIterable[Any]
 
 MAP_STEP = "map"
 
-_KEYS = (*LOOP_KEYS, "fail_when", "rerun", "cache", "creates", "retry_on", "in")
+_FRAMES = ("pandas", "polars")
+_KEYS = (*LOOP_KEYS, "fail_when", "spend", "rerun", "cache", "creates", "retry_on", "in")
 
 
 class _AsTheyAre:
@@ -67,11 +69,35 @@ def over_function(
     )
     step = {
         "action": Action(name_of(function), call if is_bare else call_any),
-        "params": {"item": Expr(_item), **({TARGET: "{{ target }}"} if wants_target else {})},
+        "params": {
+            "item": Expr(_item if is_batched else _argument(function, items)),
+            **({TARGET: "{{ target }}"} if wants_target else {}),
+        },
         "loop": Expr(lambda _: items()),
         "pause": 0,
     }
-    return _pipeline(step, {k: it for k, it in keys.items() if k not in ("in", "in_")}, results)
+    keys = {key: it for key, it in keys.items() if key not in ("in", "in_")}
+    name = keys.get("as_") or keys.get("as") or "item"
+    if isinstance(column := keys.get("key"), str) and column.isidentifier() and column != name:
+        keys["key"] = f"{name}.{column}"
+    return _pipeline(step, keys, results)
+
+
+def _argument(function: Any, items: Callable[[], Items]) -> Callable[[Any], Any]:
+    """Of a DataFrame's row, a function gets only the cells that it is known to read.
+
+    The column that is made of its outputs would else make each row another call.
+    """
+    code, item = getattr(function, "__code__", None), item_parameter(function)
+    if not (code and item) or (keys := keys_read(code, item.name)) is None:
+        return _item
+    is_frame = cache(lambda: any(is_instance(items(), it, "DataFrame") for it in _FRAMES))
+
+    def cells(scope: Any) -> Any:
+        row = scope.item.value
+        return {key: row[key] for key in keys if key in row} if is_frame() else row
+
+    return cells
 
 
 def _as_entries(output: Any) -> Any:
@@ -149,7 +175,7 @@ def _pipeline(
             raise TypeError("map() takes in_ only with a function.")
         if key == "retry_on":  # No pipeline can spell it, so its request has it.
             continue
-        if callable(value) and key in (*ITEM_CONDITIONS, "key", "fail_when"):
+        if callable(value) and key in (*ITEM_CONDITIONS, "key", "fail_when", "spend"):
             is_entry = key == "until" and bool(keys.get("batch"))
             value = _applied(key, value, partial(results.rebuild, is_entry=is_entry))
         elif key in ("creates", "limit", "cost") or (key == "cache" and isinstance(value, Mapping)):
@@ -189,10 +215,10 @@ def _applied(key: str, function: Callable[[Any], Any], rebuilt: Callable[[Any], 
 
     async def evaluate(scope: Any) -> Any:
         try:
-            is_of_output = key in ("until", "fail_when")
+            is_of_output = key in ("until", "fail_when", "spend")
             answer = function(rebuilt(scope.lookup("output")) if is_of_output else _item(scope))
             answer = await answer if inspect.isawaitable(answer) else answer
-            return answer if key == "key" else bool(answer)
+            return answer if key in ("key", "spend") else bool(answer)
         except Exception as error:
             raise _key_failure(key, error) from None
 

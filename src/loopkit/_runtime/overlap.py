@@ -27,15 +27,16 @@ async def take_locks(top: TopLevel, locks: PipelineLocks, is_cancelled: Callable
     while True:
         holders = ((it, locks.take(it, top.run.project.root)) for it in wanted)
         pipeline, holder = next((it for it in holders if it[1] is not None), (None, None))
-        if pipeline is None:
+        if pipeline is None or holder is None:
             return has_waited
         locks.release()  # Two runs that each kept some could wait for each other.
-        cause = f"the run {holder} holds the lock of {pipeline.name}"
+        cause = f"the run {holder.run_id} holds the lock of {pipeline.name}"
         if top.request.recovers:  # A service must not wait for a whole run as it starts.
             raise PipelineError(f"{cause}. Recover again once that has ended.")
         # To skip a whole run for one child would pass over its other work as a success.
         if pipeline.lock == "skip" and pipeline is top.target:
-            top.entry.log("warning", f"{cause}, so this one is skipped.", is_stored=False)
+            age = f"That one has had it since {holder.since:%Y-%m-%d %H:%M %Z}."  # It may hang.
+            top.entry.log("warning", f"{cause}, so this one is skipped. {age}", is_stored=False)
             raise NotStarted(top, "skipped", f"{cause}.")
         if pipeline.lock != "wait":
             raise BusyError(f"{cause}, so this one is refused. Try again once that has ended.")

@@ -99,6 +99,7 @@ def pack_request(request: Request, values: StartingValues, starts: int, journal:
         "body": request.body,
         "outline": request.function and journal.fingerprint(outline_fingerprint(request.function)),
         "max_parallel": request.options.max_parallel,
+        "budget": request.options.budget,
         "vars": codec.pack(values.given),
         "named": sorted(values.named),
         "pinned": codec.pack(values.pinned),
@@ -142,7 +143,10 @@ def completed(request: Request, journal: Journal, state: Path) -> Request:
     """Fill in what a request to resume leaves to the journal."""
     stored, codec = json.loads(journal.head.request), journal.codec
     max_parallel = request.options.max_parallel or stored["max_parallel"]
-    options = attrs.evolve(request.options, max_parallel=max_parallel, is_resumed=True)
+    budget = stored.get("budget") if request.options.budget is None else request.options.budget
+    options = attrs.evolve(
+        request.options, max_parallel=max_parallel, budget=budget, is_resumed=True
+    )
     options = attrs.evolve(
         options, updated=journal.version if options.updates else stored.get("updated", 0)
     )

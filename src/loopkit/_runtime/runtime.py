@@ -205,6 +205,7 @@ class Runtime:
         retry_failed: bool = False,
         update: bool = False,
         vars: Mapping[str, Any] | None = None,
+        budget: float | None = None,
         on_event: OnEvent = None,
     ) -> RunResult:
         """Go on with a run, by default the latest. `vars` is for its secrets.
@@ -213,7 +214,9 @@ class Runtime:
         """
         self._host.require_open()
         folder, _ = await to_thread(self._host.find, run_id)
-        request = new_request(vars, run_id=folder.name, retries_failed=retry_failed, update=update)
+        request = new_request(
+            vars, run_id=folder.name, retries_failed=retry_failed, update=update, budget=budget
+        )
         return await self._host.start(request, on_event).result()
 
     async def result(self, run_id: RunId) -> RunResult:

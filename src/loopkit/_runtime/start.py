@@ -15,7 +15,7 @@ from loopkit._concurrency.threads import to_thread
 from loopkit._events import Event, EventBus, Listener
 from loopkit._language.errors import InputError, InvalidError, RunStopped
 from loopkit._language.loader import PipelineLoader
-from loopkit._language.plan import Pipeline
+from loopkit._language.plan import Pipeline, Step
 from loopkit._language.project import shown_path
 from loopkit._language.reader import literal
 from loopkit._limits.limiter import Limiter
@@ -28,7 +28,7 @@ from loopkit._runtime.steering import main_loop, restore_keys
 from loopkit._store.cache import Cache
 from loopkit._store.codec import StoredTable
 from loopkit._store.entry import Visibility
-from loopkit._store.inputs import InputKind
+from loopkit._store.inputs import Change, InputKind
 from loopkit._store.journal import Journal
 from loopkit._store.outline import Outlines
 from loopkit._store.records import stored_path
@@ -88,6 +88,8 @@ async def check(
             request = completed(request, journal, path.parent.parent)
         run, pipeline, target = await _load(request, journal, folder, projects, cache, listeners)
         notices += _replace_keys(request, pipeline, run.loader)
+        if request.options.budget is not None:
+            _require_spend([pipeline, target, *run.loader.pipelines.values()])
         if request.retry_on is not None:
             pipeline.body.stages[0][0].policy["retry_on"] = literal(request.retry_on)
         given = inputs.supplied(request, target, run)
@@ -115,6 +117,16 @@ async def check(
         notices,
         Outlines(journal, bool(stored), updates),
     )
+
+
+def _require_spend(pipelines: list[Pipeline]) -> None:
+    """A child that only a value names may have the key."""
+    steps = (step for pipeline in pipelines for step in pipeline.body.walk())
+    if not any(it.spend or (it.child and it.child.name is None) for it in steps):
+        raise InputError(
+            "no step has the key spend, so the budget would stop nothing. Give it to the step that "
+            "pays, as in spend: output.json.usage.total_tokens, or spend: 1 to count its calls."
+        )
 
 
 def _replace_keys(request: Request, pipeline: Pipeline, loader: PipelineLoader) -> list[str]:
@@ -189,8 +201,10 @@ async def begin(top: TopLevel, folder: RunFolder) -> None:
             refuse_unowned_writes(journal)
         if own is not top.target:
             top.outlines.update("", own)
-        if entry.resumes and not entry.is_checking:
-            top.notices.extend(await to_thread(inputs.describe_changes, run))
+        changes = (
+            await to_thread(run.inputs.changes) if entry.resumes and not entry.is_checking else []
+        )
+        top.notices.extend(inputs.describe_changes(changes, run))
         for pipeline in top.pipelines:
             top.notices.extend(_admit(top, pipeline))
         if redo := request.options.redo:
@@ -204,7 +218,7 @@ async def begin(top: TopLevel, folder: RunFolder) -> None:
             values = StartingValues(given, top.scope.owner.locked, inputs.pinned_values(entry))
             packed = await to_thread(pack_request, request, values, folder.starts + 1, journal)
             if request.function and request.body:
-                run.inputs.note(own.body.stages[0][0], InputKind.FUNCTION, request.body)
+                _note_function(own.body.stages[0][0], request.body, changes, run)
         entry.begin_run(top.target.name, packed)
     if folder.lacks_log:
         top.notices.append(
@@ -228,6 +242,13 @@ async def begin(top: TopLevel, folder: RunFolder) -> None:
             entry.log("warning", notice)
 
     run.loader.on_load = on_load
+
+
+def _note_function(step: Step, name: str, changes: list[Change], run: Run) -> None:
+    """A map gives its old results at each call, so the warning of an edit stays while they do."""
+    is_stale = any(it.kind == InputKind.FUNCTION and it.items for it in changes)
+    if not is_stale or step.rerun:
+        run.inputs.note(step, InputKind.FUNCTION, name)
 
 
 def _admit(top: TopLevel, pipeline: Pipeline) -> list[str]:

@@ -19,6 +19,9 @@ _FILLING = ("add", "append", "appendleft", "extend", "put", "put_nowait", "updat
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 # Python joins two of these into one instruction if they stand on one line.
 _LOCAL = re.compile(r"(?:LOAD|STORE)_FAST")
+_SUBSCRIPT = "BINARY_SUBSCR"
+# pandas' `query` and `eval` look into their caller too.
+_SEE_LOCALS = frozenset({"locals", "vars", "eval", "exec", "query", "_getframe", "currentframe"})
 _UNNAMED = "*"
 _HAS_DOCSTRING = 0x4000000
 
@@ -75,6 +78,40 @@ def read(function: CodeType) -> Code:
         passes_on=frozenset({_UNNAMED, *_passed_on(steps)}),
         imports=[*_imports(steps)],
     )
+
+
+def keys_read(code: CodeType, argument: str) -> list[str] | None:
+    """Return the keys by which code reads an argument, as in `row["text"]` or `row.get("text")`.
+
+    None if it uses the argument in any other way, or may.
+    """
+    if argument not in code.co_varnames[: code.co_argcount] or argument in code.co_cellvars:
+        return None
+    if not _SEE_LOCALS.isdisjoint(code.co_names):
+        return None
+    steps = [it for it in dis.get_instructions(code) if it.opname not in (*_LAYOUT, "PRECALL")]
+    keys = []
+    for at, step in enumerate(steps):
+        names = [name for _, name in _split(code, step)] if "FAST" in step.opname else []
+        if argument in names:
+            is_loaded_last = argument not in names[:-1] and "LOAD" in step.opname
+            if not is_loaded_last or (key := _key_looked_up(steps[at + 1 : at + 5])) is None:
+                return None
+            keys.append(key)
+    return keys
+
+
+def _key_looked_up(steps: list[dis.Instruction]) -> str | None:
+    kinds = [
+        _SUBSCRIPT if it.argrepr == "[]" and it.opname == "BINARY_OP" else it.opname for it in steps
+    ]
+    kinds = [it.replace("SMALL_INT", "CONST") for it in kinds]
+    key = steps[0].argval if kinds[:2] == ["LOAD_CONST", _SUBSCRIPT] else None
+    if kinds[0] in _ATTRIBUTES and steps[0].argval == "get" and "CALL" in kinds:
+        end = kinds.index("CALL")
+        is_literal = kinds[1:end] == ["LOAD_CONST"] * steps[end].argval
+        key = steps[1].argval if is_literal else None
+    return key if isinstance(key, str) else None
 
 
 def _start(step: dis.Instruction) -> tuple[int | None, int | None]:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 from functools import cached_property, lru_cache, partial
 from itertools import islice
@@ -47,6 +47,15 @@ class StoredTable(Table):
 
     database: Database
     reference: dict[str, Any]
+
+
+def pack_types(columns: Sequence[str], types: Mapping[str, str]) -> dict[str, list[str]]:
+    return {"types": [types.get(it, "") for it in columns]} if types else {}
+
+
+def unpack_types(table: Mapping[str, Any]) -> dict[str, str]:
+    pairs = zip(table["columns"], table["types"], strict=True) if "types" in table else ()
+    return {column: name for column, name in pairs if name}
 
 
 class StoredValue:
@@ -197,7 +206,12 @@ class Codec:
     def holds(self, rows: Iterable[Any]) -> TypeGuard[StoredTable]:
         return isinstance(rows, StoredTable) and rows.database is self.database
 
-    def store(self, rows: Iterable[Any], columns: Sequence[str] | None = None) -> StoredTable:
+    def store(
+        self,
+        rows: Iterable[Any],
+        columns: Sequence[str] | None = None,
+        types: Mapping[str, str] | None = None,
+    ) -> StoredTable:
         """Copy rows into the journal, a chunk at a time, unless they are in it already."""
         if self.holds(rows):
             return rows
@@ -208,9 +222,10 @@ class Codec:
             length += len(chunk)
             size = max(1, min(size * 8, size * _CHUNK_BYTES // len(text)))
         if columns is None and isinstance(rows, Table):
-            columns = rows.columns
+            columns, types = rows.columns, types or rows.types
         names = None if columns is None else list(columns)
         reference = {_TAG: "table", "id": owner, "length": length, "columns": names}
+        reference |= pack_types(names or (), types or {})
         return self._table(reference, lambda: self._stored_rows(owner), names)
 
     def store_once(self, value: Any) -> Any:
@@ -259,7 +274,9 @@ class Codec:
         rows: Callable[[], Iterable[Any]],
         columns: Sequence[str] | None,
     ) -> StoredTable:
-        table = StoredTable(rows, length=reference["length"], columns=columns)
+        table = StoredTable(
+            rows, length=reference["length"], columns=columns, types=unpack_types(reference)
+        )
         table.database, table.reference = self.database, reference
         self.has_tables = True
         return table

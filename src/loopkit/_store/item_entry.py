@@ -173,6 +173,8 @@ class ItemEntry(Entry):
                 old.keyed_on = old.item
             old.item = new.item
             self.save()
+        elif not is_as_it_was:
+            self.parent.note_edited_item()  # type: ignore[attr-defined]
         self.resumes = not self.is_done and old.attempts > 0
         is_open = self.resumes and is_as_it_was and not self.is_checking
         self.is_chosen = is_open and old.status != "skipped"

@@ -29,6 +29,7 @@ _BATCH = 200
 
 class LoopEntry(StepEntry):
     __slots__ = (
+        "_edited",
         "_half_done",
         "_lost",
         "_may_keep_cursor",
@@ -47,7 +48,7 @@ class LoopEntry(StepEntry):
         self.loop: Loop = step.loop
         self.result = Result(new_result(step, "success"))
         #: How many items have left that had succeeded, and that were half done.
-        self._lost = self._half_done = 0
+        self._lost = self._half_done = self._edited = 0
         self.has_new_where = self.uses_cursor = False
         #: What its action finds in `ctx.cursor`.
         self.cursor: Any = None
@@ -228,8 +229,17 @@ class LoopEntry(StepEntry):
         self._half_done = half_done
         return kept
 
-    def warn_of_lost_items(self, has_new_items: bool) -> None:
+    def note_edited_item(self) -> None:
+        self._edited += 1
+
+    def warn_of_changed_items(self, has_new_items: bool) -> None:
         name = self.step.name
+        if self._edited:
+            self.log(
+                "warning",
+                f"{self._edited:,} of the items of '{name}' have other content under the same key, "
+                "and keep their results. To run them again, give --update or update=True.",
+            )
         if self._lost and has_new_items and not self.loop.key and not self.is_checking:
             self.log(
                 "warning",

@@ -22,11 +22,12 @@ from loopkit._store.rows import (
 
 _NEW_IN_FORMAT_2 = (WriteRow, FileRow, InputRow, OutlineRow)
 _COLUMNS_OF_FORMAT_2 = {
-    "run": ("renewed", "hits"),
+    "run": ("renewed", "hits", "spent"),
     "steps": ("version", "ran_on"),
     "iterations": ("keyed_on", "version", "ran_on", "batch", "renewed"),
     "secrets": ("replaced_by",),
 }
+_NUMBERS = {"hits": "INTEGER DEFAULT 0", "version": "INTEGER DEFAULT 0", "spent": "REAL DEFAULT 0"}
 
 _FROM_FORMAT_1 = (
     *(LAYOUTS[kind].create for kind in _NEW_IN_FORMAT_2),
@@ -34,8 +35,7 @@ _FROM_FORMAT_1 = (
     "ALTER TABLE steps RENAME COLUMN source TO saw",
     "ALTER TABLE iterations RENAME COLUMN received TO saw",
     *(
-        f"ALTER TABLE {table} ADD COLUMN {name} "
-        + ("INTEGER DEFAULT 0" if name in ("hits", "version") else "TEXT DEFAULT ''")
+        f"ALTER TABLE {table} ADD COLUMN {name} " + _NUMBERS.get(name, "TEXT DEFAULT ''")
         for table, names in _COLUMNS_OF_FORMAT_2.items()
         for name in names
     ),

@@ -1,7 +1,9 @@
 """The lock of a pipeline with the key `lock`. The system takes it back when its process dies."""
 
 import os
+from datetime import datetime
 from pathlib import Path
+from typing import NamedTuple
 
 from loopkit._language.errors import PipelineError
 from loopkit._language.plan import Pipeline
@@ -9,6 +11,11 @@ from loopkit._language.project import find_root, shown_path
 from loopkit._store.fingerprint import fingerprint
 from loopkit._store.records import stored_path
 from loopkit._store.state import STATE_FOLDER, make_state_folder, state_lock, try_lock, unlock
+
+
+class Holder(NamedTuple):
+    run_id: str
+    since: datetime
 
 
 class PipelineLocks:
@@ -21,8 +28,8 @@ class PipelineLocks:
         self._run_id, self._state = run_id, state
         self._held: dict[str, int] = {}
 
-    def take(self, pipeline: Pipeline, root: Path) -> str | None:
-        """Return the id of the run that holds a pipeline's lock, or None if this one now does."""
+    def take(self, pipeline: Pipeline, root: Path) -> Holder | None:
+        """Return the run that holds a pipeline's lock, or None if this one now does."""
         file = pipeline.file and pipeline.file.resolve()
         root = find_root(file.parent) if file else root
         name = fingerprint(stored_path(file, root) if file else pipeline.digest)
@@ -37,7 +44,8 @@ class PipelineLocks:
                 descriptor = os.open(folder / name, os.O_RDWR | os.O_CREAT, 0o666)
                 if not try_lock(descriptor):
                     os.close(descriptor)
-                    return (folder / name).read_text()
+                    since = datetime.fromtimestamp((folder / name).stat().st_mtime).astimezone()
+                    return Holder((folder / name).read_text(), since)
                 self._held[name] = descriptor
                 (folder / name).write_text(self._run_id)
         except OSError as error:

@@ -6,7 +6,7 @@ from typing import Any
 from loopkit._language.errors import InputError
 from loopkit._language.table import Table
 from loopkit._language.values import SCALARS
-from loopkit._store.codec import Codec
+from loopkit._store.codec import Codec, pack_types, unpack_types
 from loopkit._store.fingerprint import fingerprint
 
 MOST_BYTES = 100_000_000
@@ -42,7 +42,8 @@ class PortableCodec(Codec):
             if (size := size + len(chunks[-1])) > MOST_BYTES:
                 raise InputError(_TOO_LARGE)
         columns = super()._tagged([*value.columns])
-        return {"$": "rows", "columns": columns, "length": len(value), "chunks": chunks}
+        table = {"$": "rows", "columns": columns, "length": len(value), "chunks": chunks}
+        return table | pack_types(value.columns, value.types)
 
     def _sealed(self, value: Any) -> dict[str, Any] | None:
         if sealed := super()._sealed(value):
@@ -60,6 +61,7 @@ class PortableCodec(Codec):
                     lambda: (row for chunk in chunks for row in self.unpack(chunk)),
                     length=entry["length"],
                     columns=entry["columns"],
+                    types=unpack_types(entry),
                 )
             case "secret":
                 entry["parts"] = self._renamed(entry["parts"], self._ids)

@@ -73,7 +73,10 @@ class _Marker:
                 + (hint or "It is in no loop, so leave out --item.")
             )
         if not is_marked:
-            raise InputError(f"--failed: '{name}' has run for no failed item. Leave it out.")
+            raise InputError(
+                f"--failed: '{name}' has run for no failed item. If an item further out has "
+                "failed, name its loop. Without --failed, all items run again."
+            )
 
     def _for_step(self, step: StepRow) -> Iterator[Statement]:
         redo, around = self._redo, [*self._items_around(step.frame)]

@@ -58,6 +58,7 @@ class RunRow:
     ignored: int = 0
     renewed: str = ""
     hits: int = 0
+    spent: float = 0
 
     @property
     def path(self) -> str:

@@ -53,6 +53,8 @@ class Options:
     redo: Redo | None = None
     #: The most items that each top-level loop may start.
     limit: int | None = None
+    #: No call with `spend` starts once the run has spent this much.
+    budget: float | None = None
     #: The seconds that the actions in flight get, when the run is cancelled from outside.
     grace: float = DEFAULT_GRACE
     #: A result or a file from before this time is not reused.

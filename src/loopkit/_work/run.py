@@ -314,6 +314,16 @@ class Run:
         if hits and self.options.is_kept:
             self.journal.save(self.journal.head)
 
+    def add_spent(self, amount: float) -> None:
+        # Ten times 0.1 must reach a budget of 1.
+        self.journal.head.spent = float(f"{self.journal.head.spent + amount:.15g}")
+        if amount and self.options.is_kept:
+            self.journal.save(self.journal.head)
+
+    @property
+    def is_over_budget(self) -> bool:
+        return self.options.budget is not None and self.journal.head.spent >= self.options.budget
+
     def is_first(self, key: object) -> bool:
         """Be true once in the run for each key."""
         is_new = key not in self._seen
@@ -331,6 +341,11 @@ class Run:
             entry.records.mkdir(parents=True, exist_ok=True)
         return entry.records
 
+    def _status(self, error: str | None) -> str:
+        if ending := self.ending or self.halt:
+            return ending[0]
+        return "failure" if error else "suspended" if self.is_past_limit else "running"
+
     def run_names(self, entry: PipelineEntry, error: str | None) -> Mapping[str, Any]:
         """Return the name `run`. Its folder is made only if an expression asks for it."""
         getters: dict[str, Callable[[], Any]] = {
@@ -341,6 +356,7 @@ class Run:
             "today": lambda: self.today,
             "records": lambda: str(self.make_records(entry)),
             "error": lambda: error,
+            "status": lambda: self._status(error),
         }
         if self.options.input and entry.parent is None:
             getters["input"] = lambda: self.options.input

@@ -30,6 +30,7 @@ def start_run(event: loopkit.RunStarted) -> None:
         "loopkit.run_id": event.run_id,
         "loopkit.path": event.path,
         "loopkit.pipeline": event.pipeline,
+        **{f"loopkit.label.{name}": value for name, value in event.labels.items()},
     }
     tracer = provider.get_tracer("loopkit_otel")
     span = tracer.start_span(f"run {event.pipeline}", attributes=attributes)

@@ -9,7 +9,7 @@ from loopkit import ActionError, Table, TableFile, Template
 from loopkit._builtin.tables import formats
 from loopkit._builtin.tables.csv_writer import with_all_columns
 from loopkit._builtin.tables.options import check_options
-from loopkit._builtin.tables.output import save_table
+from loopkit._builtin.tables.output import check_table_write, save_table, written_name
 
 
 def _file(ctx: loopkit.Context, filename: Template, format: str | None = None) -> TableFile:
@@ -106,29 +106,7 @@ def json_read(ctx: loopkit.Context, filename: Template, encoding: str = "utf-8")
     return formats.read_value(_file(ctx, filename), encoding)
 
 
-def _written_name(step: loopkit.StepCheck) -> tuple[str, str] | None:
-    """Return the param that names the file, and the end of that name, if it has a suffix."""
-    loopkit.OutputFile.check(step)
-    for param in ("record", "filename"):
-        match step.params.get(param):
-            case Template(parts=[str(name)]):
-                return param, name
-            # After a value, `.gz` may be only the end of a suffix.
-            case Template(parts=[*_, str(end)]) if "." in end.lower().removesuffix(".gz"):
-                return param, f"…{end}"
-    return None
-
-
-def _check_table_write(step: loopkit.StepCheck) -> None:
-    format = step.params.get("format")
-    if (written := _written_name(step)) and format is not ...:
-        try:
-            step.formats.check_writing(written[1], format)
-        except ActionError as error:
-            step.refuse(str(error), written[0])
-
-
-@loopkit.action("table.write", check=_check_table_write)
+@loopkit.action("table.write", check=check_table_write)
 def table_write(
     ctx: loopkit.Context,
     rows: Table,
@@ -161,7 +139,7 @@ def own_format(known: loopkit.Formats, name: str, own: Sequence[str]) -> str:
 
 
 def _check_own_format(own: Sequence[str], step: loopkit.StepCheck) -> None:
-    if written := _written_name(step):
+    if written := written_name(step):
         try:
             own_format(step.formats, written[1], own)
         except ActionError as error:

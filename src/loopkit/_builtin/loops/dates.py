@@ -34,6 +34,11 @@ async def loop_dates(
         raise ActionError(f"end ({end}) is before start ({start}).", retry=False)
     ended = _units_between(first, last.astimezone(clock), unit)
     units = ended + 1 if end is not None else max(ended - ended % step, 0)
+    if _bound(first, unit, 0) <= ctx.started < _bound(first, unit, units):
+        ctx.warn_once(
+            f"end ({end}) takes in a period that has not ended, so what is made for it may lack "
+            "data. To stop at the last one that has, leave out end."
+        )
 
     def period(number: int) -> Iteration:
         begins, ends = (_bound(first, unit, min(n, units)) for n in (number, number + step))
@@ -60,7 +65,8 @@ def _moment(param: str, value: Any, clock: tzinfo, is_end: bool) -> datetime:
     try:
         moment = loopkit.convert(value, datetime)
     except ValueError as error:
-        raise ActionError(f"{param}: '{value}' {error}.", retry=False) from None
+        relative = "For a day that moves, write {{ run.today | add_days(-1) }}."
+        raise ActionError(f"{param}: '{value}' {error}. {relative}", retry=False) from None
     if is_end and moment.time() == time() and ":" not in str(value):
         moment = datetime.combine(moment, time.max)
     moment = moment if moment.tzinfo else moment.replace(tzinfo=clock, fold=is_end)

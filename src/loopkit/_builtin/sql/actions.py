@@ -1,14 +1,15 @@
-"""`sql.query`, `sql.execute` and `sql.insert`, for SQLite and PostgreSQL."""
+"""`sql.query`, `sql.export`, `sql.execute` and `sql.insert`, for SQLite and PostgreSQL."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import loopkit
 from loopkit import ActionError, Table, Template
 from loopkit._builtin.sql import scanner
 from loopkit._builtin.sql.address import Address, locate, possible_syntaxes
 from loopkit._builtin.sql.script import writes_file
+from loopkit._builtin.tables.output import check_table_write, save_table
 
 if TYPE_CHECKING:
     from loopkit._builtin.sql.pools import ConnectionPools
@@ -45,6 +46,38 @@ async def query(ctx: loopkit.Context, query: Template, database: Template | None
     `database` is a name from `[databases]`, a URL or an SQLite file; the default is the run's own,
     which starts empty and is kept for a resume. The rows are read to their end, and kept on disk.
     """
+    return await _rows(ctx, query, database, ctx.table)
+
+
+def _check_export(step: loopkit.StepCheck) -> None:
+    _check(step)
+    check_table_write(step)
+
+
+@loopkit.action("sql.export", check=_check_export)
+async def export(
+    ctx: loopkit.Context,
+    query: Template,
+    database: Template | None = None,
+    record: Template | None = None,
+    filename: Template | None = None,
+    format: str | None = None,
+    escape_formulas: bool | None = None,
+) -> dict[str, Any]:
+    """Run a query, and write its rows to `record` or `filename`.
+
+    It is sql.query and table.write in one step, so `creates` spares the query too, and the
+    journal gets no rows. The data is `path` and the number of `rows`.
+    """
+    output = ctx.output_file(record, filename)
+    rows = await _rows(ctx, query, database, partial(ctx.table, temporary=True))
+    await loopkit.to_thread(save_table, ctx, output, rows, format, escape_formulas)
+    return {"path": output.name, "rows": len(rows)}
+
+
+async def _rows(
+    ctx: loopkit.Context, query: Template, database: Template | None, spool: Callable[..., Table]
+) -> Table:
     address, label = locate(ctx, database)
     statements = await loopkit.to_thread(scanner.statements_of, query, address.syntax)
     if not statements:
@@ -64,7 +97,7 @@ async def query(ctx: loopkit.Context, query: Template, database: Template | None
             address = _EMPTY
 
     def work(session: "Session") -> Table:
-        return session.query(statements, ctx.table, writes=writes, dry_run=ctx.dry_run)
+        return session.query(statements, spool, writes=writes, dry_run=ctx.dry_run)
 
     return await _run(ctx, address, label, work, writes)
 

@@ -194,7 +194,10 @@ class PostgresSession(Session):
                 rows = []
             # A stream without rows tells nothing of its columns, but the server still knows them.
             result = cursor.pgresult if rows else self._driver.pgconn.describe_prepared(b"")
-            yield [result.fname(number).decode() for number in range(result.nfields)]
+            yield [
+                (result.fname(n).decode(), postgres_types.name_of(result.ftype(n), result.fmod(n)))
+                for n in range(result.nfields)
+            ]
             while rows:
                 yield from rows
                 self._raise_if_stopped()

@@ -30,6 +30,11 @@ _READ_FROM_TEXT = (
     "int2", "int4", "int8", "float4", "float8", "numeric", "bool", "date", "timestamp",
     "timestamptz", "text", "varchar", "bpchar", "json", "jsonb",
 )  # fmt: skip
+_NAMES = {
+    "bool": "bool", "int2": "int", "int4": "int", "int8": "int", "oid": "int", "float4": "float",
+    "float8": "float", "numeric": "decimal", "bytea": "bytes", "date": "date",
+    "timestamp": "datetime", "timestamptz": "datetime_utc", "json": "json", "jsonb": "json",
+}  # fmt: skip
 _INT4 = range(-(2**31), 2**31)
 _LONGEST_NAME = 63
 # The server adds this to the length or the scale in a type's modifier.
@@ -100,6 +105,21 @@ def reads_text(oid: int) -> bool:
     return known is not None and known.oid == oid and known.name in _READ_FROM_TEXT
 
 
+def name_of(oid: int, modifier: int) -> str:
+    """Return what `Table.types` calls the values that come back for a type."""
+    if (known := psycopg.adapters.types.get(oid)) is None:
+        return "str"
+    name = _NAMES.get(known.name, "str")
+    if name == "decimal" and modifier >= 0 and _scale(modifier) >= 0:
+        name = f"decimal({(modifier - _HEADER) >> 16},{_scale(modifier)})"
+    return f"list[{name}]" if oid == known.array_oid else name
+
+
+def _scale(modifier: int) -> int:
+    """It is in the low 11 bits, and may be negative."""
+    return (((modifier - _HEADER) & 0x7FF) ^ 0x400) - 0x400
+
+
 def _scalar_adapter(name: str, modifier: int) -> Adapter:
     match name:
         case "int2" | "int4" | "int8":
@@ -107,9 +127,9 @@ def _scalar_adapter(name: str, modifier: int) -> Adapter:
         case "float4" | "float8":
             return numeric.float_adapter(_read_number, is_single=name == "float4")
         case "numeric":
-            # The scale is in the low 11 bits, and may be negative.
-            scale = (((modifier - _HEADER) & 0x7FF) ^ 0x400) - 0x400 if modifier >= 0 else None
-            return numeric.decimal_adapter(_read_number, scale)
+            return numeric.decimal_adapter(
+                _read_number, _scale(modifier) if modifier >= 0 else None
+            )
         case "date" | "timestamp" | "timestamptz":
             return _datetime_adapter(name, modifier if modifier >= 0 else 6)
         case "money":

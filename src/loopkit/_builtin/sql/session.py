@@ -21,7 +21,7 @@ from loopkit._builtin.sql.values import Column, refusal
 ROWS_PER_FETCH = 500
 
 Rows = Generator[Sequence[Any], None, None]
-"""The names of a result's columns, and then its rows."""
+"""The name and the type of each column of a result, and then its rows."""
 
 
 class Stopped(Exception):
@@ -133,8 +133,10 @@ class Session(ABC):
             for statement in body[:-1]:
                 self._execute(statement)
             with closing(self._rows(body[-1])) as rows:
-                columns = _distinct(next(rows))
-                return spool((dict(zip(columns, row, strict=True)) for row in rows), columns)
+                header = next(rows)
+                columns = _distinct(name for name, _ in header)
+                types = {it: kind for it, (_, kind) in zip(columns, header, strict=True) if kind}
+                return spool((dict(zip(columns, row, strict=True)) for row in rows), columns, types)
 
     @contextmanager
     def _running(

@@ -108,7 +108,7 @@ class SQLiteSession(Session):
 
     def _rows(self, statement: Statement) -> Rows:
         with self.send(statement.text, tuple(self._bind(statement))) as result:
-            yield list(result.keys()) if result.returns_rows else []
+            yield [(name, "") for name in result.keys()] if result.returns_rows else []  # noqa: SIM118
             while result.returns_rows and (rows := result.fetchmany(ROWS_PER_FETCH)):
                 yield from rows
 

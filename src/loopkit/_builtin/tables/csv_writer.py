@@ -34,7 +34,9 @@ def with_all_columns(rows: Table) -> Table:
                 retry=False,
             )
         columns.update(row)
-    return Table(rows.__iter__, length=number, columns=[*(columns or rows.columns)])
+    return Table(
+        rows.__iter__, length=number, columns=[*(columns or rows.columns)], types=rows.types
+    )
 
 
 def write_csv(

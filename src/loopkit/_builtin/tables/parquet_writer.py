@@ -1,5 +1,6 @@
-"""Writes a table as Parquet. A first pass finds each column's type, from all of its cells."""
+"""Writes a table as Parquet. A first pass finds a type that holds all cells of each column."""
 
+import re
 from collections.abc import Iterator
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -24,11 +25,20 @@ _TYPES = {
     time: pyarrow.time64("us"),
     timedelta: pyarrow.duration("us"),
 }
+_NAMED = {
+    **{kind.__name__: _TYPES[kind] for kind in (bool, int, float, bytes, date, datetime)},
+    "datetime_utc": _TYPES[UTC],
+    # As Spark has it. The scale of the cells at hand would differ from file to file.
+    "decimal": pyarrow.decimal128(38, 18),
+    "str": pyarrow.string(),
+}
+_JSON = "json"
 _REFUSALS = (pyarrow.ArrowException, OverflowError, TypeError, ValueError)
 
 
 def write_parquet(file: TableFile, rows: Table) -> None:
-    columns = {name: _Column() for name in rows.columns}
+    columns = {name: _Column(_named(rows.types.get(name, ""))) for name in rows.columns}
+    rows = _with_json_as_text(rows)
     for batch in _batches(rows):
         for name, column in columns.items():
             column.add([cell for row in batch if (cell := row.get(name)) is not None])
@@ -40,7 +50,8 @@ def write_parquet(file: TableFile, rows: Table) -> None:
         [(as_text(name), pyarrow.string() if it is None else it) for name, it in types.items()]
     )
     # The least and the greatest cell of each row group stay in memory, and text can be long.
-    measured = [as_text(name) for name, it in types.items() if it not in (None, _TYPES[bytes])]
+    unmeasured = None, _NAMED["str"], _TYPES[bytes]
+    measured = [as_text(name) for name, it in types.items() if it not in unmeasured]
     with (
         file.path.open("wb") as stream,
         ParquetWriter(stream, schema, write_statistics=measured) as writer,
@@ -48,6 +59,29 @@ def write_parquet(file: TableFile, rows: Table) -> None:
         for batch in _batches(rows):
             arrays = [_array([row.get(name) for row in batch], it) for name, it in types.items()]
             writer.write_batch(pyarrow.record_batch(arrays, schema=schema))
+
+
+def _named(name: str) -> Any:
+    """Return the type that a name in `Table.types` stands for, or None."""
+    if entry := re.fullmatch(r"list\[(.+)\]", name):
+        kind = _named(entry[1])
+        return None if kind is None else pyarrow.list_(kind)
+    if (sizes := re.fullmatch(r"decimal\((\d+), ?(\d+)\)", name)) and int(sizes[2]) <= int(
+        sizes[1]
+    ) <= 38:
+        return pyarrow.decimal128(int(sizes[1]), int(sizes[2]))
+    return _NAMED.get("str" if name == _JSON else name.partition("(")[0])
+
+
+def _with_json_as_text(rows: Table) -> Table:
+    """Its shape may differ from cell to cell, and from file to file."""
+    if not (names := [name for name, kind in rows.types.items() if kind == _JSON]):
+        return rows
+
+    def spelt(row: Any) -> Any:
+        return row | {it: as_text([row[it]])[1:-1] for it in names if row.get(it) is not None}
+
+    return Table(lambda: map(spelt, rows), columns=rows.columns)
 
 
 def _batches(rows: Table) -> Iterator[list[Any]]:
@@ -82,13 +116,20 @@ def _array(cells: list[Any], kind: Any) -> Any:
 class _Column:
     """pyarrow's own guess would cut a datetime to a date, or make a number of a boolean."""
 
-    def __init__(self) -> None:
+    def __init__(self, declared: Any) -> None:
+        #: The type that its source has named, while all cells fit that.
+        self._declared = declared
         self._kinds: set[Any] = set()
         self._largest = self._whole_digits = self._scale = 0
         #: The type of its lists or mappings, or False if they have none in common.
         self._nested: Any = None
 
     def add(self, cells: list[Any]) -> None:
+        try:
+            if self._declared is not None:
+                pyarrow.array(cells, self._declared)
+        except _REFUSALS:
+            self._declared = None
         kinds = set(map(type, cells))
         if any(issubclass(kind, datetime | time) for kind in kinds):
             kinds = set(map(_kind_of_time, cells))
@@ -123,9 +164,13 @@ class _Column:
     def type(self) -> Any:
         """Return the type that holds every cell, or None for text."""
         kinds = self._kinds
+        if self._declared is not None:
+            return self._declared
+        if not kinds:  # As text, it would turn that column of the files read with it into text.
+            return pyarrow.null()
         if kinds == {int, float} and self._largest <= _LARGEST_EXACT_FLOAT:
             return _TYPES[float]
-        if kinds and kinds <= {int, Decimal} and (Decimal in kinds or self._largest >= 2**63):
+        if kinds <= {int, Decimal} and (Decimal in kinds or self._largest >= 2**63):
             digits = max(self._whole_digits, Decimal(self._largest).adjusted() + 1) + self._scale
             return pyarrow.decimal128(38, self._scale) if digits <= 38 else None
         if kinds in ({list}, {dict}):

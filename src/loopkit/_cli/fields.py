@@ -1,7 +1,7 @@
 """The fields of the classes that a param takes as a mapping, for `actions` and `schema`.
 
-These are pydantic models, dataclasses, attrs classes and TypedDicts. A model is known by its
-attributes, so pydantic is never imported here.
+Such a struct is a pydantic model, a dataclass, an attrs class or a TypedDict. A model is known by
+its attributes, so pydantic is never imported here.
 """
 
 import dataclasses
@@ -22,7 +22,7 @@ from loopkit._language.template import Template
 
 @attrs.frozen
 class Field:
-    """A param, or a key of a record. Any of its `names` will do, and the first is the usual one.
+    """A param, or a key of a struct. Any of its `names` will do, and the first is the usual one.
 
     `default` is `REQUIRED`, or `None` where there is no value to show.
     """
@@ -34,7 +34,7 @@ class Field:
 
 
 @attrs.frozen
-class Record:
+class Struct:
     fields: list[Field]
     takes_other_keys: bool = False
     #: Whether its own code reads the input first, so that the fields do not say all that fits.
@@ -45,19 +45,19 @@ def of_param(param: Param) -> Field:
     return _field([param.name], param.annotation, param.default)
 
 
-def records_in(fields: Iterable[Field]) -> dict[Any, Record]:
-    """Return each record that these fields hold at any depth, once, by its class."""
-    found: dict[Any, Record] = {}
+def structs_in(fields: Iterable[Field]) -> dict[Any, Struct]:
+    """Return each struct that these fields hold at any depth, once, by its class."""
+    found: dict[Any, Struct] = {}
 
     def visit(annotation: Any, is_lenient: bool) -> None:
         kind = get_origin(annotation) or annotation
-        if isinstance(kind, type) and kind not in found and (record := _record(kind)):
+        if isinstance(kind, type) and kind not in found and (struct := _struct(kind)):
             # pydantic also reads the other classes within a model, and lets unknown keys pass.
             if is_lenient and not is_model(kind):
-                record = attrs.evolve(record, takes_other_keys=True)
-            found[kind] = record
-            for field in record.fields:
-                visit(field.annotation, record.takes_other_keys)
+                struct = attrs.evolve(struct, takes_other_keys=True)
+            found[kind] = struct
+            for field in struct.fields:
+                visit(field.annotation, struct.takes_other_keys)
         for argument in get_args(annotation)[: 1 if kind is Annotated else None]:
             visit(argument, is_lenient)
 
@@ -66,7 +66,7 @@ def records_in(fields: Iterable[Field]) -> dict[Any, Record]:
     return found
 
 
-def _record(kind: Any) -> Record | None:
+def _struct(kind: Any) -> Struct | None:
     if is_model(kind):
         return None if kind.__pydantic_root_model__ else _model(kind)
     if kind in (Template, Table):
@@ -80,7 +80,7 @@ def _record(kind: Any) -> Record | None:
     else:
         return None
     try:
-        return Record([*read(kind)])
+        return Struct([*read(kind)])
     except NameError:  # A name is only for type checkers. That must not hide the other params.
         return None
 
@@ -111,7 +111,7 @@ def _of_typed_dict(kind: Any) -> Iterator[Field]:
         yield _field([name], get_args(it)[0], REQUIRED if get_origin(it) is Required else None)
 
 
-def _model(kind: Any) -> Record:
+def _model(kind: Any) -> Struct:
     kind.model_rebuild(raise_errors=False)  # It may name a class that was defined after it.
     marked = kind.__pydantic_decorators__
     validators = [*marked.model_validators.values(), *marked.field_validators.values()]
@@ -122,7 +122,7 @@ def _model(kind: Any) -> Record:
         names = [alias for alias in aliases if isinstance(alias, str)]
         takes_raw_input |= len(names) < len(aliases)  # The others are paths into the input.
         fields.append(_field([*names, name], info.rebuild_annotation(), info))
-    return Record(fields, kind.model_config.get("extra") != "forbid", takes_raw_input)
+    return Struct(fields, kind.model_config.get("extra") != "forbid", takes_raw_input)
 
 
 def _field(names: list[str], annotation: Any, default: Any, description: Any = None) -> Field:
@@ -135,7 +135,7 @@ def _field(names: list[str], annotation: Any, default: Any, description: Any = N
 
 
 def _shown(default: Any) -> Any:
-    """A default that is itself a record becomes the mapping that a pipeline would write."""
+    """A default that is itself a struct becomes the mapping that a pipeline would write."""
     if default is REQUIRED or isinstance(default, Template):
         return default
     try:
