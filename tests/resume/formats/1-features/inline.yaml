@@ -1,0 +1,20 @@
+vars:
+  model: ""
+  budget: 2
+  token: {secret: true, env: API_TOKEN}
+steps:
+  - {name: table, action: csv.read, params: {filename: rows.csv}}
+  - name: rows
+    action: loop.rows
+    key: row.n
+    params: {rows__ref: steps.table.data}
+    steps:
+      - name: fetch
+        action: python.call
+        params: {function: "jobs:pay", args: {what: fetch, row: "{{ row }}"}}
+      - name: ask
+        action: python.call
+        params:
+          function: jobs:pay
+          args: {what: ask, row: "{{ row }}", model: "{{ model }}", token: "{{ token }}"}
+    output: "{{ steps.ask.data }}"

@@ -1,0 +1,18 @@
+PRAGMA application_id = 1280330580;
+PRAGMA user_version = 1;
+BEGIN TRANSACTION;
+CREATE TABLE chunks (owner TEXT, number INTEGER, rows TEXT);
+CREATE TABLE iterations (loop TEXT, number INTEGER, position INTEGER, item TEXT, key TEXT, counter INTEGER, status TEXT, started REAL, ended REAL, attempts INTEGER, output TEXT, error TEXT, ignored INTEGER, until TEXT, child TEXT, received TEXT, PRIMARY KEY (loop, number)) WITHOUT ROWID;
+INSERT INTO "iterations" VALUES('.ask',1,1,'{"n":"1","text":"a"}','',0,'success',1.79877993972780060765e+09,1.79877993973133659365e+09,1,'"a"','',0,'','','');
+INSERT INTO "iterations" VALUES('.ask',2,2,'{"n":"2","text":"b"}','',0,'success',1798779939.7316,1.7987799397321224213e+09,1,'"b"','',0,'','','');
+CREATE TABLE log (frame TEXT, time REAL, level TEXT, message TEXT);
+CREATE TABLE run (pipeline TEXT, salt TEXT, started REAL, today TEXT, request TEXT, digests TEXT, status TEXT, ended REAL, output TEXT, error TEXT, ignored INTEGER, PRIMARY KEY (salt)) WITHOUT ROWID;
+INSERT INTO "run" VALUES('action','9b7b94166ef1c46adaa224ebe64b31ec',1.79877993969629192353e+09,'2027-01-01','{"root": ".", "source": "\"action.yaml\"", "inner": null, "max_parallel": null, "vars": "{}", "pinned": "{}"}','{"action.yaml": "7d8ce17c1c"}','success',1.79877993973248362542e+09,'null','',0);
+CREATE TABLE secrets (id TEXT, hash TEXT, name TEXT, env TEXT, PRIMARY KEY (id)) WITHOUT ROWID;
+CREATE TABLE shared (frame TEXT, name TEXT, value TEXT, PRIMARY KEY (frame, name)) WITHOUT ROWID;
+CREATE TABLE steps (frame TEXT, token TEXT, name TEXT, position INTEGER, digest TEXT, started REAL, status TEXT, resume TEXT, ended REAL, attempts INTEGER, data TEXT, error TEXT, ignored INTEGER, writes TEXT, counts TEXT, source TEXT, PRIMARY KEY (frame, token)) WITHOUT ROWID;
+INSERT INTO "steps" VALUES('','ask','ask',1,'70b028c6cd',1.79877993972676205637e+09,'success','keep',1.79877993973226237294e+09,0,'{"$":"loop","path":".ask","length":2}','',0,'','{"total": 2, "started": 2, "succeeded": 2, "failed": 0, "skipped": 0}','');
+CREATE INDEX moved ON iterations (loop, position, number) WHERE position != number;
+CREATE INDEX log_of_child ON log (frame) WHERE frame != '';
+CREATE UNIQUE INDEX chunk ON chunks (owner, number);
+COMMIT;

@@ -1,0 +1,18 @@
+PRAGMA application_id = 1280330580;
+PRAGMA user_version = 1;
+BEGIN TRANSACTION;
+CREATE TABLE chunks (owner TEXT, number INTEGER, rows TEXT);
+CREATE TABLE iterations (loop TEXT, number INTEGER, position INTEGER, item TEXT, key TEXT, counter INTEGER, status TEXT, started REAL, ended REAL, attempts INTEGER, output TEXT, error TEXT, ignored INTEGER, until TEXT, child TEXT, received TEXT, PRIMARY KEY (loop, number)) WITHOUT ROWID;
+INSERT INTO "iterations" VALUES('.map',1,1,'{"n":"1","text":"a"}','',0,'success',1.79877993901115608215e+09,1.79877993901246380813e+09,1,'"a"','',0,'','','');
+INSERT INTO "iterations" VALUES('.map',2,2,'{"n":"2","text":"b"}','',0,'running',1.79877993901262450216e+09,0.0,1,'null','',0,'','','');
+CREATE TABLE log (frame TEXT, time REAL, level TEXT, message TEXT);
+CREATE TABLE run (pipeline TEXT, salt TEXT, started REAL, today TEXT, request TEXT, digests TEXT, status TEXT, ended REAL, output TEXT, error TEXT, ignored INTEGER, PRIMARY KEY (salt)) WITHOUT ROWID;
+INSERT INTO "run" VALUES('map','c3f50b23782a492223ecf0dae0a77541',1.79877993898239183423e+09,'2027-01-01','{"root": ".", "source": null, "inner": null, "max_parallel": null, "vars": "{}", "pinned": "{}"}','{}','running',0.0,'null','',0);
+CREATE TABLE secrets (id TEXT, hash TEXT, name TEXT, env TEXT, PRIMARY KEY (id)) WITHOUT ROWID;
+CREATE TABLE shared (frame TEXT, name TEXT, value TEXT, PRIMARY KEY (frame, name)) WITHOUT ROWID;
+CREATE TABLE steps (frame TEXT, token TEXT, name TEXT, position INTEGER, digest TEXT, started REAL, status TEXT, resume TEXT, ended REAL, attempts INTEGER, data TEXT, error TEXT, ignored INTEGER, writes TEXT, counts TEXT, source TEXT, PRIMARY KEY (frame, token)) WITHOUT ROWID;
+INSERT INTO "steps" VALUES('','map','map',1,'3348b4f62b',1.7987799390106654167e+09,'running','continue',0.0,0,'null','',0,'','{"total": 3, "started": 0, "succeeded": 0, "failed": 0, "skipped": 0}','');
+CREATE INDEX moved ON iterations (loop, position, number) WHERE position != number;
+CREATE INDEX log_of_child ON log (frame) WHERE frame != '';
+CREATE UNIQUE INDEX chunk ON chunks (owner, number);
+COMMIT;
