@@ -32,13 +32,6 @@ FEATURES = {
 SHAPES = ["action", "inline", "child"]
 # A batch is regrouped by other rules in each shape, so these run in all.
 DELICATE = [("batch", "--limit"), ("batch", "--limit", "--redo"), ("creates", "batch", "--update")]
-NOT_YET = {
-    "batch --limit inline",
-    "batch --limit child",
-    "batch --limit --redo inline",
-    "batch --limit --redo child",
-    "creates batch --update action",
-}
 
 SECRET = "s3cr3t-t0ken"
 BAD = "c"
@@ -263,8 +256,7 @@ def cases():
     pairs = (tuple(map(next, pair)) for pair in combinations(forms, 2))
     turns = zip(pairs, cycle(SHAPES))
     for features, shape in dict.fromkeys([*turns, *product(DELICATE, SHAPES)]):
-        if (name := " ".join([*features, shape])) not in NOT_YET:
-            yield pytest.param(set(features), shape, id=name)
+        yield pytest.param(set(features), shape, id=" ".join([*features, shape]))
 
 
 @pytest.mark.parametrize(("features", "shape"), [*cases()])

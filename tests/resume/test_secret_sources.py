@@ -215,3 +215,14 @@ async def test_data_with_reread_is_not_left_in_the_runs_folder(project):
         output: "{{ [steps.q.data[0].n, steps.s.data.stdout, steps.c.data] | unique | length }}"
     """)
     assert (result.output, b"needle" in stored(project)) == (1, False)
+
+
+@pytest.mark.parametrize(("handed", "warns"), [("", True), (", set: token", False)])
+async def test_a_column_that_is_named_after_a_secret_draws_a_warning(project, handed, warns):
+    project.write("child.yaml", "vars: {token: {secret: true, default: unset}}\nsteps: []")
+    await project.run(f"""
+        steps:
+          - action: loop.rows
+            params: {{rows: [{{token: t0k3n}}], pipeline: child{handed}}}
+    """)
+    assert any("no column fills a secret" in it for it in project.warnings) == warns

@@ -365,3 +365,20 @@ async def test_a_retry_gives_new_keys_to_the_steps_that_it_keeps_from_being_chec
     edit("p.yaml", "b1", "b2")
     await project.resume(update=True)
     assert (len(probe.keys), len(set(probe.keys) - before)) == (3, 2)
+
+
+@pytest.mark.parametrize("runs", [1, 2])
+async def test_a_file_that_counts_for_a_cached_command_counts_for_an_update(project, paid, runs):
+    project.write("in.txt", "old")
+    for _ in range(runs):  # The second is a hit.
+        await project.run("""
+            steps:
+              - action: shell.run
+                params: {command: cat in.txt >> paid, reads: in.txt}
+                cache: true
+        """)
+    await project.resume(update=True)
+    assert paid() == ["old"]
+    project.write("in.txt", "new")
+    await project.resume(update=True)
+    assert paid() == ["new"]

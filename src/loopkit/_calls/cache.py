@@ -123,7 +123,10 @@ async def _keep(attempt: Attempt, call: Invocation, key: str, value: Any) -> Any
         attempt.warn_once(f"a result of '{attempt.step.name}' is not cached, as {doubt}.")
         return value
     needs = {key: it for key, it in attempt.needs.items() if key[0] != InputKind.WRITTEN}
-    needs = await _contents(attempt, needs) if needs else needs
+    if needs:
+        attempt.needs |= (needs := await _contents(attempt, needs))
+        if attempt.entry.view.is_kept:
+            identity.note_call(attempt, identity.stamp(attempt, call.counted), attempt.needs)
     try:
         both = [[[str(kind), name] for kind, name in needs], value, *call.written]
         pack = run.portable.pack

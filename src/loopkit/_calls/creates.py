@@ -1,6 +1,7 @@
 """The layer `creates`: runs an action only if its file is not there, and leaves no half of one."""
 
 from pathlib import Path
+from time import time
 from typing import Any
 
 from loopkit._calls import identity
@@ -8,6 +9,8 @@ from loopkit._concurrency.threads import Abandoned
 from loopkit._language.plan import Call
 from loopkit._language.reuse import TARGET
 from loopkit._language.sandbox import Unknowable
+from loopkit._store.cache import Stored
+from loopkit._store.fingerprint import fingerprint
 from loopkit._store.inputs import InputKind
 from loopkit._store.new_file import NewFile
 from loopkit._work.attempt import Attempt, Handler
@@ -24,10 +27,11 @@ async def creates(inner: Handler, attempt: Attempt) -> Any:
     assert isinstance(step.work, Call)
     file, data = NewFile(call.output), {"path": call.output.name}
     since = max(run.options.refreshed, attempt.entry.renewed(past_cache=False))
+    maker = _Maker(attempt, call.output.path)
 
     def is_there() -> bool:
         """Behind a cache that has missed, a file is from some other call."""
-        if found := not step.cache and file.is_whole(since):
+        if found := not step.cache and file.is_whole(since) and not maker.is_another():
             run.files_found += 1
             identity.note_call(attempt, identity.stamp(attempt, call.counted), {})
         return found
@@ -42,6 +46,7 @@ async def creates(inner: Handler, attempt: Attempt) -> Any:
         async with file.locked():
             if is_there():
                 return data
+            maker.note(is_done=False)
             file.begin(is_written_in_place=TARGET not in step.work.uses.names)
             attempt.scope = call.scope.fork(call.scope.values | {TARGET: str(file.target)})
             attempt.invocation = call._replace(arguments=step.work.arguments(attempt.scope))
@@ -53,6 +58,7 @@ async def creates(inner: Handler, attempt: Attempt) -> Any:
                 file.is_in_doubt = bool(threads)
                 raise
             file.finish()
+            maker.note(is_done=True)
     finally:
         for name, it in attempt.scope.values.items():
             if name != TARGET and it is not call.scope.values.get(name):  # The action has set it.
@@ -64,6 +70,28 @@ async def creates(inner: Handler, attempt: Attempt) -> Any:
     if value is None or isinstance(value, dict):
         return (value or {}) | data
     return data | {"value": value}
+
+
+class _Maker:
+    """The cache notes which batch has made a file, as its name may not say which items it holds."""
+
+    def __init__(self, attempt: Attempt, path: Path) -> None:
+        self._cache, self._warn, self._key = attempt.run.cache, attempt.warn_once, None
+        item, entry = attempt.scope.item, attempt.entry.item
+        if item and entry and entry.row.batch and not attempt.step.cache:
+            self._cache.open(self._warn, create=not attempt.run.options.is_dry)
+            name = [attempt.run.options.place, attempt.run.inputs.name_of(path)]
+            self._key, self._items = (
+                fingerprint(it, self._cache.salt) for it in (name, item.value)
+            )
+
+    def is_another(self) -> bool:
+        notes = self._cache.find(self._key, self._warn) if self._key else ()
+        return any(it.content != self._items for it in notes)
+
+    def note(self, is_done: bool) -> None:
+        if self._key:
+            self._cache.store(Stored(self._key, "", time(), self._items * is_done), self._warn)
 
 
 def _renamed(value: Any, target: str, name: str) -> Any:

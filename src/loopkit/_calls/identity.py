@@ -86,6 +86,9 @@ def stamp(attempt: Attempt, counted: Mapping[str, Any] | None) -> str:
     values, names = scope.variables(), call.uses.names
     if scope.item and call.is_given:
         names |= {scope.item.loop.item_name}
+    if counted is None and (batched := attempt.step.for_batches):
+        # An item is judged without its batch, so these keys cannot be evaluated.
+        names, counted = names | batched.names, {_VERSION: batched.digest}
     used = values if "vars" in names else {it: values[it] for it in names & values.keys()}
     used |= {it: counted[it] for it in (_FILES, _VERSION, _CREATES) if counted and it in counted}
     if "iteration" in names and scope.item:
@@ -99,6 +102,10 @@ def note_call(attempt: Attempt, stamp: str, needs: Needs) -> None:
     assert isinstance(call, Call)
     if needs and call.action.read_only and any(kind == InputKind.PATH for kind, _ in needs):
         needs = needs | {(InputKind.DATA, ""): None}
+    if needs and not call.action.read_only and "filename" not in call.signature.params:
+        # Only the cache learns what these held, and an update goes by the same files.
+        read = ((key, it) for key, it in needs.items() if key[0] == InputKind.PATH and it)
+        needs = needs | {(InputKind.FILE, name): it for (_, name), it in read}
     entry.ran_on(stamp + attempt.run.stamps.of_needs(needs, entry.redact) if needs else stamp)
 
 

@@ -6,6 +6,7 @@ from loopkit._language.errors import ActionError
 from loopkit._language.expressions import ANY_STEP
 from loopkit._language.plan import Call
 from loopkit._language.sandbox import Unknowable
+from loopkit._store.batch_items import has_lost_its_file
 from loopkit._store.inputs import InputKind, name_of_input
 from loopkit._store.item_entry import ItemEntry
 from loopkit._store.staleness import Finished, changed_steps, follows_rerun, keep_files
@@ -88,8 +89,10 @@ async def _why_stale(attempt: Attempt, old: Finished, was: Stamp) -> str | None:
             return f"{name_of_input(kind, name)} has changed"
     if not (step.overwrite or keep_files(attempt.entry, was.names(InputKind.WRITTEN))):
         return "another item has written its file"
-    if old.has_failed or attempt.policy.batch:
+    if old.has_failed:
         return None
+    if isinstance(attempt.entry, ItemEntry) and attempt.policy.batch:
+        return _why_batch_is_stale(attempt, attempt.entry, old)
     if invocation and invocation.output and not invocation.output.path.exists():
         return "its file is missing"
     try:
@@ -98,6 +101,15 @@ async def _why_stale(attempt: Attempt, old: Finished, was: Stamp) -> str | None:
     except ActionError:
         return _REFUSED
     return None
+
+
+def _why_batch_is_stale(attempt: Attempt, item: ItemEntry, old: Finished) -> str | None:
+    if (
+        attempt.step.creates
+        and not (attempt.run.project.root / item.unpack(old.data)["path"]).exists()
+    ):
+        return "its file is missing"
+    return "its batch writes its file again" if has_lost_its_file(item) else None
 
 
 async def _may_keep_calls(attempt: Attempt, was: Stamp, why: str) -> bool:

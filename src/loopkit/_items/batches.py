@@ -46,8 +46,9 @@ class Batches:
         return await self._merged(sorted(members, key=lambda it: it.item.index))
 
     def completes(self, item: ItemAttempt) -> bool:
-        """Say whether a finished batch, which is being checked, waits for this item."""
-        return bool(item.entry.before) and (item.item.pipeline, item.entry.row.batch) in self.held
+        """Say whether an earlier batch, which has work to keep, waits for this item."""
+        name = item.entry.row.batch
+        return bool(name) and (item.item.pipeline, name) in self.held
 
     async def _merged(self, members: list[ItemAttempt]) -> ItemAttempt:
         leader, name = members[0], members[0].item.loop.item_name

@@ -97,6 +97,8 @@ def _enter(child: Child, pipeline: Pipeline, item: Item | None, own: Work) -> No
         variables.refuse_near_misses(columns, "column", values, chosen | given, pipeline, caller)
     if names and names.near_misses:
         variables.refuse_near_misses(names, "name in set", values, chosen, pipeline, caller)
+    if columns and columns.unfilled_secrets:
+        _warn_of_unfilled_secrets([it for it in columns.unfilled_secrets if it not in given], own)
     is_unused = columns and columns.is_unused and not given
     if is_unused and item and item.columns and run.is_first(columns):
         _warn_of_unused_columns(item, values, pipeline, own)
@@ -106,6 +108,14 @@ def _enter(child: Child, pipeline: Pipeline, item: Item | None, own: Work) -> No
     )
     variables.declare(own)
     entry.keep_what_it_saw()
+
+
+def _warn_of_unfilled_secrets(names: list[str], work: Work) -> None:
+    for name in names:
+        work.warn_once(
+            f"no column fills a secret, so '{name}' keeps its value, and that column is stored as "
+            f"it is. To take its cells as secrets, write a loop.rows step with set: {name}."
+        )
 
 
 def _warn_of_unused_columns(

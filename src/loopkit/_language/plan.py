@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import attrs
 
@@ -152,6 +152,13 @@ class Loop:
         return self.is_repeatable and not (self.until or self.stop_when or reshapes)
 
 
+class Written(NamedTuple):
+    """Some keys, by their text and the names that they read."""
+
+    digest: str
+    names: frozenset[str]
+
+
 @attrs.define(eq=False, repr=False)
 class Step:
     """One step, with all that its keys say."""
@@ -185,6 +192,8 @@ class Step:
     creates: Evaluate | None = None
     #: Gives what a call has cost, from its `output`.
     spend: Evaluate | None = None
+    #: For a loop that calls its action with batches: its `creates`, `version` and `fail_when`.
+    for_batches: Written | None = None
     group: Body | None = attrs.field(init=False)
     has_parts: bool = attrs.field(init=False)
 

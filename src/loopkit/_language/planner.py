@@ -31,7 +31,7 @@ from loopkit._language.policy import (
 )
 from loopkit._language.project import SETTINGS_FILE, shown_path
 from loopkit._language.reader import Expr, Reader, choice, literal
-from loopkit._language.reuse import TARGET, read_reuse
+from loopkit._language.reuse import TARGET, read_reuse, written_for_batches
 from loopkit._language.rules import limit_problems, loop_problems, to_items
 from loopkit._language.splitting import has_expression
 from loopkit._language.staging import Draft
@@ -173,9 +173,10 @@ class Planner:
             loop, work = self._named_loop(draft, draft.passes)
         else:
             loop, work = self._loop_and_work(draft, tokens)
-        work, fail_when, until = self._verdicts(keys, work)
         with reader.steering(True):
             spend = reader.value(_as_expression(keys["spend"])) if "spend" in keys else None
+        after_work = len(reader.texts)
+        work, fail_when, until = self._verdicts(keys, work)
         if loop is None:
             for key in (keys.keys() & LOOP_KEYS) - {*PLAIN_STEP_KEYS}:
                 self._problems.add(
@@ -228,6 +229,7 @@ class Planner:
             uses=own_uses if is_bare_group else reader.uses_since(start),
             cache=cache,
             creates=creates,
+            for_batches=written_for_batches(keys, reader.uses_since(after_work).names),
             spend=spend.evaluate if spend else None,
         )
         if run_on == "failure":  # It may never run, so the steps around it need not read for it.

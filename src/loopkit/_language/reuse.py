@@ -11,9 +11,10 @@ from loopkit._language.coerce import to_bool
 from loopkit._language.document import Node
 from loopkit._language.errors import suggest
 from loopkit._language.expressions import Evaluate
-from loopkit._language.plan import Body, Caching, Call, Child
+from loopkit._language.naming import digest_of
+from loopkit._language.plan import Body, Caching, Call, Child, Written
 from loopkit._language.policy import to_age
-from loopkit._language.reader import Reader
+from loopkit._language.reader import Expr, Reader
 from loopkit._language.template import Template
 
 TARGET = "target"
@@ -137,3 +138,11 @@ def _ignored(reader: Reader, node: Node, call: Call) -> tuple[str, ...]:
         hint = suggest(name, keywords) or f" It has: {', '.join(keywords) or 'none'}."
         reader.problems.add(node.place, f"ignore: {call.action.name} has no param '{name}'.{hint}")
     return keywords.get(name, name), *inner
+
+
+def written_for_batches(keys: dict[str, Node], names: frozenset[str]) -> Written | None:
+    """Return the keys beside its params that have a say in a call, as far as they are text."""
+    cache = keys["cache"].value if "cache" in keys else None
+    nodes = keys.get("creates"), keys.get("fail_when"), type(cache) is dict and cache.get("version")
+    texts = [it.data() for it in nodes if it and not isinstance(it.value, Expr)]
+    return Written(digest_of(texts), names) if texts and "batch" in keys else None

@@ -153,6 +153,8 @@ class Feed:
     sources: tuple[tuple[str, str, Variable | None], ...]
     near_misses: tuple[tuple[str, str], ...]
     is_unused: bool
+    #: The secret variables that a column is named after, and does not fill.
+    unfilled_secrets: tuple[str, ...]
     #: Whether each column is the variable of its name, and no other.
     _is_as_it_is: bool
     _declared: tuple[tuple[str, Variable], ...]
@@ -225,6 +227,11 @@ def plan_feed(
             for name in declared
             if name not in sources and name not in protected
             if (close := _near_miss(loose(name), unused))
+        ),
+        unfilled_secrets=tuple(
+            name
+            for name in protected
+            if name in declared and declared[name].secret and loose(name) in spellings
         ),
         is_unused=bool(columns) and taken.isdisjoint(spellings),
     )

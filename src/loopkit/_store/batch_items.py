@@ -1,16 +1,17 @@
 """How the entries of items come together in a batch, and when they may leave it."""
 
+import json
 from pathlib import Path
 
 from loopkit._language.errors import ResumeRefused
 from loopkit._store import queries
-from loopkit._store.batch import Batch, leader_of
+from loopkit._store.batch import Batch, after_regrouping, leader_of, merged_renewals
 from loopkit._store.item_entry import ItemEntry
 
 
 def batch_to_keep(item: ItemEntry) -> tuple[str, int] | None:
     """Return the name and the size of an item's earlier batch, if a step of that succeeded."""
-    if not (item.resumes and item.row.batch and item.has_parts):
+    if not (item.resumes and item.row.batch):
         return None
     has_work = queries.has_succeeded_step(item.journal.database, leader_of(item.row))
     return (item.row.batch, Batch.of(item.row).size) if has_work else None
@@ -23,10 +24,19 @@ async def join(items: list[ItemEntry], batch: str) -> None:
         if item.resumes and not is_as_it_was:
             await item.forget()
             item.resumes, item.before, item.row.child = False, None, ""
+            item.row.renewed = after_regrouping(item.row.renewed)
             item.why = item.why or "its batch has other items"
         item.row.batch, leader.why = batch, leader.why or item.why
-        if not item.has_parts:
-            leader.row.renewed = max(leader.row.renewed, item.row.renewed)
+        if item.row.renewed and not (item.has_parts and is_as_it_was):
+            leader.row.renewed = merged_renewals(leader.row.renewed, item.row.renewed)
+
+
+def has_lost_its_file(item: ItemEntry) -> bool:
+    """Say whether the leader of a finished item's batch runs again, and may replace its file."""
+    database, path = item.journal.database, leader_of(item.row)
+    leader = queries.iteration_at(database, path) if path != item.path else None
+    renewed = json.loads(leader.renewed or "{}").get("", [0])[0] if leader else 0
+    return renewed > item.row.ended and queries.has_written_file(database, path)
 
 
 def follow(item: ItemEntry, leader: ItemEntry) -> None:

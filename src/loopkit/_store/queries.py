@@ -255,3 +255,7 @@ def has_calls(database: Database, path: str) -> bool:
     """Say whether a function that is marked as a step has been called at or below a path."""
     sql = f"SELECT 1 FROM steps WHERE {within('frame')} AND {IS_CALL} LIMIT 1"
     return bool(database.query(sql, path))
+
+
+def has_written_file(database: Database, path: str) -> bool:
+    return bool(database.query("SELECT 1 FROM files WHERE owner = ? LIMIT 1", path))

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from loopkit._language.errors import InputError, suggest
 from loopkit._language.values import as_text
 from loopkit._store import queries
-from loopkit._store.batch import leader_of, with_peers
+from loopkit._store.batch import leader_of, with_peers, with_redo_noted
 from loopkit._store.database import Database
 from loopkit._store.journal import Journal
 from loopkit._store.rows import GONE, IterationRow, Resume, StepRow
@@ -58,9 +58,10 @@ class _Marker:
         name, is_there, is_marked = self._redo.step, False, False
         for step in queries.runs_of_step(self._database, name):
             is_there = True
-            for statement in self._for_step(step):
+            statements = self._for_step(step)
+            if first := next(statements, None):
                 is_marked = True
-                yield statement
+                yield from chain([first], statements, self._for_batches_around(step))
         if not is_there:
             sql = f"SELECT DISTINCT name FROM steps WHERE position != {GONE} AND started LIMIT 999"
             names = sorted(it for (it,) in self._database.query(sql))
@@ -92,13 +93,20 @@ class _Marker:
             yield from reopening(self._database, step.frame, Resume.REOPENED)
 
     def _for_item(self, item: IterationRow) -> Iterator[Statement]:
-        """The items of a batch with steps have their work in common."""
-        has_steps = queries.steps_of(self._database, leader_of(item))
-        for row in with_peers(self._database, item) if has_steps else [item]:
+        """The items of a batch with steps, or with a file, have their work in common."""
+        database, leader = self._database, leader_of(item)
+        is_shared = queries.steps_of(database, leader) or queries.has_written_file(database, leader)
+        for row in with_peers(database, item) if is_shared else [item]:
             renewed = json.dumps({"": [time(), True]})
             sql = "UPDATE iterations SET status = 'cancelled', saw = '', renewed = ?"
             yield f"{sql} WHERE loop = ? AND number = ?", (renewed, row.loop, row.number)
             yield "UPDATE steps SET resume = ? WHERE frame = ?", (Resume.RESET, row.path)
+
+    def _for_batches_around(self, step: StepRow) -> Iterator[Statement]:
+        sql = "UPDATE iterations SET renewed = ? WHERE loop = ? AND number = ?"
+        for leader in (it for it in self._items_around(step.frame) if it.batch):
+            for row in with_peers(self._database, leader):
+                yield sql, (with_redo_noted(row.renewed), row.loop, row.number)
 
     def _items_around(self, frame: str) -> Iterator[IterationRow]:
         """Yield them from the nearest on."""
