@@ -172,16 +172,10 @@ def test_a_newer_or_damaged_journal_is_refused_by_name_and_left_as_it_is(project
     assert (file.read_bytes(), [*file.parent.iterdir()]) == (before, [file])
 
 
-async def test_a_run_of_format_1_is_updated_unless_it_has_shared_writes(project):
-    file = restore(project, 1)
-    project.write("mended", "")
-    with pytest.raises(loopkit.PipelineError, match="would count twice"):
-        await project.resume(update=True, vars={"token": "hunter2"})
-    with closing(sqlite3.connect(file)) as journal, journal:
-        journal.execute("delete from writes")
-    result = await project.resume(update=True, vars={"token": "hunter2"})
-    assert result.output == [12, date(2024, 2, 29), True, b"\0\xff", 1]
-    assert project.printed == ["end south 2"]
+def test_a_run_of_format_1_with_shared_writes_is_not_redone(project):
+    restore(project, 1)
+    refused = project.cli("resume", "--redo", "firms", "--set", "token=hunter2")
+    assert refused.returncode == 2 and "would count twice" in refused.stderr
 
 
 async def test_a_run_of_format_1_cannot_tell_that_a_variable_only_steers(project):

@@ -20,33 +20,14 @@ from loopkit._runtime.request import Request
 from loopkit._store.redo import Redo
 from loopkit._work.options import Options
 
-NOT_YET = {
-    "--update after cache is added",
-    "--update after limit is added",
-    "--update with --set",
-    "--update after a default is edited",
-    "--update after a cell is edited",
-    "--update after a resume of an edit",
-    "--update with --limit",
-    "--update of a step that uses a file",
-    "--update after an item is added to an action's loop",
-    "--update of a map",
-    "--update before a merge",
-    "--update before a variable",
-    "--redo before a merge",
-    "--redo before a variable",
-    "--update after a record is renamed",
-}
-
 STORED = Path(__file__).parent / "formats/1-features"
 TOKEN = "hunter2-token"
 FILES = {"inline": ("inline.yaml",) * 2, "child": ("child.yaml", "one.yaml")}
 FILES["each"] = (None, "one.yaml")
-UPDATE = {"updates": True}
 
 
 def cases(table):
-    return [pytest.param(*row, id=name) for name, row in table.items() if name not in NOT_YET]
+    return [pytest.param(*row, id=name) for name, row in table.items()]
 
 
 class OldRun:
@@ -117,7 +98,6 @@ UNFINISHED = {
     "batch": Pair("fetch2+3 ask2+3", keys=("rows", "batch: 2")),
     "--limit": Pair("ask2", "fetch3 ask3", {"limit": 1}),
     "suspend_when": Pair("ask2", "fetch3 ask3", keys=("rows", "suspend_when: n > budget")),
-    "--update": Pair(LEFT, options=UPDATE),
     "--redo": Pair(f"ask1 {LEFT}", options={"redo": Redo("ask")}),
     "--item": Pair(f"fetch1 ask1 {LEFT}", options={"redo": Redo("fetch", keys=("1",))}),
     "a new secret": Pair(LEFT, options={"vars": {"token": "hunter3-token"}}),
@@ -145,11 +125,11 @@ OTHERWISE = [("inline", "failed"), ("child", "killed"), ("each", "failed")]
             for shape in FILES
         }
         | {
-            f"{name} {shape} finished": (shape, "finished", pair)
-            for name, pair in {
-                "--update": Pair("", options=UPDATE),
-                "--item": Pair("ask2", options={"redo": Redo("ask", keys=("2",))}),
-            }.items()
+            f"--item {shape} finished": (
+                shape,
+                "finished",
+                Pair("ask2", options={"redo": Redo("ask", keys=("2",))}),
+            )
             for shape in FILES
         }
     ),
@@ -206,7 +186,6 @@ MAPS = {
     "batch on a map": ("killed", {"batch": 2}, "ask2+3"),
     "limit on a map": ("killed", {"limit": "llm", "cost": lambda row: 2}, "ask2 ask3"),
     "keys on a finished map": ("finished", {"cache": True, "batch": 2, "limit": "llm"}, ""),
-    "--update of a map": ("finished", {"update": True}, ""),
 }
 
 
@@ -219,82 +198,24 @@ async def test_a_map_takes_new_keys(project, restore, clock, state, keys, paid):
     assert (outputs, run.paid(), round(clock())) == (["a", "b", "c"], paid, "cost" in keys)
 
 
-ASKED = "ask1 ask2 ask3"
-EDITED = ("one.yaml", '"{{ model }}"', "X")
-KEYED = "  - name: ask\n", r"\g<0>    "
-ADDED = ("action.yaml", "}]", '}, {n: "3", text: c}]')
-# The stored run, an edit, the options of each resume, all their calls, and the outputs.
-UPDATES = {
-    "--update after a step is edited": ("each", EDITED, [UPDATE], ASKED, "Xa Xb Xc"),
-    "--update after rows come and go": (
-        "inline", ("rows.csv", "1,a", "4,d"), [UPDATE], "fetch4 ask4", "d b c",
-    ),
-    "--update after cache is added": (
-        "child", ("one.yaml", KEYED[0], KEYED[1] + "cache: true\n"), [UPDATE], "", "a b c",
-    ),
-    "--update after limit is added": (
-        "child", ("one.yaml", KEYED[0], KEYED[1] + "limit: llm\n"), [UPDATE], "", "a b c",
-    ),
-    "--update with --set": ("each", (), [UPDATE | {"vars": {"model": "X"}}], ASKED, "Xa Xb Xc"),
-    "--update after a default is edited": (
-        "inline", ("inline.yaml", 'model: ""', "model: X"), [UPDATE], ASKED, "Xa Xb Xc",
-    ),
-    "--update after a cell is edited": (
-        "each", ("rows.csv", "2,b", "2,B"), [UPDATE], "fetch2 ask2", "a B c",
-    ),
-    "--update after a resume of an edit": (
-        "action", ("action.yaml", "what: ask,", "what: ask, model: X,"),
-        [{"redo": Redo("ask", keys=("2",))}, UPDATE], "ask2 ask1", "Xa Xb",
-    ),
-    "--update with --limit": (
-        "action", ("action.yaml", "what: ask,", "what: ask, model: X,"),
-        [UPDATE | {"limit": 1}, {}], "ask1 ask2", "Xa Xb",
-    ),
-    "--update of a step that uses a file": ("prompted", (), [UPDATE], "", "pa"),
-    "--update after that file is edited": (
-        "prompted", ("prompt.txt", "p", "q"), [UPDATE], "ask1", "qa",
-    ),
-    "--update after an item is added to an action's loop": (
-        "action", ADDED, [UPDATE], "ask3", "a b c",
-    ),
-}  # fmt: skip
+@pytest.mark.parametrize(
+    ("shape", "state"), [*STOPPED, ("child", "finished"), ("action", "finished")]
+)
+async def test_an_update_is_refused_also_once_the_run_has_been_resumed(restore, shape, state):
+    run = restore(shape, state)
+    for _ in range(2):
+        with pytest.raises(loopkit.InvalidError, match=r"--update cannot tell .* loopkit 0\.1"):
+            await run.resume(updates=True)
+        assert run.paid() == ""
+        await run.resume()
+        assert run.status == "success"
 
 
-@pytest.mark.parametrize(("shape", "edit", "resumes", "paid", "outputs"), cases(UPDATES))
-async def test_an_update_pays_for_what_is_stale(restore, shape, edit, resumes, paid, outputs):
-    run = restore(shape)
-    if edit:
-        run.edit(*edit)
-    calls = [await run.resume(**options) for options in resumes]
-    assert (" ".join(calls), run.column()) == (paid, outputs)
-
-
-REDO = {"redo": Redo("ask", keys=("2",))}
-NEW_ROW = ("rows.csv", "3,c", "3,c\n4,d")
-LATER = {
-    "--update before a merge": (NEW_ROW, UPDATE, "merged.txt", "a b c d!"),
-    "--update before a variable": (NEW_ROW, UPDATE, "sent.txt", "a b c d!"),
-    "--redo before a merge": ((), REDO, "merged.txt", "a b! c"),
-    "--redo before a variable": ((), REDO, "sent.txt", "a b! c"),
-    "--redo of a record": ((), REDO, "**/answer.txt", "a b! c"),
-    "--update after a row has gone": (
-        ("rows.csv", "2,b\n", ""), UPDATE, "**/old/records/*/*/*", "a c",
-    ),
-    "--update after a record is renamed": (
-        ("noted.yaml", "answer.txt", "new.txt"), UPDATE | {"limit": 1}, "**/rows.1/*", "a",
-    ),
-}  # fmt: skip
-
-
-@pytest.mark.parametrize(("edit", "options", "pattern", "words"), cases(LATER))
-async def test_files_and_records_follow(project, restore, edit, options, pattern, words):
+async def test_a_redo_that_could_leave_later_steps_stale_is_refused(project, restore):
     run = restore("summed")
-    for number, answer in enumerate("abc", 1):
-        project.write(f".loopkit/runs/old/records/noted/rows.{number}/answer.txt", f"{answer}\n")
-    for name, text in {"merged.txt": "a\nb\nc\n", "sent.txt": "a b c", "edition": "!"}.items():
-        project.write(name, text)
-    if edit:
-        run.edit(*edit)
-    await run.resume(**options)
-    files = sorted(project.path.glob(pattern))
-    assert [word for file in files for word in file.read_text().split()] == words.split()
+    project.write("edition", "!")
+    with pytest.raises(loopkit.InvalidError, match=r"--redo: loopkit 0\.1 did not store what"):
+        await run.resume(redo=Redo("ask", keys=("2",)))
+    await run.resume(redo=Redo("rows"))
+    assert Path("merged.txt").read_text().split() == Path("sent.txt").read_text().split()
+    assert Path("merged.txt").read_text().split() == ["a!", "b!", "c!"]

@@ -18,14 +18,6 @@ from loopkit._runtime.request import Request
 from loopkit._store.redo import Redo
 from loopkit._work.options import Options
 
-NOT_YET = {
-    "--update with a new secret",
-    "--redo with a new secret",
-    "--update after a step is renamed",
-    "a new secret after an output that held the old one",
-    "suspend_when within the child",
-}
-
 RELEASED = Path(__file__).parents[3] / "tests/resume/formats/1-features"
 SECRET, NEW_SECRET = "s3cr3t-t0ken", "s3cr3t-later"
 
@@ -119,6 +111,12 @@ STORIES = {
         Try("fetch1 ask1", "suspended", {"limit": 1}, [("child.yaml", '}"\n', '} {{ token }}"\n')]),
         Try("fetch2 ask2", token=NEW_SECRET),
     ],
+    "a budget": [
+        Try("fetch1 ask1", "suspended", {"budget": 5}, [on_ask("spend: 5")]),
+        Try("fetch2 ask2", options={"budget": 10}),
+        Try("ask1", "suspended", {"budget": 11, "redo": Redo("ask")}),
+        Try("ask2", options={"budget": 16}),
+    ],
     "suspend_when within the child": [
         Try("fetch1 ask1", "suspended", edits=[("child.yaml", "\noutput:", INNER)]),
         Try("fetch2 ask2", options={"vars": {"budget": 2}}),
@@ -161,7 +159,7 @@ def files(project, cluster, monkeypatch):
     project.write("child.yaml", CHILD)
 
 
-@pytest.mark.parametrize("name", [name for name in STORIES if name not in NOT_YET])
+@pytest.mark.parametrize("name", STORIES)
 async def test_each_call_is_paid_for_as_often_as_locally(project, monkeypatch, name):
     run_id = None
     for number, it in enumerate(STORIES[name]):
@@ -186,10 +184,9 @@ async def test_a_limit_on_the_loop_holds_for_all_workers(project):
     ("state", "options", "paid"),
     [
         ("killed", {}, "fetch2 ask2 fetch3 ask3"),  # An unfinished child starts again on a worker.
-        ("failed", UPDATE, "ask2 fetch3 ask3"),
         ("finished", {"redo": Redo("ask", keys=("2",))}, "ask2"),
     ],
-    ids=["resume", "--update", "--redo"],
+    ids=["resume", "--redo"],
 )
 async def test_a_run_that_0_1_stored_goes_on_on_a_cluster(
     project, monkeypatch, state, options, paid

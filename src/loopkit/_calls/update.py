@@ -70,7 +70,7 @@ async def _why_stale(attempt: Attempt, old: Finished, was: Stamp) -> str | None:
     for name in changed_steps(attempt.entry, old.version, takes_whole) if read else ():
         if name in read or ANY_STEP in read:
             return f"it uses the result of '{name}'"
-    if not was.code:  # From a release that kept no more than the step's text.
+    if not was.code:  # It failed before its call.
         return None if old.has_same_text else "its text has changed"
     if attempt.policy.batch:
         invocation, counted = None, None

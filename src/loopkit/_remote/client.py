@@ -77,7 +77,7 @@ def _bundle(run: Run, described_cache: dict[str, Any], copy_of_cache: bytes | No
         max_parallel=run.options.max_parallel,
         limits=[*run.project.limits],
         backends=[*run.loader.catalog.backends],
-        head=[*attrs.astuple(attrs.evolve(run.journal.head, request="", digests=""))],
+        head=[*attrs.astuple(attrs.evolve(run.journal.head, request="", digests="", spent=0))],
         version_of_rows=run.journal.version,
         cache=described_cache,
         retries_failed=run.options.retries_failed,
@@ -173,12 +173,15 @@ def _job(work: Work) -> Job:
         item = item.parent.item
     names = [it["env"] for it in run.project.databases.values() if isinstance(it, dict)]
     names += [name for known in run.loader.pipelines.values() for name in known.environment]
+    pipelines = run.loader.pipelines
+    # It may hold a secret that has been replaced, which must stop only a child that reads it.
+    may_be_read = not run.secrets.are_missing or any(it.reads_previous for it in pipelines.values())
     values = {
         "values": scope.values,
         "shared": owner.shared,
         "hidden": entry.view.hidden,
         "project_defaults": run.project_defaults,
-        "previous": scope.lookup("iteration")["previous"],
+        "previous": scope.lookup("iteration")["previous"] if may_be_read else None,
     }
     return Job(
         file=str(file.relative_to(root)),
@@ -199,6 +202,14 @@ def _job(work: Work) -> Job:
             str(it.relative_to(entry.records)): base64.b64encode(it.read_bytes()).decode()
             for it in (entry.records.rglob("*") if entry.resumes else ())
             if it.is_file()
+        },
+        missing_secrets=[
+            [*attrs.astuple(it)] for it in (run.secrets.missing() if entry.resumes else ())
+        ],
+        tokens={
+            str(file.relative_to(root)): [step.token for step in it.body.walk()]
+            for file, it in pipelines.items()
+            if run.options.is_resumed and file.is_relative_to(root)
         },
     )
 

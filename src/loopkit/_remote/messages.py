@@ -60,6 +60,10 @@ class Job:
     #: For a child that goes on from earlier work: its rows by table, and its records in Base64.
     rows: dict[str, list[Any]]
     files: dict[str, str]
+    #: The fields of the row of each secret that those may hold, and that the caller lacks.
+    missing_secrets: list[list[Any]]
+    #: After a resume, by each pipeline's file: the tokens of its steps, which an edit has kept.
+    tokens: dict[str, list[str]]
 
 
 @attrs.define

@@ -136,6 +136,8 @@ class Worker:
         journal.project, journal.events = self._run.project.root, EventBus([(Logged, hear)])
         for row, text in order.secrets:
             journal.secrets.learn(SecretRow(*row), text)
+        for row in order.missing_secrets:
+            journal.secrets.expect(SecretRow(*row))
         environ = ChainMap(order.environ, os.environ)
         options = Options(
             environ=environ,
@@ -200,6 +202,10 @@ class Worker:
             pipeline = run.loader.load(self._copy / order.file)
         except PipelineError as error:
             raise InputError("\n".join(["on a worker:", *self._warnings, str(error)])) from None
+        for name, tokens in order.tokens.items():
+            if known := run.loader.pipelines.get(self._copy / name):
+                for step, token in zip(known.body.walk(), tokens, strict=False):
+                    step.token = token
         if self._cache is None and any(it.cache for it in run.loader.steps()):
             raise InputError(cache.TOO_LARGE)
         given, codec = run.journal.codec.unpack(order.packed), run.journal.codec

@@ -32,6 +32,7 @@ from loopkit._store.inputs import Change, InputKind
 from loopkit._store.journal import Journal
 from loopkit._store.outline import Outlines
 from loopkit._store.records import stored_path
+from loopkit._store.redo import refuse_unstamped_work
 from loopkit._store.rows import NULL, RunRow
 from loopkit._store.run_entry import RunEntry
 from loopkit._store.run_folder import RunFolder
@@ -199,6 +200,8 @@ async def begin(top: TopLevel, folder: RunFolder) -> None:
         await to_thread(folder.open_to_write)
         if entry.is_checking or request.options.redo:
             refuse_unowned_writes(journal)
+        if entry.is_checking:
+            refuse_unstamped_work(journal.database)
         if own is not top.target:
             top.outlines.update("", own)
         changes = (

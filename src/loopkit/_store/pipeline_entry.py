@@ -68,14 +68,14 @@ class PipelineEntry(Entry):
     async def restart_unless(self, name: str, is_remote: bool) -> None:
         """Keep a child's finished steps only if it is still the pipeline with this name.
 
-        They travel to a worker only for an update or a redo, whose point is to keep some.
+        They travel to a worker only after a suspension, or for an update or a redo.
         """
         if self.row.child != name:
             self.saw.pop("defaults", None)
         # Without any step, a crash may have come between forgetting them and deleting the records.
         steps = queries.steps_of(self.journal.database, self.frame)
         is_redone = any(it.resume in (Resume.REDO, Resume.REOPENED) for it in steps)
-        can_travel = (self.is_checking or is_redone) and not self.journal.secrets.are_missing
+        can_travel = self.is_checking or is_redone or any(it.status == "suspended" for it in steps)
         if not (self.row.child == name and steps and (can_travel or not is_remote)):
             await self.forget(keeps_calls=self.row.child in (name, ""))
             self.resumes = False

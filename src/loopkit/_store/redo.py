@@ -19,6 +19,12 @@ Statement = tuple[str, tuple[Any, ...]]
 
 _MARK_STEP = "UPDATE steps SET resume = ? WHERE frame = ? AND token = ?"
 
+# Only format 1 has finished work without a version.
+_UNSTAMPED = "version = 0 AND (status = 'success' OR ignored)"
+_UNSTAMPED_AFTER_REOPENED = f"""SELECT name FROM steps AS later WHERE {_UNSTAMPED} AND EXISTS (
+    SELECT 1 FROM steps WHERE frame = later.frame AND position < later.position AND resume = ?
+) LIMIT 1"""
+
 
 class Redo(NamedTuple):
     """A step to run again: for all items, or for those that have failed or have these keys."""
@@ -39,6 +45,17 @@ def reopening(database: Database, path: str, mode: str) -> Iterator[Statement]:
             sql = "UPDATE iterations SET status = 'cancelled' WHERE loop = ? AND number = ?"
             yield from ((sql, (it.loop, it.number)) for it in with_peers(database, row))
         path = above
+
+
+def refuse_unstamped_work(database: Database) -> None:
+    """Raises `InputError` if an update could not tell which of the finished work is stale."""
+    for rows in ("steps WHERE", "iterations WHERE number AND"):
+        if database.query(f"SELECT 1 FROM {rows} {_UNSTAMPED} LIMIT 1"):
+            raise InputError(
+                "--update cannot tell what is stale in a run of loopkit 0.1, which did not store "
+                "what its steps ran on. Resume without it, run a step again with --redo STEP (for "
+                "map, rerun=True), or start a new run."
+            )
 
 
 def mark(journal: Journal, redo: Redo) -> None:
@@ -77,6 +94,12 @@ class _Marker:
             raise InputError(
                 f"--failed: '{name}' has run for no failed item. If an item further out has "
                 "failed, name its loop. Without --failed, all items run again."
+            )
+        for (later,) in self._database.query(_UNSTAMPED_AFTER_REOPENED, Resume.REOPENED):
+            raise InputError(
+                f"--redo: loopkit 0.1 did not store what '{later}' ran on, so it cannot be known "
+                f"whether that uses the work of '{name}'. Redo a step that is in no loop, which "
+                "runs all after it again, or start a new run."
             )
 
     def _for_step(self, step: StepRow) -> Iterator[Statement]:

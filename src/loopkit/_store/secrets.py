@@ -130,6 +130,14 @@ class Secrets:
         """Whether an earlier process had a secret that this one has not met."""
         return len(self._values) < len(self._rows)
 
+    def missing(self) -> list[SecretRow]:
+        rows = self._rows.items() if self.are_missing else ()
+        return [row for id, row in rows if id not in self._values]
+
+    def expect(self, row: SecretRow) -> None:
+        """Know of a secret that stored values may hold, and that this process has not met."""
+        self._rows[row.id] = self._stored[row.hash] = row
+
     def known(self, start: int = 0) -> list[tuple[SecretRow, str]]:
         """Return the secrets in the order in which this process has met them, from one on."""
         return [(self._rows[id], self._values[id]) for id in self._order[start:]]
