@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/python examples/label-reviews/demo.py
 
 test: $(INSTALLED)
-	$(BIN)/pytest -q -n auto
+	$(BIN)/pytest -q -n auto --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

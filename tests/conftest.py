@@ -5,6 +5,7 @@ import sys
 import textwrap
 from pathlib import Path
 
+import forked
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -15,6 +16,10 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+
+
+def _environment():
+    return {name: value for name, value in os.environ.items() if name != "LOOPKIT_STATE_DIR"}
 
 
 class Project:
@@ -78,21 +83,31 @@ class Project:
 
     def start(self, *arguments, env=None, **options):
         """Start the command line, and give the process."""
-        own = {name: value for name, value in os.environ.items() if name != "LOOPKIT_STATE_DIR"}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
         return subprocess.Popen(
             [Path(sys.executable).with_name("loopkit"), *map(str, arguments)],
-            **{"cwd": self.path, "env": own | (env or {}), "text": True, **pipes, **options},
+            **{
+                "cwd": self.path,
+                "env": _environment() | (env or {}),
+                "text": True,
+                **pipes,
+                **options,
+            },
         )
 
     def cli(self, *arguments, **options):
-        with self.start(*arguments, **options) as process:
-            try:
-                stdout, stderr = process.communicate(timeout=120)
-            finally:
-                process.kill()
-        assert "Traceback (most recent call last)" not in (stderr or "")
-        return subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+        """Run the command line. Any option, even `env={}`, gets it an interpreter of its own."""
+        if options:
+            with self.start(*arguments, **options) as process:
+                try:
+                    stdout, stderr = process.communicate(timeout=120)
+                finally:
+                    process.kill()
+            done = subprocess.CompletedProcess(arguments, process.returncode, stdout, stderr)
+        else:
+            done = forked.run([*map(str, arguments)], self.path, _environment())
+        assert "Traceback (most recent call last)" not in (done.stderr or "")
+        return done
 
 
 @pytest.fixture

@@ -36,6 +36,7 @@ EVERY_BUILT_IN = """
       - {action: sql.execute, params: {database: d.db, query: create table t (n)}}
       - {action: sql.insert, params: {database: d.db, table: t, rows__ref: steps.t.data}}
       - {name: sql, action: sql.query, params: {database: d.db, query: select sum(n) s from t}}
+      - {action: sql.export, params: {database: d.db, query: select 1 n, filename: e.csv}}
       - {name: shell, action: shell.run, params: {command: "echo {{ n }}"}}
       - name: python
         action: python.call

@@ -131,7 +131,7 @@ async def test_a_helper_in_another_module_counts(project, paid, edit, place):
     for old, new in [("1", "1"), ("1", "2"), ("one", "two"), ("two", "one")]:
         edit("words.py", old, new)
         project.write("p.yaml", text)
-        project.cli("run", "p.yaml")
+        project.cli("run", "p.yaml", env={})  # Its interpreter must be newer than the edit.
     assert paid() == ["one", "two"]
 
 
