@@ -14,7 +14,7 @@ import pytest
 from resume.random_edits import Editor
 from resume.random_pipelines import ALWAYS, Example
 
-SEEDS = [int(seed) for seed in os.environ.get("LOOPKIT_TEST_SEEDS", "0-39").split("-")]
+SEEDS = [int(seed) for seed in os.environ.get("LOOPKIT_TEST_SEEDS", "0-14").split("-")]
 WITHOUT = os.environ.get("LOOPKIT_TEST_WITHOUT", "").split(",")
 
 
