@@ -7,8 +7,9 @@ INSTALLED := .venv/installed
 demo: $(INSTALLED)
 	$(BIN)/python examples/label-reviews/demo.py
 
+# Many tests wait for other processes, so four workers pay even on two cores.
 test: $(INSTALLED)
-	$(BIN)/pytest -q -n auto --dist worksteal
+	$(BIN)/pytest -q -n 4 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -14,7 +14,7 @@ LOOP = """
         loop__ref: range(6)
         parallel: 2
         action: shell.run
-        params: {command: "echo {{ item }} >> began; until test -e go; do sleep 0.02; done"}
+        params: {command: "echo {{ item }} >> began; until test -e go -o ! -e began; do sleep 0.02; done"}
       - {run_on: always, params: {output: always}}
       - {run_on: finally, params: {output: finally}}
 """
@@ -191,7 +191,7 @@ def test_a_run_in_a_program_can_be_suspended_and_drained(project, start, how):
     assert began(project) == [0, 1]
 
 
-HELD = "echo {} >> began; until test -e go; do sleep 0.02; done; sleep 0.{}; echo {}"
+HELD = "echo {} >> began; until test -e go -o ! -e began; do sleep 0.02; done; sleep 0.{}; echo {}"
 
 
 @pytest.fixture
