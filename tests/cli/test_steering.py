@@ -14,7 +14,8 @@ LOOP = """
         loop__ref: range(6)
         parallel: 2
         action: shell.run
-        params: {command: "echo {{ item }} >> began; until test -e go -o ! -e began; do sleep 0.02; done"}
+        params:
+          command: "echo {{ item }} >> began; until test -e go -o ! -e began; do sleep 0.02; done"
       - {run_on: always, params: {output: always}}
       - {run_on: finally, params: {output: finally}}
 """
