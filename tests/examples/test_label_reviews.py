@@ -46,7 +46,8 @@ def api(copy, monkeypatch):
 
 
 def cells():
-    return CalamineWorkbook.from_path("out/labels.xlsx").get_sheet_by_index(0).to_python()
+    book = CalamineWorkbook.from_path("out/labels.xlsx")
+    return book.get_sheet_by_index(0, load_merged_cells=False).to_python()
 
 
 def check_each_review_is_labelled_and_paid_once(api):

@@ -108,7 +108,7 @@ def _grid(
         return f"{name}:{line} (sheet '{title}')"
 
     audit = audit_sheet(archive, title, place, skip)
-    sheet = book.get_sheet_by_name(title)
+    sheet = book.get_sheet_by_name(title, load_merged_cells=True)
     merged: dict[int, list[tuple[int, int]]] = {}
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
         if bottom > top:
