@@ -25,14 +25,15 @@ _TYPES = {
     time: pyarrow.time64("us"),
     timedelta: pyarrow.duration("us"),
 }
+_JSON = "json"
 _NAMED = {
     **{kind.__name__: _TYPES[kind] for kind in (bool, int, float, bytes, date, datetime)},
     "datetime_utc": _TYPES[UTC],
     # As Spark has it. The scale of the cells at hand would differ from file to file.
     "decimal": pyarrow.decimal128(38, 18),
     "str": pyarrow.string(),
+    _JSON: pyarrow.string(),
 }
-_JSON = "json"
 _REFUSALS = (pyarrow.ArrowException, OverflowError, TypeError, ValueError)
 
 
@@ -66,11 +67,11 @@ def _named(name: str) -> Any:
     if entry := re.fullmatch(r"list\[(.+)\]", name):
         kind = _named(entry[1])
         return None if kind is None else pyarrow.list_(kind)
-    if (sizes := re.fullmatch(r"decimal\((\d+), ?(\d+)\)", name)) and int(sizes[2]) <= int(
-        sizes[1]
-    ) <= 38:
-        return pyarrow.decimal128(int(sizes[1]), int(sizes[2]))
-    return _NAMED.get("str" if name == _JSON else name.partition("(")[0])
+    if sizes := re.fullmatch(r"decimal\((\d+), ?(\d+)\)", name):
+        digits, scale = map(int, sizes.groups())
+        if scale <= digits <= 38:
+            return pyarrow.decimal128(digits, scale)
+    return _NAMED.get(name.partition("(")[0])
 
 
 def _with_json_as_text(rows: Table) -> Table:
